@@ -41,6 +41,9 @@ class Draft:
     def thinking(self, piece: str) -> None:
         self._hear("thinking_delta", piece)
 
+    def arguments(self, piece: str) -> None:
+        self.size += len(piece)
+
     def notice(self, text: str) -> None:
         self.notices.append(text)
 
@@ -94,6 +97,7 @@ class Requester:
         provider = self.endpoint.provider or self.endpoint.base_url
         pacer, attempt, failures = self._pacers[provider], 0, 0
         successes = pacer.successes
+        retries = 4 if self.endpoint.retries is None else self.endpoint.retries
         while True:
             try:
                 async with pacer.request(self):
@@ -108,7 +112,7 @@ class Requester:
                 delay = min(delay * random.uniform(1, 1.25), _MAX_DELAY)
                 if is_limited:
                     self._pacers.hold(provider, delay, self)
-                if not error.retryable or failures > self.endpoint.retries:
+                if not error.retryable or failures > retries:
                     raise
                 draft.pieces.clear()
                 draft.size = 0

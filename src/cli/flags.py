@@ -2,15 +2,13 @@
 
 import functools
 import inspect
-import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ..base.errors import ConfigError
 from .parsing import Backend, PolicyFile, Workspace
+from .schema_file import read_schema
 
 if TYPE_CHECKING:
     from ..config.options import Options
@@ -97,19 +95,7 @@ def _options(
 ) -> "Options":
     from ..config.options import Options
 
-    schema = None if output_schema is None else _read_schema(output_schema)
+    schema = None if output_schema is None else read_schema(output_schema)
     return Options(
         extensions=extensions or (), output_schema=schema, snapshots=not no_snapshots, **fields
     )
-
-
-def _read_schema(path: str) -> dict[str, Any]:
-    try:
-        schema = json.loads(Path(path).read_bytes())
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except ValueError as error:
-        raise ConfigError(f"{path} is not JSON: {error}. Correct that line.") from None
-    if not isinstance(schema, dict):
-        raise ConfigError(f'{path} is not a schema. Write one such as {{"type": "object"}}.')
-    return schema

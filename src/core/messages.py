@@ -78,7 +78,10 @@ class AssistantMessage:
     text: str = ""
     thinking: str = ""
     calls: tuple[ToolCall, ...] = ()
-    stop: str = "end"  # or "length", "interrupted"
+    # Why it ended: "end" (the model finished), "length" (at the output limit), "paused" (the
+    # server wants to be asked again), "unknown" (for a reason that we do not know) or
+    # "interrupted" (by the user).
+    stop: str = "end"
     model: str = ""  # PROVIDER/ID of its author
     opaque: Json = Factory(dict)
 
@@ -102,6 +105,7 @@ class Tokens:
     completion: int = 0
     cached: int = 0  # the part of `prompt` that the provider had cached
     cache_write: int = 0  # the part of `prompt` that it put in its cache, at a price of its own
+    billed: float | None = None  # what the provider charged for one request in US dollars, if said
 
     def __add__(self, other: Tokens) -> Tokens:
         return Tokens(

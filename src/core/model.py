@@ -34,11 +34,14 @@ class Endpoint:
     key_source: str = ""  # where a user would set the key
     headers: dict[str, str] = field(factory=dict, repr=False)
     context_window: int = 128_000
-    max_tokens: int | None = None
+    max_tokens: int | None = None  # the user's limit on one reply
+    output_limit: int | None = None  # the longest reply that the model can write, if that is known
     temperature: float | None = None
+    seed: int | None = None
+    extra_body: Json = field(factory=dict, hash=False, repr=False)  # merged into each request
     thinking: str | None = None
     timeout: float | None = None  # seconds of silence; by default longer on loopback
-    retries: int = 4
+    retries: int | None = None  # the user's limit; by default it depends on the failure
     small: bool = False  # it needs a short prompt and few tools
     sees_images: bool | None = None  # None: not known, so they are sent
     cost: Callable[[Tokens], float] | None = None  # of one request, in US dollars
@@ -87,6 +90,9 @@ class Listener(Protocol):
     def text(self, piece: str) -> None: ...
 
     def thinking(self, piece: str) -> None: ...
+
+    def arguments(self, piece: str) -> None:
+        """Take a piece of a tool call's arguments, which count against a budget as text does."""
 
     def notice(self, text: str) -> None: ...
 
