@@ -1,25 +1,31 @@
-"""Asking an endpoint which models it has. It blocks, and costs no tokens."""
+"""This module asks an endpoint which models it has, which costs no tokens."""
 
 from __future__ import annotations
 
 import base64
+import difflib
 import http.client
 import json
 import re
 import ssl
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlencode, urlsplit
 
+import trio
+
 from .. import __version__
+from ..base.text import one_line
 from ..core.model import Endpoint, ModelError
 from ..sandbox.hosts import address_of
 from .apis import codec
 from .failures import classify
 
 _SECONDS = 15
+_HINT_SECONDS = 3
+_MOST_HINTS = 3
 _MAX_BYTES = 20 << 20
 _MAX_PAGES = 20
 _WINDOWS = (
@@ -41,8 +47,38 @@ def address(base_url: str) -> str:
     return urlsplit(base_url).netloc.rpartition("@")[2]
 
 
+async def not_found_hint(endpoint: Endpoint) -> str:
+    """Return a sentence that names the listed ids nearest to the endpoint's, or else "".
+
+    It adds to another error, so it gives up after a few seconds and has no errors of its own.
+    """
+    with trio.move_on_after(_HINT_SECONDS):
+        try:
+            models = await trio.to_thread.run_sync(offered_models, endpoint, abandon_on_cancel=True)
+        except ModelError:
+            return ""
+        return alternatives(endpoint.id, [model.id for model in models])
+    return ""
+
+
+def is_listed(id: str, listed: Sequence[str]) -> bool:
+    """An id may stand for the newest of several: claude-x for claude-x-20250101, m for m:latest."""
+    pattern = re.compile(rf"(models/)?{re.escape(id)}(-\d{{8}}|:latest)?", re.IGNORECASE)
+    return any(pattern.fullmatch(other) for other in listed)
+
+
+def alternatives(id: str, listed: Sequence[str]) -> str:
+    """Return a sentence that names what to use instead of `id`, or "" if that is no help."""
+    if not listed or id in listed:
+        return ""
+    by_lower_case = {other.lower(): other for other in listed}
+    nearest = difflib.get_close_matches(id.lower(), by_lower_case, _MOST_HINTS, cutoff=0)
+    names = ", ".join(one_line(by_lower_case[other], 100) for other in nearest)
+    return f"The nearest ids in the provider's list are: {names}."
+
+
 def offered_models(endpoint: Endpoint) -> list[Offered]:
-    """Those that an agent could use, as far as the list tells. Raises ModelError."""
+    """Return those that an agent could use, as far as the list tells. Blocks; raises ModelError."""
     models: dict[str, Offered] = {}
     cursor: dict[str, object] = {}
     for _ in range(_MAX_PAGES):
