@@ -12,6 +12,8 @@ from typing import Protocol
 
 import trio
 
+from ..sandbox.inside import syscalls
+
 _END_SECONDS = 5
 _START = (
     "import gc, sys; gc.disable(); sys.modules['httpx._main'] = None; "
@@ -51,7 +53,7 @@ class Processes:
     @contextlib.asynccontextmanager
     async def open_worker(self) -> AsyncIterator[trio.abc.Stream]:
         process, connection = start_worker([self._lock])
-        ended = os.pidfd_open(process.pid)
+        ended = syscalls.pidfd_open(process.pid)
         try:
             with trio.socket.from_stdlib_socket(connection) as ours:
                 yield trio.SocketStream(ours)

@@ -13,6 +13,7 @@ import trio
 from ..base.errors import SandboxError
 from ..base.text import one_line
 from . import link
+from .inside import syscalls
 from .inside.mounts import PROC_READ_ONLY, hidden_mode
 from .interpreter import init_command
 from .mount import Mount, in_order
@@ -53,7 +54,7 @@ class Bubblewrap:
         argv, environment, needed = init_command()
         options = [*_ISOLATION, *_options(in_order([*mounts, *needed]))]
         options += [] if host_network else ["--unshare-net"]
-        with open(os.memfd_create("options"), "w+b", buffering=0) as file:
+        with open(syscalls.memfd_create("options"), "w+b", buffering=0) as file:
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             process = await trio.lowlevel.open_process(

@@ -12,6 +12,8 @@ import socket
 import sys
 import threading
 
+from .inside import syscalls
+
 _lock = threading.Lock()
 _server: tuple[int, socket.socket] | None = None
 
@@ -43,18 +45,10 @@ def _spawn() -> tuple[int, socket.socket]:
     # Sandboxes are forks of this server, so it must never hold a secret: not in its
     # environment, and not among its descriptors.
     needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-    with theirs:
-        pid = os.posix_spawn(
-            sys.executable,
-            [sys.executable, *python_arguments("server", os.path.dirname(__file__))],
-            needed,
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
-                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_RDWR, 0),
-                (os.POSIX_SPAWN_DUP2, 1, 2),
-            ],
-            setsid=True,
-        )
+    argv = [sys.executable, *python_arguments("server", os.path.dirname(__file__))]
+    with theirs, open(os.devnull, "r+b", buffering=0) as nothing:
+        stdio = [theirs.fileno(), nothing.fileno(), nothing.fileno()]
+        pid = syscalls.spawn_session(argv, needed, stdio)
     return pid, ours
 
 

@@ -12,7 +12,7 @@ import trio
 
 from ..base.errors import SandboxError, ungrouped
 from . import forkserver, link, seccomp
-from .inside import kernel
+from .inside import kernel, syscalls
 from .limits import Limiter
 from .mount import Mount, rows
 
@@ -78,7 +78,7 @@ class Instance:
             await trio.lowlevel.wait_readable(self.pidfd)
         if patience.cancelled_caught:
             with contextlib.suppress(OSError):
-                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+                syscalls.pidfd_send_signal(self.pidfd, signal.SIGKILL)
         os.close(self.root)
         os.close(self.pidfd)
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import trio
 
 from ..base.errors import SandboxError
+from .inside import syscalls
 from .inside.wire import MAX_DESCRIPTORS
 
 _ANSWER_SECONDS = 60
@@ -41,7 +42,7 @@ async def send(
     """Send a request, and return the socket that its replies come on."""
     ours, theirs = socket_pair()
     try:
-        with theirs, open(os.memfd_create("request"), "wb", buffering=0) as payload:
+        with theirs, open(syscalls.memfd_create("request"), "wb", buffering=0) as payload:
             payload.write(marshal.dumps(arguments))  # type: ignore[arg-type]
             rights = b"".join(
                 number.to_bytes(4, sys.byteorder)

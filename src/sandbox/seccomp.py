@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import errno
-import os
 import socket
 import termios
 from functools import cache
 from typing import NamedTuple
 
 from ..base.errors import SandboxError
-from .inside import kernel
+from .inside import kernel, syscalls
 
 _NEW_NAMESPACE = tuple(v for name, v in vars(kernel).items() if name.startswith("CLONE_NEW"))
 _SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
@@ -91,7 +90,7 @@ def program() -> bytes:
                 calls.add_rule(action, call, condition)
             if not rule.conditions:
                 calls.add_rule(action, call)
-    with open(os.memfd_create("seccomp"), "w+b", buffering=0) as file:
+    with open(syscalls.memfd_create("seccomp"), "w+b", buffering=0) as file:
         calls.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import base64
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ..base.errors import RefusedError
+from ..sandbox.inside import syscalls
 
 _MOST_IMAGES = 100
 
@@ -26,7 +26,7 @@ def as_files(images: Sequence[str]) -> Iterator[list[str]]:
                 raise RefusedError(
                     f"image {number} is not base64. Send the file's bytes, not its path."
                 ) from None
-            file = stack.enter_context(open(os.memfd_create("image"), "wb"))
+            file = stack.enter_context(open(syscalls.memfd_create("image"), "wb"))
             file.write(content)
             file.flush()
             paths[f"/proc/self/fd/{file.fileno()}"] = f"image {number}"

@@ -28,7 +28,7 @@ class Database:
             with contextlib.suppress(FileExistsError):
                 os.mknod(path, 0o600)
             self._db = sqlite3.connect(
-                path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             try:
                 self.query("PRAGMA foreign_keys = ON")

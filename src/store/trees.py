@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..sandbox.files import Files
+from ..sandbox.inside import syscalls
 from ..sandbox.walk import Walk
 
 # What running a project leaves behind, whether or not its .gitignore says so.
@@ -92,7 +93,10 @@ def _copy_file(source: str, target: str) -> None:
         status = os.fstat(old.fileno())
         try:  # this shares the blocks, on a file system that can
             left = status.st_size
-            while left > 0 and (done := os.copy_file_range(old.fileno(), new.fileno(), _AT_ONCE)):
+            while left > 0:
+                done = syscalls.copy_file_range(old.fileno(), new.fileno(), _AT_ONCE)
+                if not done:
+                    break
                 left -= done
         except OSError:
             shutil.copyfileobj(old, new)

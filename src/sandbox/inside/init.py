@@ -6,7 +6,7 @@ import os
 import resource
 import socket
 
-from . import confine, kernel
+from . import confine, kernel, syscalls
 from .keeper import Keeper
 from .wire import Request, receive
 
@@ -18,8 +18,8 @@ def main() -> None:
     for descriptor in range(3):
         os.dup2(nothing, descriptor)
     os.close(nothing)
-    os.closerange(3, control.fileno())
-    os.closerange(control.fileno() + 1, 1 << 30)
+    syscalls.close_range(3, control.fileno() - 1)
+    syscalls.close_range(control.fileno() + 1)
     serve(control)
 
 
@@ -28,7 +28,7 @@ def serve(control: socket.socket) -> None:
         return
     try:
         kernel.prctl(kernel.PR_SET_NAME, "oarlock-init")
-        handles = [os.open("/", os.O_PATH), os.pidfd_open(os.getpid())]
+        handles = [os.open("/", os.O_PATH), syscalls.pidfd_open(os.getpid())]
         keeper = Keeper()
         _confine(**request.arguments)
     except (OSError, ValueError) as error:

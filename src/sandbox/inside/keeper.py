@@ -15,13 +15,12 @@ import signal
 import socket
 from collections.abc import Callable
 
-from . import kernel
+from . import kernel, syscalls
 from .wire import Request, receive
 
 _SIGNALS = {b"term": signal.SIGTERM, b"kill": signal.SIGKILL}
 _CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _BLOCKED = _CATCHABLE - {signal.SIGCHLD}  # so that a command's `pkill -f python` spares us
-_DEFAULTED = [int(number) for number in _CATCHABLE]
 _STOPPING_POLL_MS = 20
 
 
@@ -79,23 +78,9 @@ class Keeper:
 
     def _start(self, request: Request) -> None:
         argv, environment, folder, terminal = request.arguments
-        actions: list[tuple[object, ...]] = [
-            (os.POSIX_SPAWN_DUP2, descriptor, number)
-            for number, descriptor in enumerate(request.descriptors)
-        ]
-        if terminal:  # a session leader that opens a terminal takes control of it
-            actions += [(os.POSIX_SPAWN_OPEN, 9, terminal, os.O_RDWR, 0), (os.POSIX_SPAWN_CLOSE, 9)]
         os.chdir(folder)
         os.putenv("PATH", environment.get("PATH", os.defpath))  # spawnp searches our own PATH
-        self._pid = os.posix_spawnp(
-            argv[0],
-            argv,
-            environment,
-            file_actions=actions,
-            setsid=True,
-            setsigmask=(),
-            setsigdef=_DEFAULTED,
-        )
+        self._pid = syscalls.spawn_session(argv, environment, request.descriptors, terminal)
         request.close_descriptors()
         self._job, self._status, self._stopping = request, None, 0
 

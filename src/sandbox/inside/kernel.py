@@ -29,8 +29,11 @@ PR_SET_NO_NEW_PRIVS = 38
 
 # Calls added since Linux 5.1 have one number on every architecture that we run on.
 NUMBERS = {
+    "pidfd_send_signal": 424,
     "open_tree": 428,
     "move_mount": 429,
+    "pidfd_open": 434,
+    "close_range": 436,
     "openat2": 437,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
@@ -41,7 +44,7 @@ NUMBERS = {
 _CAPABILITY_HEADER = struct.pack("Ii", 0x2008_0522, 0)  # version 3, the calling thread
 NO_CAPABILITIES = bytes(24)
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(name: str, *arguments: object) -> int:
@@ -51,9 +54,9 @@ def call(name: str, *arguments: object) -> int:
         for a in arguments
     ]
     if name in NUMBERS:
-        result = _libc.syscall(ctypes.c_long(NUMBERS[name]), *converted)
+        result = libc.syscall(ctypes.c_long(NUMBERS[name]), *converted)
     else:
-        result = getattr(_libc, name)(*converted)
+        result = getattr(libc, name)(*converted)
     if result < 0:
         number = ctypes.get_errno()
         paths = [a for a in arguments if isinstance(a, str) and a]

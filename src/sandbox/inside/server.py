@@ -11,7 +11,7 @@ import socket
 import struct
 from collections.abc import Callable
 
-from . import init, kernel, mounts
+from . import init, kernel, mounts, syscalls
 from .kernel import call
 from .wire import Request, receive
 
@@ -21,7 +21,7 @@ _PROCESS_NAMESPACES = kernel.CLONE_NEWNS | kernel.CLONE_NEWPID | kernel.CLONE_NE
 
 
 def main() -> None:
-    os.closerange(3, 1 << 30)
+    syscalls.close_range(3)
     os.chdir("/")
     kernel.prctl(kernel.PR_SET_NAME, "oarlock-forks")
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)

@@ -22,6 +22,7 @@ from ...core import records as r
 from ...core.check import Check, PythonCheck, Verdict
 from ...sandbox.command import Stdio
 from ...sandbox.files import rooted_at
+from ...sandbox.inside import syscalls
 from ...sandbox.library import Sandbox
 from ...sandbox.paths import within
 from ...sandbox.warm import WarmSandbox
@@ -171,7 +172,7 @@ class Verifier:
             argv, stdin = [*sandbox.shell, run], ""
             if isinstance(self.check, PythonCheck):
                 argv, stdin = ["python3", "-c", _PYTHON_CHECK.read_text()], run
-            with open(os.memfd_create("stdin"), "w+b", buffering=0) as file:
+            with open(syscalls.memfd_create("stdin"), "w+b", buffering=0) as file:
                 os.pwrite(file.fileno(), stdin.encode(), 0)
                 stdio = Stdio(stdin=file.fileno())
                 outcome = await sandbox.execute(argv, on_output, timeout=seconds, stdio=stdio)
