@@ -115,7 +115,7 @@ class Connection:
                 transport = streamable_http_client(
                     server.url or "",
                     http_client=await stack.enter_async_context(http),
-                    max_sse_event_size=64 << 20,  # an image may be 20 MB
+                    max_sse_event_size=64 << 20,  # an image may be tens of megabytes
                     keep_open_on_network_error=True,
                 )
             client = Client(

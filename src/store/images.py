@@ -8,11 +8,12 @@ from typing import BinaryIO
 
 from ..base.errors import RefusedError
 from ..base.text import human_size
+from ..base.userfile import open_binary, unreadable
 from ..core.messages import Image
 from ..core.model import Endpoint
 from .artifacts import Artifacts
 
-MAX_IMAGE_BYTES = 20_000_000
+MAX_IMAGE_BYTES = 50_000_000  # before it is scaled
 # The formats that the model APIs share, by how their files begin.
 _SIGNATURE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)",
@@ -32,9 +33,14 @@ class ImageKeeper:
         self._endpoint = endpoint
 
     def keep(self, file: BinaryIO) -> Image:
-        """Raises ValueError, with words that follow the file's name."""
+        """Store a picture, scaled to what vendors accept.
+
+        Raises ValueError, with words that follow the file's name.
+        """
+        from .scaling import fit_image
+
         data = file.read(MAX_IMAGE_BYTES + 1)
-        if not (kind := media_type(data)):
+        if not media_type(data):
             raise ValueError("is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
         if self._endpoint.sees_images is False:
             raise ValueError(
@@ -43,14 +49,17 @@ class ImageKeeper:
             )
         if len(data) > MAX_IMAGE_BYTES:
             raise ValueError(f"is over {human_size(MAX_IMAGE_BYTES)}. Scale it down.")
-        return Image(self._artifacts.put([data]), kind)
+        fitted = fit_image(data)
+        kind = media_type(fitted)
+        assert kind is not None
+        return Image(self._artifacts.put([fitted]), kind)
 
     def attach(self, path: str | os.PathLike[str]) -> Image:
         """A file of the user's choosing. Raises RefusedError."""
         try:
-            with open(os.path.expanduser(path), "rb") as file:
+            with open_binary(os.path.expanduser(path)) as file:
                 return self.keep(file)
         except OSError as error:
-            raise RefusedError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+            raise RefusedError(str(unreadable(path, error))) from None
         except ValueError as error:
             raise RefusedError(f"{path} {error}") from None

@@ -1,6 +1,7 @@
 """An MCP server on the official SDK, with one tool a page."""
 
 import base64
+import io
 import os
 import sys
 
@@ -9,8 +10,11 @@ import mcp_types as types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from PIL import Image
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
+picture = io.BytesIO()
+Image.new("RGB", (4000, 10)).save(picture, "PNG")
+PNG = picture.getvalue()
 names, bus = ["facts", "picture", "hang", "die", "grow", "fail", "a.b", "flood"], None
 
 

@@ -1,3 +1,4 @@
+import base64
 import gc
 import json
 import os
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from pictures import decoded
 from setting_up import command
 from support import (
     cli,
@@ -67,7 +69,8 @@ async def test_a_server_that_grows_fails_hangs_and_dies(workspace, tmp_path, mon
     assert "sk-secret" not in facts.text
     assert facts.text.split()[1] != str(workspace)
     assert picture.data["images"][0]["media_type"] == "image/png"
-    assert "data:image/png;base64," in json.dumps(after)
+    sent = json.dumps(after).partition("data:image/png;base64,")[2].partition('"')[0]
+    assert decoded(base64.b64decode(sent)).size == (2000, 5)  # half of what the server sent
     assert (fail.data["status"], fail.text) == ("error", "fail {}")
     assert len(flood.text) < 101_000 < os.path.getsize(flood.data["log_path"])
     assert cut.data["error"] == "interrupted"

@@ -3,13 +3,14 @@
 import base64
 
 import pytest
+from pictures import decoded, png
 from providers.dialects import ANTHROPIC, each_api
 from support import cli, open_agent, run_agent, run_flags
 
 from oarlock.base.errors import RefusedError
 from oarlock.testing import Call, ScriptedModel
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+PNG = png()
 
 
 def images_in(dialect, body):
@@ -56,3 +57,22 @@ async def test_a_text_only_model(picture, home):
         agent = await run_agent(picture.parent, [], **options)
     assert "takes only text" in agent.of("tool_end")[0].text
     assert "An image is left out" in model.requests[-1]["messages"][1]["content"]
+
+
+async def test_a_large_image_is_scaled_whether_it_is_attached_or_read(picture):
+    picture.write_bytes(png((9000, 90)))
+    script = [ANTHROPIC.reply(calls=[("a", "read", {"path": "a.png"})]), ANTHROPIC.reply("seen")]
+    async with open_agent(picture.parent, script, api=ANTHROPIC.api) as agent:
+        await agent.session.prompt("Look.", images=[picture])
+    sent = images_in(ANTHROPIC, agent.model.requests[-1])
+    assert [decoded(data).size for _, data in sent] == [(2000, 20)] * 2
+
+
+async def test_a_damaged_image_never_reaches_the_model(picture):
+    picture.write_bytes(PNG[:40])
+    async with open_agent(picture.parent, [Call("read", path="a.png"), "done"]) as agent:
+        with pytest.raises(RefusedError, match=r"a\.png is a damaged or incomplete image"):
+            await agent.session.prompt("Look.", images=[picture])
+        await agent.session.prompt("Read it.")
+    assert "a.png is a damaged or incomplete image" in agent.said()[-1][1]
+    assert "base64" not in str(agent.model.requests)

@@ -11,6 +11,7 @@ import threading
 import acp
 import pytest
 from acp import schema
+from pictures import png
 from support import (
     OARLOCK,
     cli,
@@ -24,7 +25,7 @@ from support import (
 
 from oarlock.testing import Call, Reply, ScriptedModel
 
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\nsome pixels").decode()
+PNG = base64.b64encode(png()).decode()
 SHAPES = {
     "initialize": schema.InitializeResponse,
     "session/new": schema.NewSessionResponse,

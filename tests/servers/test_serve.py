@@ -13,6 +13,7 @@ import httpx
 import pytest
 import trio
 from h2.connection import H2Connection
+from pictures import png
 from support import make_files, run_agent, started, until, user_messages, wait_until
 
 from oarlock import ConfigError, Options
@@ -24,7 +25,7 @@ from oarlock.servers.terms import Terms
 from oarlock.testing import Call, Reply, ScriptedModel
 
 TOKEN = "a-token-for-the-tests"
-PNG = base64.b64encode(b"\x89PNG\r\n\x1a\nsome pixels").decode()
+PNG = base64.b64encode(png()).decode()
 
 
 def client_options(url, token):

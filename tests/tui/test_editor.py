@@ -9,12 +9,13 @@ import subprocess
 import termios
 
 import pytest
+from pictures import png
 from support import OARLOCK, cli, make_files, needs, user_messages, wait_until
 
 from bench.screen import on_screen
 
 UP, DOWN, SHIFT_ENTER, F5 = "\x1b[A", "\x1b[B", "\x1b[27;2;13~", "\x1b[15~"
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+PNG = png()
 
 
 def script(folder, name, body):
