@@ -18,6 +18,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from .. import __version__
+from ..base.proxy import Proxy, proxy_for
 from ..base.text import one_line, to_json, well_formed
 from ..config.keys import without_secrets
 from ..config.servers import McpServer
@@ -57,6 +58,7 @@ class Connection:
         self._closed.set()
         self._is_stale = False
         self._stderr = b""
+        self._proxy: Proxy | None = None
         self._refusal = 0  # the HTTP status of the last request, if it was turned down
 
     async def open(self) -> Client | None:
@@ -111,7 +113,12 @@ class Connection:
                 transport = stdio_client(launch, errors)
             else:
                 hooks = {"response": [self._note_status]}
-                http = httpx2.AsyncClient(headers=server.headers, timeout=None, event_hooks=hooks)
+                self._proxy = proxy_for(server.url or "")
+                # With a transport of its own, httpx2 does not choose a proxy by its own rules.
+                route = httpx2.AsyncHTTPTransport(proxy=self._proxy.url if self._proxy else None)
+                http = httpx2.AsyncClient(
+                    headers=server.headers, timeout=None, event_hooks=hooks, transport=route
+                )
                 transport = streamable_http_client(
                     server.url or "",
                     http_client=await stack.enter_async_context(http),
@@ -219,6 +226,12 @@ class Connection:
         return cause
 
     def _explained(self, error: BaseException | str) -> str:
+        cause = self._cause(error)
+        if self._proxy:
+            return f"{cause.rstrip('.')}. The request went through {self._proxy.description}."
+        return cause
+
+    def _cause(self, error: BaseException | str) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, OSError) and self.server.command:

@@ -1,21 +1,21 @@
-"""POSTing to a model and streaming its answer. The only module that imports httpx."""
+"""This module sends requests to a model's server, directly or through a proxy."""
 
 from __future__ import annotations
 
+import math
 import os
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from functools import cache
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import httpx
 import trio
 
 from ..base.errors import ConfigError
+from ..base.proxy import Proxy, is_loopback, proxy_for
 from ..core.model import ModelError
-from ..sandbox.hosts import address_of
 from .connection import Connection, Headers, ProtocolError
 
 _CONNECT_SECONDS = 30
@@ -49,11 +49,13 @@ class Client:
     def __init__(self, url: str, silence: float | None, stock: bool = False) -> None:
         try:
             self._url = httpx.URL(url)
-            address = address_of(self._url.host)
-            local = address.is_loopback if address else self._url.host == "localhost"
+            local = is_loopback(url)
+            proxy = proxy_for(url)
             transport: httpx.AsyncBaseTransport = Transport(ssl_context)
-            if (proxy := None if local else _proxy_for(self._url)) or stock:
-                transport = httpx.AsyncHTTPTransport(verify=ssl_context(), proxy=proxy)
+            if proxy:
+                transport = ProxyTransport(proxy)
+            elif stock:
+                transport = httpx.AsyncHTTPTransport(verify=ssl_context())
         except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:
             raise ConfigError(
                 f"cannot set up HTTP: {error}. Check the base URL, and the proxy and CA variables."
@@ -68,7 +70,13 @@ class Client:
 
     async def post(self, headers: Mapping[str, str], body: bytes, receiver: Receiver) -> None:
         """Raises ModelError."""
-        request = self._client.build_request("POST", self._url, headers=headers, content=body)
+        await self.send("POST", headers, body, receiver)
+
+    async def send(
+        self, method: str, headers: Mapping[str, str], body: bytes, receiver: Receiver
+    ) -> None:
+        """Raises ModelError. No redirect is followed, so a key goes to one host only."""
+        request = self._client.build_request(method, self._url, headers=headers, content=body)
         try:
             response = await self._client.send(request, stream=True)
             try:
@@ -81,21 +89,17 @@ class Client:
             raise self._explain(error) from error
 
     def _explain(self, error: httpx.RequestError) -> ModelError:
-        causes: list[BaseException] = [error]
-        while cause := causes[-1].__cause__ or causes[-1].__context__:
-            causes.append(cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause)
+        causes = _causes(error)
         if tls := next((c for c in causes if isinstance(c, ssl.SSLCertVerificationError)), None):
             text = f"{self.address} has an untrusted certificate ({tls.verify_message})."
             return ModelError("network", f"{text} For a private CA, set SSL_CERT_FILE.")
+        if isinstance(error, httpx.ProxyError):
+            text = f"cannot connect to {self.address}: {error}. Check that proxy, or set no_proxy."
+            return ModelError("network", text, retryable=True)
         if isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout):
             text = f"{self.address} was silent for {self._silence:g} s."
             return ModelError("timeout", f"{text} Raise the provider's timeout.", retryable=True)
-        numbers = [
-            c.errno
-            for c in causes
-            if type(c).__module__ == "builtins" and isinstance(c, OSError) and c.errno
-        ]
-        detail = os.strerror(numbers[-1]) if numbers else str(error) or "no answer"
+        detail = _detail(error)
         verb = (
             "connect to"
             if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
@@ -105,6 +109,60 @@ class Client:
             f"cannot {verb} {self.address}: {detail}. Check the base URL and that the server is up."
         )
         return ModelError("network", text, retryable=True)
+
+
+class WholeAnswer:
+    """A Receiver that keeps the body, until it is over `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self.status = 0
+        self.body = bytearray()
+        self._limit = limit
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status = status
+
+    def feed(self, data: bytes) -> bool:
+        self.body += data
+        return len(self.body) > self._limit
+
+
+async def get(url: str, headers: Mapping[str, str], seconds: float, limit: int) -> WholeAnswer:
+    """Raises ModelError, of the kind "tls" for an untrusted certificate and else "network"."""
+    answer = WholeAnswer(limit)
+    try:
+        async with aclosing(Client(url, None)) as client:
+            with trio.fail_after(seconds):
+                await client.send("GET", headers, b"", answer)
+    except trio.TooSlowError:
+        text = f"{client.address} did not answer within {seconds:g} s."
+        raise ModelError("network", f"{text} Check the base URL and any proxy.") from None
+    except (ConfigError, ModelError) as error:
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
+            raise ModelError("tls", str(error)) from None
+        raise ModelError("network", str(error)) from None
+    return answer
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """Return the error and each one that led to it, the first cause last."""
+    causes = []
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        causes.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return causes
+
+
+def _detail(error: BaseException) -> str:
+    """Say what went wrong, in the kernel's words if it gave any."""
+    for cause in reversed(_causes(error)):
+        # An SSLError is an OSError too, but its numbers are not the kernel's.
+        if type(cause).__module__ == "builtins" and isinstance(cause, OSError) and cause.errno:
+            return os.strerror(cause.errno)
+    return str(error) or "no answer"
 
 
 async def _stream(response: httpx.Response, receiver: Receiver) -> None:
@@ -127,12 +185,47 @@ async def _stream(response: httpx.Response, receiver: Receiver) -> None:
         raise failure
 
 
-def _proxy_for(url: httpx.URL) -> str | None:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+class ProxyTransport(httpx.AsyncHTTPTransport):
+    """This is httpx's transport through a proxy, with failures that name the proxy.
+
+    httpcore's SOCKS handshake has no time limit, leaves its socket open when it fails, and lets
+    socksio's errors through. This class makes up for all three.
+    """
+
+    def __init__(self, proxy: Proxy) -> None:
+        super().__init__(verify=ssl_context(), proxy=proxy.url)
+        self._proxy = proxy
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        from socksio import SOCKSError
+
+        limit = trio.CancelScope()
+        handshaking = []
+
+        async def trace(event: str, info: dict[str, Any]) -> None:
+            if event == "socks.setup_socks5_connection.started":
+                handshaking.append(info["stream"])
+                limit.relative_deadline = _CONNECT_SECONDS
+            elif event == "socks.setup_socks5_connection.complete":
+                handshaking.clear()
+                limit.deadline = math.inf
+
+        request.extensions["trace"] = trace
+        try:
+            with limit:
+                return await super().handle_async_request(request)
+        except SOCKSError as error:
+            raise self._failure("its answer is not SOCKS5") from error
+        except (httpx.ProxyError, httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise self._failure(_detail(error).rstrip(".")) from error
+        finally:
+            for stream in handshaking:
+                with trio.CancelScope(shield=True):
+                    await stream.aclose()
+        raise self._failure("no answer")
+
+    def _failure(self, cause: str) -> httpx.ProxyError:
+        return httpx.ProxyError(f"the attempt through {self._proxy.description}, failed ({cause})")
 
 
 class Transport(httpx.AsyncBaseTransport):

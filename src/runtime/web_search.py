@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Mapping
 from contextlib import aclosing
 from typing import Annotated, Literal
 
@@ -15,7 +14,7 @@ from ..config.settings import url_fault
 from ..core.messages import Json
 from ..core.model import Endpoint
 from ..providers.failures import classify
-from ..providers.http import Client
+from ..providers.http import Client, WholeAnswer
 from ..tools.tool import Context, Effect, Output, Tool, ToolError
 
 _URL_VARIABLE = "TAVILY_BASE_URL"
@@ -65,26 +64,13 @@ def search_tool(key: str, source: str) -> Tool:
     return Tool(web_search, Effect.READS)
 
 
-class _Answer:
-    def __init__(self) -> None:
-        self.status = 0
-        self.body = bytearray()
-
-    def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self.status = status
-
-    def feed(self, data: bytes) -> bool:
-        self.body += data
-        return len(self.body) > _MAX_REPLY_BYTES
-
-
 async def _post(tavily: Endpoint, asked: Json) -> str:
     headers = {
         "authorization": f"Bearer {tavily.key}",
         "content-type": "application/json",
         "user-agent": f"oarlock/{__version__}",
     }
-    answer = _Answer()
+    answer = WholeAnswer(_MAX_REPLY_BYTES)
     try:
         with trio.fail_after(_SECONDS):
             async with aclosing(Client(f"{tavily.base_url.rstrip('/')}/search", None)) as client:

@@ -12,6 +12,7 @@ from typing import Any
 import trio
 
 from ..base.errors import ConfigError, OarlockError
+from ..base.proxy import prepare_library
 from ..base.text import one_line
 from ..config.keys import resolve
 from .desk import Desk
@@ -128,9 +129,10 @@ def _locally(model: str, texts: Sequence[str], tell: Callable[[str], None]) -> A
 def _fetch(model: str, name: str, tell: Callable[[str], None]) -> str:
     if model.startswith(("/", "~")):
         return str(Path(model).expanduser() / name)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(model, name), str):
         return cached
+    prepare_library(constants.ENDPOINT)
     tell(f"Downloading {name} of {model}, once.")
     return hf_hub_download(model, name)

@@ -12,10 +12,10 @@ import trio
 
 from .. import __version__
 from ..base.errors import ConfigError, OarlockError
+from ..base.proxy import is_loopback, proxy_for
 from ..base.text import one_line, to_json
 from ..core.messages import Json
-from ..providers.http import ssl_context
-from .settings import is_loopback
+from ..providers.http import ProxyTransport, ssl_context
 
 _SECONDS = 120
 _TRIES = 4
@@ -63,10 +63,12 @@ class Api:
         is_local = is_loopback(base)
         try:
             self._origin = httpx.URL(base)
+            proxy = proxy_for(base)
             self._client = httpx.AsyncClient(
                 headers=headers,
                 timeout=_SECONDS,
-                trust_env=not is_local,
+                trust_env=False,
+                transport=ProxyTransport(proxy) if proxy else None,
                 verify=False if is_local and base.startswith("http:") else ssl_context(),
             )
         except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:

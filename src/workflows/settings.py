@@ -13,9 +13,9 @@ from attrs import Factory, evolve, field, frozen
 
 from ..base.errors import ConfigError, require_choice, suggest
 from ..base.folders import Folders
+from ..base.proxy import is_loopback
 from ..base.tomlfile import Key, TomlFile
 from ..config.settings import url_fault
-from ..sandbox.hosts import address_of
 from ..sandbox.paths import within
 from ..sandbox.policy import BUILT_IN
 
@@ -173,11 +173,6 @@ def _address_fault(url: str, has_secret: bool) -> str:
     if has_secret and urlsplit(url).scheme == "http" and not is_loopback(url):
         return "http would show the token to the network; use https"
     return ""
-
-
-def is_loopback(url: str) -> bool:
-    address = address_of(host := urlsplit(url).hostname or "")
-    return address.is_loopback if address else host == "localhost"
 
 
 def require_repo(name: str) -> str:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...base.errors import ConfigError
+from ...base.proxy import prepare_library
 from ...base.text import human_size, one_line
 
 Notify = Callable[[str], None]
@@ -57,8 +59,13 @@ def fetch(folder: Path, notify: Notify) -> tuple[Choice, Path]:
 
 
 def _download_best(folder: Path, notify: Notify) -> tuple[Choice, Path]:
+    from huggingface_hub.constants import ENDPOINT
     from huggingface_hub.errors import HfHubHTTPError
 
+    try:
+        prepare_library(ENDPOINT)
+    except ConfigError as error:
+        raise FetchError(str(error).rstrip(".")) from None
     try:
         try:
             return PREFERRED, _download(PREFERRED, folder, notify)
