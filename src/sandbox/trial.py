@@ -30,7 +30,8 @@ async def try_command(warm: WarmSandbox, command: str) -> Trial:
         check = f'[[ " ${{PIPESTATUS[*]}} " != *" 127 "* ]] || echo "(status 127)" >>{marker}'
         handler += f"trap {shlex.quote(check)} DEBUG EXIT\n"
     limit = warm.plan.policy.limits.seconds
-    done = await sandbox.run(handler + command, timeout=limit or TRIAL_SECONDS)
+    # The final `exit` lets the trap see the last pipeline before the shell's `eval` returns.
+    done = await sandbox.run(f"{handler}{command}\n\nexit", timeout=limit or TRIAL_SECONDS)
     missing = await sandbox.run(f"[ -e {marker} ] && cat {marker} && rm {marker}")
     if missing.stdout:
         return Trial("error", f"command not found: {missing.stdout.splitlines()[0]}")

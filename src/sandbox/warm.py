@@ -15,6 +15,7 @@ from ..base.folders import Folders
 from . import denials, git
 from .backend import Backend
 from .command import Command, OnOutput, Stdio
+from .command_line import hide_text
 from .files import Files, without_privilege
 from .gate import Gate
 from .instance import CONFINEMENTS, Instance, open_instance
@@ -151,6 +152,9 @@ class WarmSandbox:
         limit = min(filter(None, (timeout, policy.limits.seconds)), default=None)
         widened = host_network and not self.has_host_network
         variables = self.plan.environment | ({} if widened else live.environment)
+        if list(argv[:-1]) == self.shell:
+            argv, text_variables = hide_text(self.shell, argv[-1])
+            variables |= text_variables
         command, hits = Command(self._nursery, on_output), self.limiter.hits()
         self._commands.add(command)
         try:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import signal
 from contextlib import closing
 from typing import Annotated
 
 import trio
 
 from ..core.messages import Json
+from ..sandbox.command_line import MAX_COMMAND_BYTES
 from .capture import Capture, LiveOutput
 from .tool import Context, Effect, Output, ToolError, tool
 
 DEFAULT_SECONDS = 300
-_MAX_ARGUMENT = 128 << 10  # the kernel's limit
+MAX_SECONDS = 3600  # unless the policy has a limit of its own
+_TIMEOUT_HELP = f"Seconds; {DEFAULT_SECONDS} by default, and at most {MAX_SECONDS}"
 
 
 async def _preview(
@@ -25,7 +28,7 @@ async def _preview(
 async def execute(
     context: Context,
     command: str,
-    timeout: Annotated[float | None, f"Seconds; {DEFAULT_SECONDS} by default"] = None,
+    timeout: Annotated[float | None, _TIMEOUT_HELP] = None,
     network: Annotated[bool, "Ask the user to open the network for this one command"] = False,
 ) -> Output:
     """Run a bash command in the workspace. It has no stdin and no terminal. Each call is a new
@@ -34,13 +37,13 @@ async def execute(
         raise ToolError(
             "command cannot hold NUL, and timeout must be more than 0.", "bad_arguments"
         )
-    if len(command.encode()) >= _MAX_ARGUMENT:
+    if len(command.encode()) > MAX_COMMAND_BYTES:
         raise ToolError(
             "The command is over 128 kB. Write it to a script, and run that.", "bad_arguments"
         )
     sandbox = context.sandbox
     limits = sandbox.plan.policy.limits
-    seconds = min(timeout or limits.seconds or DEFAULT_SECONDS, limits.seconds or float("inf"))
+    seconds = min(timeout or limits.seconds or DEFAULT_SECONDS, limits.seconds or MAX_SECONDS)
     capture, live = Capture(context.limit, context.logs, limits.log_bytes), LiveOutput(context.show)
 
     async def on_output(stream: str, data: bytes) -> None:
@@ -62,8 +65,11 @@ async def execute(
             raise
     ending, reason = "", None
     if outcome.timed_out:
-        ending, reason = f"[Stopped at its time limit of {seconds:g} s.]", "timeout"
-    elif outcome.signalled:
+        reason = "timeout"
+        ending = f"[Stopped at its time limit of {seconds:g} s.]"
+        if timeout and timeout > seconds:
+            ending += "\n[No timeout can be longer. Run longer work in the background.]"
+    elif outcome.signalled or _shell_reports_signal(outcome.exit_code, capture):
         ending, reason = f"[Killed by signal {outcome.exit_code - 128}.]", "signal"
     elif outcome.exit_code:
         ending = f"[Exit code {outcome.exit_code}.]"
@@ -74,3 +80,12 @@ async def execute(
     if ending:
         raise ToolError(text, reason or "exit_code", details | ended)
     return Output(text, details | ended)
+
+
+def _shell_reports_signal(exit_code: int, capture: Capture) -> bool:
+    """Return whether the shell outlived its last program, and said that a signal killed it."""
+    number = exit_code - 128
+    if not 0 < number < signal.SIGRTMIN:
+        return False
+    description = signal.strsignal(number)
+    return description is not None and description in capture.text()[-1000:]

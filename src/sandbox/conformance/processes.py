@@ -45,7 +45,7 @@ async def _neighbour(prepare: list[object] | str, arguments: list[object], lab: 
 CHECKS.add("denied: another sandbox's processes")(
     partial(
         _neighbour,
-        "while sleep 1; do : NEIGHBOUR; done &",
+        "sh -c 'while sleep 1; do : NEIGHBOUR; done' &",
         ["search_processes", "cmdline", "RUOBHGIEN"],
     )
 )
