@@ -72,6 +72,8 @@ class ApprovalsActor:
             # A call that cannot work fails here, and no one is asked in vain.
             shown = await tool.preview(self._context, **arguments) if tool.preview else ""
         except (ToolError, SandboxError) as error:
+            if isinstance(error, SandboxError):  # no later call would fare better
+                self._session.flag(Delivery(s.Stop("failed", r.Failed(str(error), error.kind))))
             return ToolResult(call.id, call.name, well_formed(str(error)), error.kind)
         return r.Asked(call.id, call, well_formed(shown), reason, grant)
 

@@ -11,14 +11,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 import trio
 
 from ..base.errors import SandboxError, ungrouped
-from . import forkserver, link, seccomp
-from .inside import kernel, syscalls
+from . import forkserver, link, placement, seccomp
+from .inside import syscalls
 from .limits import Limiter
 from .mount import Mount, rows
 
 # What init can be told to give up. The conformance suite leaves one out to prove a denial.
 CONFINEMENTS = ("capabilities", "undumpable", "landlock", "seccomp")
 _END_SECONDS = 2
+_GUARD_ATTEMPTS = 5
 
 Launch = Callable[[socket.socket], Awaitable[object]]
 
@@ -40,26 +41,27 @@ class Instance:
             return not self.control.recv(1, socket.MSG_DONTWAIT)
         return False
 
-    def missing(self, guards: Sequence[Mount]) -> list[Mount]:
-        """An atomic save on the host takes away the mount on the old file, for one."""
-        return [guard for guard in guards if not self._has(guard)]
+    async def place_guards(self, guards: Sequence[Mount]) -> None:
+        """Mount each guard that is missing, or raise SandboxError.
 
-    def _has(self, guard: Mount) -> bool:
-        try:
-            if not kernel.is_mount_point(self.root, guard.target):
-                return False
-            if guard.kind != "freeze":
-                return True
-            handle = os.open("." + guard.target, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.root)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            return True  # there is nothing to guard, or no way to it
-        try:
-            return bool(os.fstatvfs(handle).f_flag & os.ST_RDONLY)
-        finally:
-            os.close(handle)
+        Editors save by replacing a file, which drops the mount on it. That can also happen while
+        the guards are being placed, so this looks again after each attempt.
+        """
+        cause = "the file keeps changing"
+        missing = self._missing(guards)
+        for _ in range(_GUARD_ATTEMPTS):
+            if not missing:
+                return
+            try:
+                await self._join("guard", {"rows": rows(missing)})
+            except link.RemoteError as error:
+                cause = str(error)
+            missing = self._missing(guards)
+        if missing:
+            raise placement.cannot_guard(missing[0], cause, "See `oarlock sandbox explain`.")
 
-    async def add(self, guards: Sequence[Mount]) -> None:
-        await self._join("guard", {"rows": rows(guards)})
+    def _missing(self, guards: Sequence[Mount]) -> list[Mount]:
+        return [guard for guard in guards if placement.lacks_guard(self.root, guard)]
 
     async def launch_sibling(self, control: socket.socket) -> None:
         """Launch an init that has this one's files, and the host's network."""

@@ -7,6 +7,7 @@ import hashlib
 import math
 import os
 import re
+import stat
 import time
 from collections.abc import Iterable, Iterator
 
@@ -49,6 +50,31 @@ def ancestors(path: str) -> Iterator[str]:
     while path.strip("/"):
         yield path
         path = path.rpartition("/")[0]
+
+
+def is_closed(folder: str) -> bool:
+    """Say whether a command could reach files in `folder` that Oarlock cannot list.
+
+    The owner of a folder can change its mode. Others can open a file by its name, if they may
+    pass through the folder.
+    """
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return False
+    if not stat.S_ISDIR(status.st_mode) or os.access(folder, os.R_OK | os.X_OK):
+        return False
+    return status.st_uid == os.geteuid() or os.access(folder, os.X_OK)
+
+
+def closed_folder_above(path: str) -> str | None:
+    """Return the folder that keeps Oarlock from `path`, if a command could open that folder."""
+    for folder in ancestors(os.path.dirname(path)):
+        if os.path.lexists(folder):
+            if is_closed(folder) and not os.access(folder, os.X_OK):
+                return folder
+            return None
+    return None
 
 
 def trace(path: str) -> Traced:
@@ -95,10 +121,17 @@ class Finder:
         self.by_name_alone = self.base == workspace and parts[:-1] == ["**"]
         self._depth = math.inf if "**" in parts else len(parts)
         self._folders: dict[str, tuple[int, list[str], list[str]]] = {}
+        self.closed: list[str] = []  # the folders in which the last `find` may have missed some
 
     def find(self) -> list[str]:
+        self.closed = []
+        if not os.path.lexists(self.base):
+            closed = closed_folder_above(self.base)
+            if closed:
+                self.closed.append(closed)
+            return []
         if self.pattern is None:
-            return [self.base] if os.path.lexists(self.base) else []
+            return [self.base]
         found: list[str] = []
         known, self._folders = self._folders, {}
         settled = settled_ns()
@@ -110,6 +143,11 @@ class Finder:
                 stamp, matches, below = known.get(folder, (0, [], []))
                 if stamp != changed:
                     matches, below = self._read(folder)
+            except PermissionError:
+                path = os.path.normpath(f"{self.base}/{folder}")
+                if is_closed(path):
+                    self.closed.append(path)
+                continue
             except OSError:
                 continue
             self._folders[folder] = (changed if changed < settled else 0, matches, below)
@@ -127,7 +165,8 @@ class Finder:
     def _read(self, folder: str) -> tuple[list[str], list[str]]:
         assert self.pattern is not None
         matches, below = [], []
-        with os.scandir(f"{self.base}/{folder}") as entries:
+        # With the dot, this also fails for a folder that can be listed but not entered.
+        with os.scandir(f"{self.base}/{folder}.") as entries:
             for entry in entries:
                 if self.pattern.fullmatch(name := folder + entry.name):
                     matches.append(os.path.join(self.base, name))

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.errors import ConfigError
+from ..base.errors import ConfigError, SandboxError
 from ..base.folders import Folders, private_folder
 from . import git, system
 from .environment import environment
@@ -80,7 +80,11 @@ class Plan:
 
         self._add_private()
         self._add_listed()
-        self._frozen |= {path: _PROTECTED for finder in self._protect for path in finder.find()}
+        for finder in self._protect:
+            for path in finder.find():
+                self._frozen[path] = _PROTECTED
+            for folder in self._unsearched(finder):
+                self._frozen[folder] = _PROTECTED
         for path in shown:
             self._show("ro", path, _LOGS)
         if policy.filesystem.caches:
@@ -237,8 +241,18 @@ class Plan:
                 for mount in mounts.values()
                 if mount.kind != "link" or not _is_bind(_cover(mount.target, mounts))
             ]
-            self._mounts = repository, in_order(needed)
+            self._mounts = repository, in_order(self._without_links_in_the_way(needed))
         return self._mounts[1]
+
+    def _without_links_in_the_way(self, mounts: list[Mount]) -> list[Mount]:
+        """Drop each link that has a mount below it, as /var/tmp has with a workspace in it.
+
+        The mount would otherwise land where the link leads, and no guard names that path.
+        """
+        parents: set[str] = set()
+        for mount in (*self.view.moved(mounts), *self.view.extra):
+            parents.update(ancestors(os.path.dirname(mount.target)))
+        return [mount for mount in mounts if mount.kind != "link" or mount.target not in parents]
 
     def _repository_mounts(self) -> Iterator[Mount]:
         folders = git.folders(self.workspace)
@@ -308,9 +322,22 @@ class Plan:
             why = f"it matches {finder.text!r}, {self._hide_setting}"
             for path in finder.find():
                 wanted += self._guard("hide", path, why, pin=not finder.by_name_alone)
+            for folder in self._unsearched(finder):
+                why = f"it cannot be searched for {finder.text!r}, {self._hide_setting}"
+                wanted += self._guard("hide", folder, why)
         if self._guards[0] != wanted:
             self._guards = wanted, _without_overlap(wanted, self.workspace)
         return self._guards[1]
+
+    def _unsearched(self, finder: Finder) -> list[str]:
+        """Return the folders to guard whole, because the finder could not look into them."""
+        for folder in finder.closed:
+            if within(self.workspace, folder):
+                raise SandboxError(
+                    f"the sandbox cannot guard {finder.text!r}, because {folder} cannot be listed. "
+                    "Nothing was run. Make that folder readable, or narrow the pattern."
+                )
+        return finder.closed
 
     @cached_property
     def _hide_setting(self) -> str:

@@ -72,7 +72,7 @@ def image_mounts(image: str, taken: set[str], why: str, folder: str = "") -> Ite
 @cache
 def private_system_files() -> list[str]:
     """What in /etc only its owner or group may read. Root owns it, with no capability."""
-    found, waiting = [], ["/etc"]
+    found, waiting = [], [os.path.realpath("/etc")]
     while waiting:
         with contextlib.suppress(OSError), os.scandir(waiting.pop()) as entries:
             for entry in entries:

@@ -12,7 +12,7 @@ import trio
 
 from ..base.errors import ConfigError, OarlockError, SandboxError, ungrouped
 from ..base.folders import Folders
-from . import denials, git
+from . import denials, git, placement
 from .backend import Backend
 from .command import Command, OnOutput, Stdio
 from .command_line import hide_text
@@ -25,6 +25,7 @@ from .plan import Plan
 from .policy import Filesystem, Policy
 from .system import DEVICES
 from .view import View
+from .workspace import WorkspaceHandle
 
 T = TypeVar("T")
 
@@ -45,6 +46,7 @@ class Outcome(NamedTuple):
 class _Live(NamedTuple):
     instance: Instance
     identity: list[object]
+    movable: dict[str, placement.FileId | None]  # what each of these paths led to at the start
     environment: dict[str, str]
     mirror: git.Mirror | None
     scope: trio.CancelScope
@@ -66,6 +68,7 @@ class WarmSandbox:
         nursery: trio.Nursery,
         backend: Backend,
         plan: Plan,
+        workspace: WorkspaceHandle,
         gate: Gate,
         limiter: Limiter,
         without: Sequence[str],
@@ -77,6 +80,7 @@ class WarmSandbox:
         self.limiter = limiter
         self.notices = [*plan.notices, *limiter.notices, *self._shortcomings()]
         self._nursery = nursery
+        self._workspace = workspace
         self._confinements = [c for c in CONFINEMENTS if backend.isolates and c not in without]
         self._guarded = backend.isolates and "guards" not in without
         self._rechecks = "recheck" not in without
@@ -168,6 +172,7 @@ class WarmSandbox:
             self._sync_git(live)
             if command.stuck:
                 live.scope.cancel()
+        self._workspace.check()
         reached = [name for name, total in self.limiter.hits().items() if total > hits[name]]
         reached += ["seconds"] if command.timed_out and limit == policy.limits.seconds else []
         notes, self._notes = self._notes + list(self.gate.denials), []
@@ -194,9 +199,14 @@ class WarmSandbox:
 
         root = os.dup((await self.instance()).root)  # a restart may close the original
         try:
-            return await trio.to_thread.run_sync(run)
+            result = await trio.to_thread.run_sync(run)
+        except Exception:
+            self._workspace.check()  # this would be the true cause
+            raise
         finally:
             os.close(root)
+        self._workspace.check()
+        return result
 
     def _path_check(self) -> Callable[[str, bool], bool] | None:
         """File tools keep to the policy by themselves where no mount holds them to it."""
@@ -251,6 +261,7 @@ class WarmSandbox:
 
     async def _ready(self) -> _Live:
         async with self._lock:
+            self._workspace.check()
             try:
                 return await self._refresh()
             except OSError as error:
@@ -265,11 +276,12 @@ class WarmSandbox:
             guards = await trio.to_thread.run_sync(plan.guards) if plan.scans else plan.guards()
         identity = plan.identity()
         if live := self._live:
-            gone = live.scope.cancel_called or live.instance.has_ended()
-            if not gone and live.identity == identity:
-                with contextlib.suppress(SandboxError):
+            cause = self._reason_to_restart(live, identity)
+            if cause is None:
+                try:
                     return await self._mend(live, self._losable(guards))
-            cause = "it had stopped working" if gone else "a file that it shares was replaced"
+                except SandboxError:
+                    cause = "a guard could not be restored"
             self._notes.append(
                 f"The sandbox was restarted because {cause}: /tmp is empty and background jobs "
                 "are gone."
@@ -281,16 +293,25 @@ class WarmSandbox:
         self._live = started
         return await self._mend(started, guards)
 
+    def _reason_to_restart(self, live: _Live, identity: list[object]) -> str | None:
+        if live.scope.cancel_called or live.instance.has_ended():
+            return "it had stopped working"
+        if live.identity != identity:
+            return "a file that it shares was replaced"
+        for path, at_start in live.movable.items():
+            if placement.file_id(live.instance.root, path) != at_start:
+                return f"{path} was no longer in its place"
+        return None
+
     def _losable(self, guards: Sequence[Mount]) -> list[Mount]:
         """A device's guard is on a mount point of the sandbox's own, which no save can replace."""
         return [guard for guard in guards if guard.target not in DEVICES] if self._rechecks else []
 
     async def _mend(self, live: _Live, guards: Sequence[Mount]) -> _Live:
         view = self.plan.view
-        if missing := live.instance.missing(
-            guards if view.at == view.source else view.moved(guards)
-        ):
-            await live.instance.add(missing)
+        if view.at != view.source:
+            guards = view.moved(guards)
+        await live.instance.place_guards(guards)
         self._sync_git(live)
         return live
 
@@ -324,11 +345,27 @@ class WarmSandbox:
                     variables = await self._open_network(services, instance)
                     files = _ByHostPath(instance.root, view)
                     mirror = git.Mirror(git.folders(view.source), files) if stand_in else None
-                    scope = services.cancel_scope
-                    task_status.started(_Live(instance, identity, variables, mirror, scope, ended))
+                    live = _Live(
+                        instance=instance,
+                        identity=identity,
+                        movable=self._movable(instance, arranged),
+                        environment=variables,
+                        mirror=mirror,
+                        scope=services.cancel_scope,
+                        ended=ended,
+                    )
+                    task_status.started(live)
                     await trio.sleep_forever()
         finally:
             ended.set()
+
+    def _movable(
+        self, instance: Instance, mounts: Sequence[Mount]
+    ) -> dict[str, placement.FileId | None]:
+        if not self.backend.isolates:
+            return {}
+        paths = placement.movable_binds(mounts)
+        return {path: placement.file_id(instance.root, path) for path in paths}
 
     async def _open_network(self, services: trio.Nursery, instance: Instance) -> dict[str, str]:
         network = self.plan.policy.network
@@ -383,8 +420,13 @@ async def open_warm(
     is_quick = policy.filesystem == Filesystem() and not policy.protect
     plan = make() if is_quick else await trio.to_thread.run_sync(make, limiter=_planner())
     gate = Gate(policy.network, folders.state / "hosts" / plan.key)
-    limiter = Limiter(policy.limits, backend.isolates, "cgroups" not in without)
-    with contextlib.closing(limiter), ungrouped():
+    with (
+        contextlib.closing(WorkspaceHandle(workspace)) as handle,
+        contextlib.closing(
+            Limiter(policy.limits, backend.isolates, "cgroups" not in without)
+        ) as limiter,
+        ungrouped(),
+    ):
         async with trio.open_nursery() as nursery:
-            yield WarmSandbox(nursery, backend, plan, gate, limiter, without, slots)
+            yield WarmSandbox(nursery, backend, plan, handle, gate, limiter, without, slots)
             nursery.cancel_scope.cancel()

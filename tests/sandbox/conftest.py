@@ -1,8 +1,18 @@
+import os
+import shutil
+import subprocess
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 from support import ISOLATING
+
+NOBODY = 65534
+IMPORTED = "oarlock trio attr attrs outcome sniffio sortedcontainers idna typer annotated_doc "
+IMPORTED += "shellingham platformdirs cattrs pyseccomp typing_extensions"
 
 
 @pytest.fixture(params=ISOLATING)
@@ -43,3 +53,20 @@ def web():
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server.server_port
         server.shutdown()
+
+
+@pytest.fixture
+def as_nobody():
+    """Our own Python may be under /root, so this uses the system's, with a copy of the packages."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in IMPORTED.split():
+            source = Path(import_module(name).__file__)
+            if source.stem == "__init__":
+                shutil.copytree(source.parent, f"{scratch}/lib/{name}")
+            else:
+                shutil.copy(source, f"{scratch}/lib")
+        os.mkdir(f"{scratch}/work")
+        subprocess.run(["chown", "-R", str(NOBODY), scratch], check=True)
+        drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        clean = ["env", "-i", "-C", f"{scratch}/work", f"HOME={scratch}", "PATH=/usr/bin:/bin"]
+        yield [*drop, *clean, f"PYTHONPATH={scratch}/lib", "/usr/bin/python3", "-m", "oarlock"]

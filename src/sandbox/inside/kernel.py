@@ -80,7 +80,15 @@ def set_capabilities(sets: bytes) -> None:
 
 
 def is_mount_point(root: int, path: str) -> bool:
+    return _is_mount_root(root, "." + path, AT_SYMLINK_NOFOLLOW)
+
+
+def is_mount_root(descriptor: int) -> bool:
+    return _is_mount_root(descriptor, "", AT_EMPTY_PATH)
+
+
+def _is_mount_root(base: int, path: str, flags: int) -> bool:
     statx_attr_mount_root = 0x2000
     status = ctypes.create_string_buffer(256)
-    call("statx", root, "." + path, AT_SYMLINK_NOFOLLOW, 0, status)
+    call("statx", base, path, flags, 0, status)
     return bool(struct.unpack_from("Q", status, 8)[0] & statx_attr_mount_root)
