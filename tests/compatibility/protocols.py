@@ -27,10 +27,6 @@ def setup(api):
         "Say which session this is."
         return f"{api.session.id} {api.session.workspace}"
 
-    @api.turn_start
-    def cause_a_notice(event):
-        raise ValueError("this hook fails")
-
     api.shortcut("f5", "/where")
 """
 _STEPS = [
@@ -187,6 +183,7 @@ def _converse(web, client, image):
     client.send("steer", text="again", delivery="now")
     wait_until(lambda: not web.request("GET", "/sessions/ID")["queue"])
     web.next_request()
+    client.send("steer", text="later", delivery="follow_up")  # the cancel gives a notice of this
     client.send("cancel", force=True)
     client.send("compact")
 
