@@ -129,6 +129,7 @@ class Merge(Action):
     commit: str
     branch: str
     base: str
+    method: str | None = None  # None stands for the first that the repository allows
 
     async def obstacle(self, target: Target) -> str:
         pull = await target.forge.pull_from(target.repo, self.branch)

@@ -11,6 +11,7 @@ from .book import Request
 from .desk import Desk
 from .forge import Forge, path_of
 from .http import RemoteError
+from .merge_methods import choose_merge_method
 from .tokens import load_token
 
 
@@ -60,10 +61,11 @@ async def _write(writer: Forge, action: a.Action, target: a.Target) -> str:
 async def _merge(writer: Forge, merge: a.Merge, target: a.Target) -> str:
     if not (pull := await target.forge.pull_from(target.repo, merge.branch)):
         raise RemoteError(f"no pull request from {merge.branch} is open.")
+    method = await choose_merge_method(writer, target.repo, merge.base, merge.method)
     path = f"{path_of(target.repo)}/pulls/{pull.number}/merge"
     # With the commit named, the forge itself refuses a branch that has moved.
     if writer.is_github:
-        await writer.api.write("PUT", path, {"merge_method": "merge", "sha": merge.commit})
+        await writer.api.write("PUT", path, {"merge_method": method, "sha": merge.commit})
     else:
-        await writer.api.write("POST", path, {"Do": "merge", "head_commit_id": merge.commit})
+        await writer.api.write("POST", path, {"Do": method, "head_commit_id": merge.commit})
     return pull.url

@@ -151,13 +151,17 @@ class _Repair:
             "Close the pull request. It stays visible.",
             follows=True,
         )
+        method = self._project.merge_method
+        merge_summary = f"Merge {branch} into {base_branch}"
+        if method:
+            merge_summary += f" ({method})"
         yield Proposal(
-            Merge(commit, branch, base_branch),
-            f"Merge {branch} into {base_branch}",
+            Merge(commit, branch, base_branch, method),
+            merge_summary,
             self._report.evidence,
             f"High: {base_branch} changes for everyone, and may have moved since the tests ran."
             + cautions,
-            "Revert the merge commit, and reopen the issue.",
+            "Revert what was merged, and reopen the issue.",
             follows=True,
         )
 

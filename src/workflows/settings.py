@@ -54,6 +54,7 @@ class Project:
     setup: str | None = None
     setup_policy: str | None = None
     policy: str = "default"
+    merge_method: Literal["merge", "squash", "rebase"] | None = None
     name: str = field(default="", metadata=_INTERNAL)
 
     @property

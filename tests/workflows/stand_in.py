@@ -17,6 +17,11 @@ from support import git, make_files
 READ, WRITE = "token-that-reads", "token-that-writes"
 OWNER, REPO = "acme", "acme/calc"
 _PAGE = 2
+_MERGE_SETTINGS = {
+    "merge": "allow_merge_commit",
+    "squash": "allow_squash_merge",
+    "rebase": "allow_rebase_merge",
+}
 
 
 class Exchange(NamedTuple):
@@ -30,11 +35,12 @@ class Exchange(NamedTuple):
 
 
 class StandIn(ThreadingHTTPServer):
-    def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, folder, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
         self.repos, self.issues, self.comments, self.pulls = {}, {}, {}, {}
         self.labels = ["bug", "duplicate", "question"]
+        self.rules = []  # those of rulesets, for every branch. None: the server has no rulesets
         self.exchanges = []
         self.refusals = []  # (status, headers, message), for the next API requests
         self.before_write = self.after_write = lambda: None  # true hangs up
@@ -142,7 +148,11 @@ class StandIn(ThreadingHTTPServer):
                     "base": {"ref": body["base"]},
                 }
                 return 201, self.pulls[number]
+            case "GET", "rules", "branches", _ if self.rules is not None:
+                return 200, self.rules
             case "PUT", "pulls", number, "merge":
+                if self.repos[REPO].get(_MERGE_SETTINGS[body["merge_method"]]) is False:
+                    return 405, {"message": "That merge method is not allowed."}
                 self.pulls[number] |= {"state": "closed", "merged_at": "2030-01-01T00:00:00Z"}
                 return 200, {"sha": body["sha"], "merged": True, "message": "Merged"}
         return 404, {"message": "Not Found"}
@@ -177,6 +187,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = {"message": message}
         else:
             status, reply = forge.answer(self.command, path, query, body)
+        if isinstance(reply, dict) and token != WRITE:  # GitHub hides these from a read token
+            reply = {key: reply[key] for key in reply if key not in _MERGE_SETTINGS.values()}
         if isinstance(reply, list) and not is_write:
             if len(reply) > (page := int(query.get("page", 1))) * _PAGE:
                 # As GitHub's do, it names the repository otherwise. It must not be followed there.

@@ -81,7 +81,7 @@ def github(tmp_path_factory):
 
 
 def test_every_request_and_reply_fits(github, repo, forge, models, workspace):
-    forge.add_repo(REPO, CALC)
+    forge.add_repo(REPO, CALC, allow_merge_commit=False, allow_squash_merge=True)
     for title in ("add subtracts", "Spam", "Third"):
         forge.file_issue(title)
     models.answers |= {
@@ -107,7 +107,7 @@ def test_every_request_and_reply_fits(github, repo, forge, models, workspace):
             github.validate(sent.body, github.content(operation["requestBody"])["schema"])
         reply = github.content(operation["responses"][str(sent.status)])
         github.validate(sent.reply, reply["schema"], is_whole=False)
-    assert len(used) == 15, sorted(used)
+    assert len(used) == 16, sorted(used)
 
 
 def test_the_descriptions_own_examples_are_understood(github):

@@ -80,6 +80,8 @@ def test_from_issues_to_a_merged_pull_request(repo, gitea, models, home):
     assert opened["head"]["sha"] == ending["commit"]
     assert "is a pull request" in repo("triage", opened["number"]).error
     assert [one["number"] for one in repo("triage", "--all", "--json").json] == [2]
+    gitea("PATCH", at, has_pull_requests=True, allow_merge_commits=False, allow_squash_merge=True)
+    assert gitea("GET", at)["allow_merge_commits"] is False
     # Gitea turns a merge down until it has looked for conflicts.
     wait_until(lambda: repo("gate", "approve", merge).status == 0)
     wait_until(lambda: seen()[0][0] == "closed")
