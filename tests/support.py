@@ -161,6 +161,12 @@ def error_reply(status, message, **headers):
     return Raw(body, status=status, headers={"retry-after-ms": "1", **headers})
 
 
+def raw_reply(*deltas, finish):
+    """A streamed reply with exactly these deltas and this `finish_reason`."""
+    choices = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": finish}]
+    return Raw([f"data: {json.dumps({'choices': [choice]})}\n\n".encode() for choice in choices])
+
+
 def git(folder, *arguments):
     command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
     done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)

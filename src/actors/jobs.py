@@ -23,6 +23,7 @@ class GenerateJob(NamedTuple):
     messages: tuple[Message, ...]
     tokens: int
     call_ids: frozenset[str]
+    summarised_requests: tuple[str, ...]
     interrupt: trio.CancelScope
 
 

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 import trio
 from attrs import evolve
 
 from ..base.errors import RefusedError, StoreError
-from ..base.text import well_formed
 from ..core import compaction
 from ..core import records as r
 from ..core import signals as s
-from ..core.messages import AssistantMessage, Image, Message, UserMessage, estimate_tokens
+from ..core.messages import AssistantMessage, Image
 from ..core.model import ModelError, Request
 from ..store.artifacts import Artifacts
 from ..tools.capture import Logs
+from .compactor import Compactor
 from .feed import Feed
 from .inbox import Inbox, Receipt
-from .jobs import Delivery, GenerateJob, deliver
+from .jobs import Delivery, GenerateJob
 from .requests import Answer, Draft, Requester
 
 _MAX_COMPACTIONS = 3  # with no reply in between
+
+RoomMade = r.Compacted | r.OutputDropped
 
 
 class ModelActor:
@@ -46,7 +48,7 @@ class ModelActor:
         self.request, self._revise = request, revise
         self._session = session
         self._feed = feed
-        self._logs = logs
+        self._compactor = Compactor(requester, session, logs)
         self._artifacts = artifacts
         self._charge = charge  # for a subagent: books a request to its parent
         self._window = requester.endpoint.context_window
@@ -56,7 +58,7 @@ class ModelActor:
         while True:
             for job in await self.inbox.receive():
                 draft, operation = Draft(self._feed), job.order.operation
-                outcome: Answer | r.Compacted | r.Failed | None = None
+                outcome: Answer | RoomMade | r.Failed | None = None
                 with job.interrupt:
                     try:
                         outcome = await self._work(job, draft)
@@ -69,10 +71,11 @@ class ModelActor:
                 elif isinstance(outcome, Answer):
                     reply, tokens, overrun = outcome
                     cost = self._requester.cost(tokens)
-                    generated = s.Generated(operation, reply, tokens, cost, overrun)
+                    tools = frozenset(tool.name for tool in self.request.tools)
+                    generated = s.Generated(operation, reply, tokens, cost, overrun, tools)
                 else:
                     generated = s.Generated(operation, outcome)
-                self._compactions = self._compactions + 1 if isinstance(outcome, r.Compacted) else 0
+                self._compactions = self._compactions + 1 if isinstance(outcome, RoomMade) else 0
                 for notice in draft.notices:
                     await self._session.send(Delivery(r.Noticed(notice)))
                 if self.purse.is_shared:
@@ -91,14 +94,16 @@ class ModelActor:
         await receipt.wait()
         self.purse.release(self._requester)
 
-    async def _work(self, job: GenerateJob, draft: Draft) -> Answer | r.Compacted | None:
+    async def _work(self, job: GenerateJob, draft: Draft) -> Answer | RoomMade | None:
         if job.order.compact:
-            if not (compacted := await self._compact(job, min(self._window, job.tokens))):
+            compacted = await self._compactor.summarise(job)
+            if not compacted:
                 draft.notice("There is nothing to summarise yet.")
             return compacted
-        full = job.tokens >= self._window * compaction.FULL and not self._compactions
-        if full and (compacted := await self._compact(job, self._window)):
-            return compacted
+        if job.tokens >= self._window * compaction.FULL and not self._compactions:
+            room_made = await self._compactor.make_room(job)
+            if room_made:
+                return room_made
         self.request = await self._revise()
         request = evolve(self.request, messages=job.messages, images=await self._images(job))
         try:
@@ -106,16 +111,11 @@ class ModelActor:
         except ModelError as error:
             if error.kind != "overflow" or self._compactions >= _MAX_COMPACTIONS:
                 raise
-            # The real window is smaller than we thought: at most what did not fit.
-            if compacted := await self._compact(job, min(self._window, job.tokens), True):
-                return compacted
-            raise
-        reply = answer.reply
-        if reply.stop == "length" and not (reply.calls or answer.overrun):
-            draft.notice("The reply was cut off at the model's output limit. Raise max_tokens.")
-        elif not (reply.text.strip() or reply.calls or answer.overrun):
-            draft.notice("The model's reply was empty. Resume with a prompt to try again.")
-        return answer._replace(reply=_with_unique_ids(reply, job.call_ids))
+            room_made = await self._compactor.make_room(job, overflowed=True)
+            if not room_made:
+                raise
+            return room_made
+        return answer._replace(reply=_with_unique_ids(answer.reply, job.call_ids))
 
     async def _images(self, job: GenerateJob) -> dict[Image, bytes]:
         """Read for each request, so that an idle session holds none."""
@@ -126,39 +126,6 @@ class ModelActor:
                 with contextlib.suppress(StoreError):
                     found[image] = await trio.to_thread.run_sync(self._artifacts.get, image.digest)
         return found
-
-    async def _compact(
-        self, job: GenerateJob, window: int, overflowed: bool = False
-    ) -> r.Compacted | None:
-        """None if nothing can be evicted."""
-        if not (cut := compaction.evictable(job.messages, window, overflowed)):
-            return None
-        evicted, auto = job.messages[:cut], not job.order.compact
-        await deliver(self._session, r.CompactionStarted(auto, job.tokens))
-        for halvings in range(1, _MAX_COMPACTIONS + 1):
-            try:
-                request = compaction.summary_request(evicted, window >> halvings)
-                reply, tokens, _ = await self._requester.ask(request, Draft(None))
-                break
-            except ModelError as error:
-                if error.kind != "overflow" or halvings == _MAX_COMPACTIONS:
-                    raise
-        if not reply.text.strip():
-            raise ModelError("compaction", "the model wrote an empty summary. Resume to try again.")
-        history = await trio.to_thread.run_sync(self._save, evicted)
-        summary = compaction.framed(reply.text, history)
-        after = sum(map(estimate_tokens, (UserMessage(summary), *job.messages[cut:])))
-        return r.Compacted(
-            summary, cut, auto, job.tokens, after, tokens, self._requester.cost(tokens)
-        )
-
-    def _save(self, messages: Sequence[Message]) -> str:
-        path = self._logs.folder / f"history-{os.urandom(4).hex()}.md"
-        try:
-            path.write_text(well_formed("\n\n".join(map(compaction.as_text, messages))), "utf-8")
-        except OSError:
-            return ""  # the journal still has it, and the turn can go on
-        return self._logs.shown(path)
 
 
 def _with_unique_ids(reply: AssistantMessage, used: frozenset[str]) -> AssistantMessage:

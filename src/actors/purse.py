@@ -15,7 +15,10 @@ from ..core.budget import Budget, Spent
 from ..core.messages import Tokens
 from ..core.model import Endpoint, ModelError
 
-USUAL_REPLY_LIMIT = 16_384
+# With less room than this, a request waits for those in flight, which may use less than they could.
+_ENOUGH_ROOM = 16_384
+# A reply is limited to this while the budget is shared, so that one does not reserve all of it.
+_SHARED_REPLY_LIMIT = 32_000
 
 
 class Purse:
@@ -31,19 +34,23 @@ class Purse:
     ) -> tuple[float, r.Failed | None]:
         """As `Budget.room`. Raises ModelError if the request cannot be paid for."""
         self.release(who)
-        most = endpoint.max_tokens or USUAL_REPLY_LIMIT
+        enough = endpoint.max_tokens or _ENOUGH_ROOM
         while True:
             spent = Spent(*map(sum, zip(self._committed(), *self._set_aside.values(), strict=True)))
             room, overrun = self.budget.room(
                 spent._replace(steps=spent.steps + 1), prompt, endpoint.cost
             )
-            if room >= most or not self._set_aside:
+            if room >= enough or not self._set_aside:
                 break
-            await self._released.park()  # the others may use less than they could
+            await self._released.park()
         if overrun and room < 1:
             raise ModelError(overrun.kind, overrun.text)
         if self.is_shared:
-            tokens = Tokens(prompt, int(min(room, most)))
+            limit = min(room, endpoint.max_tokens or _SHARED_REPLY_LIMIT)
+            if self.budget.is_metered and limit < room:
+                room = limit
+                overrun = None  # a reply that is cut at this limit has not spent the budget
+            tokens = Tokens(prompt, int(limit))
             cost = endpoint.cost(tokens) if endpoint.cost else None
             self._set_aside[who] = Spent().plus(tokens, cost, steps=1)
         return room, overrun

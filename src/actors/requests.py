@@ -13,14 +13,14 @@ from ..core import records as r
 from ..core.events import Event
 from ..core.messages import CHARACTERS_PER_TOKEN, AssistantMessage, Tokens, estimate_tokens
 from ..core.model import Model, ModelError, Request
+from ..core.retry import MAX_DELAY_SECONDS, RetrySchedule
 from .feed import Feed
 from .inbox import Inbox
 from .jobs import Delivery, deliver
 from .pacing import Pacers
-from .purse import USUAL_REPLY_LIMIT, Purse
+from .purse import Purse
 
-_FIRST_DELAY = 0.5
-_MAX_DELAY = 60
+_LOW_OUTPUT_LIMIT = 16_384  # a model whose limit is not known is taken to write this much
 
 
 class Draft:
@@ -42,15 +42,18 @@ class Draft:
         self._hear("thinking_delta", piece)
 
     def arguments(self, piece: str) -> None:
-        self.size += len(piece)
+        self._count(piece)
 
     def notice(self, text: str) -> None:
         self.notices.append(text)
 
-    def _hear(self, kind: str, piece: str) -> None:
+    def _count(self, piece: str) -> None:
         self.size += len(piece)
         if self.size > self.room:
             self.cut.cancel()
+
+    def _hear(self, kind: str, piece: str) -> None:
+        self._count(piece)
         if self._feed:
             self._feed.publish(Event(kind, text=piece))
 
@@ -70,8 +73,11 @@ class Requester:
         self.purse = purse
         self._pacers = pacers
         self._session = session
+        self._has_answered = False
 
     def cost(self, tokens: Tokens) -> float | None:
+        if tokens.billed is not None:
+            return tokens.billed
         return self.endpoint.cost(tokens) if self.endpoint.cost else None
 
     async def ask(self, request: Request, draft: Draft, known: int = 0) -> Answer:
@@ -80,39 +86,41 @@ class Requester:
             return Answer(*await self._retrying(request, draft), None)
         prompt = max(known, request.estimated_tokens())
         room, overrun = await self.purse.draw(self, self.endpoint, prompt)
-        # A provider may refuse a limit that is above its model's own.
-        if room < (self.endpoint.max_tokens or USUAL_REPLY_LIMIT):
+        if room < math.inf:
             request = evolve(request, max_tokens=int(room))
-        draft.room = room * CHARACTERS_PER_TOKEN  # for a server that was not told, or ignores it
+        draft.room = room * CHARACTERS_PER_TOKEN  # for a server that ignores the limit
         with draft.cut:
             reply, tokens = await self._retrying(request, draft)
             if not tokens.prompt:  # the server does not count, and that must not make it free
                 tokens = Tokens(prompt, estimate_tokens(reply))
-            was_cut = request.max_tokens and reply.stop == "length"
+            own_limit = self.endpoint.max_tokens or self.endpoint.output_limit or _LOW_OUTPUT_LIMIT
+            was_cut = reply.stop == "length" and room <= max(own_limit, tokens.completion)
             return Answer(reply, tokens, overrun if was_cut else None)
         reply = AssistantMessage("".join(draft.pieces), stop="length", model=self.endpoint.name)
         return Answer(reply, Tokens(prompt, draft.size // CHARACTERS_PER_TOKEN), overrun)
 
     async def _retrying(self, request: Request, draft: Draft) -> tuple[AssistantMessage, Tokens]:
         provider = self.endpoint.provider or self.endpoint.base_url
-        pacer, attempt, failures = self._pacers[provider], 0, 0
+        pacer = self._pacers[provider]
+        schedule = RetrySchedule(self.endpoint.retries, self._has_answered)
+        attempt = 0
         successes = pacer.successes
-        retries = 4 if self.endpoint.retries is None else self.endpoint.retries
         while True:
+            attempt += 1
             try:
                 async with pacer.request(self):
-                    return await self._model.generate(request, draft)
+                    reply = await self._model.generate(request, draft)
+                self._has_answered = True
+                return reply
             except ModelError as error:
-                is_limited = error.kind == "rate_limit"
-                # While others get through, being turned away is a queue and not an outage.
-                failures = 1 if is_limited and pacer.successes > successes else failures + 1
-                attempt, successes = attempt + 1, pacer.successes
-                delay = error.retry_after
-                delay = _FIRST_DELAY * 2 ** min(failures - 1, 10) if delay is None else delay
-                delay = min(delay * random.uniform(1, 1.25), _MAX_DELAY)
-                if is_limited:
+                if pacer.successes > successes:
+                    schedule.forgive_rate_limits()
+                successes = pacer.successes
+                delay = schedule.record_failure(error)
+                delay = min(delay * random.uniform(1, 1.25), MAX_DELAY_SECONDS)
+                if error.kind == "rate_limit":
                     self._pacers.hold(provider, delay, self)
-                if not error.retryable or failures > retries:
+                if not schedule.allows_retry(error):
                     raise
                 draft.pieces.clear()
                 draft.size = 0

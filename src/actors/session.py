@@ -143,9 +143,15 @@ class SessionActor:
         match effect:
             case s.Generate(operation):
                 scope = self._interrupts[operation] = trio.CancelScope()
-                said = self._transcript
-                ids = frozenset(said.call_ids)
-                workers.generate(GenerateJob(effect, tuple(said.messages), said.tokens, ids, scope))
+                job = GenerateJob(
+                    order=effect,
+                    messages=tuple(self._transcript.messages),
+                    tokens=self._transcript.tokens,
+                    call_ids=frozenset(self._transcript.call_ids),
+                    summarised_requests=tuple(self._transcript.summarised_requests),
+                    interrupt=scope,
+                )
+                workers.generate(job)
             case s.Check():
                 workers.check(effect)
             case s.Run(call):

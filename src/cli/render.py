@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from ..base.text import count, one_line, printable, to_json, visible
-from ..core.events import GENERAL, Event
+from ..core.events import GENERAL, Event, describe_compaction
 from ..core.messages import Json
 
 _DIM, _BOLD, _RED, _GREEN, _YELLOW = "2", "1", "31", "32", "33"
@@ -124,6 +124,9 @@ class TextOutput:
             case "input_result":
                 answer = "not answered" if data["values"] is None else to_json(data["values"])
                 return self._line(f"  {answer} ({data['by']})", _DIM)
+            case "user_message" if "problem" in data:
+                problem = data["problem"].replace("_", " ")
+                return self._line(f"the reply is unfinished ({problem}); asking again", _YELLOW)
             case "user_message" if self._progress == 1:
                 return self._line(f"> {text}", _BOLD)
             case "reply" if text:
@@ -149,7 +152,7 @@ class TextOutput:
                 return self._line("✗ the check failed", _RED) + self._line(lines[1:], _DIM)
             case "compaction_end":
                 sizes = f"{data['tokensBefore']:,} tokens to about {data['tokensAfter']:,}"
-                return self._line(f"summarised the conversation: {sizes}", _DIM)
+                return self._line(f"{describe_compaction(event)}: {sizes}", _DIM)
             case "notice" | "error":
                 return self._line(f"oarlock: {text}", _RED if event.kind == "error" else _YELLOW)
         return ""

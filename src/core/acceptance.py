@@ -12,6 +12,7 @@ class Acceptance(NamedTuple):
     retries: int = 3  # how often an answer is sent back
     grade_only: bool = False  # the model learns nothing of the check
     checked_after: tuple[str, ...] = ()  # the statuses without an answer that get a check too
+    expects_json: bool = False  # there is an output schema
 
     def ruling(self, judged: Judged, sent_back: int) -> r.SentBack | r.Failed | None:
         """None accepts the answer."""

@@ -50,6 +50,13 @@ def failure_to_start(error: OarlockError, ts: float, agent: str = GENERAL) -> Ev
     return Event("error", agent, text=str(error), data=data)
 
 
+def describe_compaction(event: Event) -> str:
+    """Say what a `compaction_end` event did, in a few words for a person."""
+    if event.data.get("method") == "drop_output":
+        return "dropped old tool output"
+    return "summarised the conversation"
+
+
 class Projector:
     """Gives each entry's event. Feed it entries in order, from the start of a turn."""
 
@@ -140,7 +147,12 @@ class Projector:
                 return "compaction_start", None, "", {"auto": auto, "tokens": tokens}
             case r.Compacted(auto=auto, tokens_before=before, tokens_after=after):
                 data = {"auto": auto, "tokensBefore": before, "tokensAfter": after}
-                return "compaction_end", None, "", data
+                return "compaction_end", None, "", data | {"method": "summary"}
+            case r.OutputDropped(tokens_before=before, tokens_after=after):
+                data = {"auto": True, "tokensBefore": before, "tokensAfter": after}
+                return "compaction_end", None, "", data | {"method": "drop_output"}
+            case r.Reprompted(text, problem):
+                return "user_message", None, text, {"problem": problem}
             case r.Undone(text=text) | r.Noted(text=text) | r.SentBack(text):
                 return "user_message", None, text, {}
             case r.Verified():

@@ -27,6 +27,13 @@ class ToolCall:
         """Raises ValueError unless the arguments are a JSON object."""
         return finite_json(self.arguments.strip() or "{}")
 
+    def has_valid_arguments(self) -> bool:
+        try:
+            self.parsed()
+        except ValueError:
+            return False
+        return True
+
     def shown(self) -> Json:
         """The arguments for an event, whatever the model wrote."""
         try:
@@ -71,6 +78,7 @@ class Image:
 class UserMessage:
     text: str
     images: tuple[Image, ...] = ()
+    is_request: bool = False  # the user wrote it, and not Oarlock
 
 
 @frozen

@@ -7,12 +7,15 @@ field needs a default. docs/journal.md describes it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from attrs import Factory
 
 from ..base.values import frozen
 from .messages import AssistantMessage, Image, Json, Tokens, ToolCall, ToolResult
+
+# What keeps a reply from being finished. core/replies.py finds it.
+ReplyProblem = Literal["cut_off", "cut_off_call", "stopped_early", "empty", "call_as_text"]
 
 
 @frozen
@@ -36,6 +39,15 @@ class Replied:
     step: int
     tokens: Tokens = Tokens()
     cost: float | None = None  # in US dollars, if the price is known
+    problem: ReplyProblem | None = None
+
+
+@frozen
+class Reprompted:
+    """The last reply was not finished, and the model is asked to go on."""
+
+    text: str
+    problem: ReplyProblem
 
 
 @frozen
@@ -117,6 +129,15 @@ class Compacted:
     tokens_after: int
     tokens: Tokens = Tokens()  # what writing the summary cost
     cost: float | None = None
+
+
+@frozen
+class OutputDropped:
+    """Old tool results give way to placeholders, which are keyed by the id of the call."""
+
+    placeholders: dict[str, str]
+    tokens_before: int
+    tokens_after: int
 
 
 @frozen
@@ -237,6 +258,7 @@ Record = (
     TurnStarted
     | Prompted
     | Replied
+    | Reprompted
     | CallStarted
     | CallEnded
     | Asked
@@ -248,6 +270,7 @@ Record = (
     | Retried
     | CompactionStarted
     | Compacted
+    | OutputDropped
     | Snapshotted
     | Verified
     | SentBack
@@ -270,6 +293,7 @@ KINDS: dict[str, type[Record]] = {
     "turn_started": TurnStarted,
     "prompted": Prompted,
     "replied": Replied,
+    "reprompted": Reprompted,
     "call_started": CallStarted,
     "call_ended": CallEnded,
     "asked": Asked,
@@ -281,6 +305,7 @@ KINDS: dict[str, type[Record]] = {
     "retried": Retried,
     "compaction_started": CompactionStarted,
     "compacted": Compacted,
+    "output_dropped": OutputDropped,
     "snapshotted": Snapshotted,
     "verified": Verified,
     "sent_back": SentBack,

@@ -44,10 +44,11 @@ class Generated:
     """The one answer to a `Generate`: a reply, room made for one, or a failure."""
 
     operation: int
-    outcome: AssistantMessage | r.Compacted | r.Failed
+    outcome: AssistantMessage | r.Compacted | r.OutputDropped | r.Failed
     tokens: Tokens = Tokens()
     cost: float | None = None
     overrun: r.Failed | None = None  # the budget that cut the reply short
+    tools: frozenset[str] = frozenset()  # the names that the request offered
 
 
 @frozen

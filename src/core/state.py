@@ -12,6 +12,8 @@ from . import records as r
 from .budget import Spent
 from .children import Child, applied
 from .messages import Json, ToolCall
+from .repetition import CallHistory, with_call
+from .replies import CONTINUED
 
 
 class Phase(Enum):
@@ -51,6 +53,10 @@ class State:
     spent: Spent = Spent()  # since the prompt, follow-ups included
     sent_back: int = 0  # final answers of this turn that were not accepted
     answer: str = ""
+    problem: r.ReplyProblem | None = None  # of the last reply, until the model is told something
+    unfinished_replies: int = 0  # in a row, in this turn
+    answer_so_far: str = ""  # the text of replies that were cut off, which the next one continues
+    recent_calls: CallHistory = ()
     snapshot: str = ""  # in this turn: none yet, "taken" or "failed"
     changed: bool = False  # whether a call has started since the last snapshot
     # Lost with the process:
@@ -73,7 +79,7 @@ class State:
     @property
     def unfinished(self) -> bool:
         """Whether there is anything to carry on with, given no new prompt."""
-        return self.unanswered or bool(self.calls or self.queue or self.untold)
+        return self.unanswered or bool(self.calls or self.queue or self.untold or self.problem)
 
     @property
     def live_children(self) -> list[Child]:
@@ -107,6 +113,10 @@ class State:
             request |= {"reason": asked.reason, "fields": list(asked.fields)}
         return {"request": request, "queue": [asdict(steer) for steer in self.queue]}
 
+    def call(self, call_id: str) -> ToolCall | None:
+        """Return the call with this id, if it has no result yet."""
+        return next((p.call for p in self.calls if p.call.id == call_id), None)
+
     def moved(self, call_id: str, phase: Phase, **changes: Any) -> State:
         """A running call stays so: it may ask about a host, but it is never run twice."""
         calls = tuple(
@@ -127,28 +137,24 @@ def apply(state: State, record: r.Record) -> State:
                 evolve(p, phase=Phase.QUEUED) if p.is_approved else p for p in state.calls
             )
             state = evolve(state, in_turn=True, calls=calls, step=0, spent=spent, sent_back=0)
+            state = evolve(state, unfinished_replies=0, recent_calls=())
             return evolve(state, answer="", snapshot="", judged=False)
         case r.Prompted():
-            return evolve(state, unanswered=True)
-        case r.ChildStarted() | r.ChildRenamed() | r.ChildEnded() | r.ChildTold():
-            unanswered = state.unanswered or isinstance(record, r.ChildTold)
-            return evolve(state, children=applied(state.children, record), unanswered=unanswered)
+            return _with_new_message(state)
+        case r.Reprompted():
+            return evolve(state, unanswered=True, problem=None)
+        case r.ChildStarted() | r.ChildRenamed() | r.ChildEnded():
+            return evolve(state, children=applied(state.children, record))
+        case r.ChildTold():
+            return evolve(_with_new_message(state), children=applied(state.children, record))
         case r.ChildSpent(tokens, cost):
             return evolve(state, spent=state.spent.plus(tokens, cost, steps=1))
         case r.SentBack():
             return evolve(state, unanswered=True, sent_back=state.sent_back + 1)
         case r.Compacted(tokens=tokens, cost=cost):
             return evolve(state, spent=state.spent.plus(tokens, cost))
-        case r.Replied(message, step, tokens, cost):
-            return evolve(
-                state,
-                calls=tuple(map(Pending, message.calls)),
-                unanswered=message.stop == "interrupted",
-                step=step,
-                spent=state.spent.plus(tokens, cost, steps=1),
-                judged=False,
-                answer=message.text,
-            )
+        case r.Replied():
+            return _replied(state, record)
         case r.Asked():
             return state.moved(record.call.id, Phase.ASKING, asked=record, answer=None)
         case r.Answered():
@@ -156,14 +162,18 @@ def apply(state: State, record: r.Record) -> State:
         case r.CallStarted(call):
             return evolve(state.moved(call.id, Phase.RUNNING), changed=True)
         case r.CallEnded(result):
+            ended = state.call(result.call_id)
+            if ended:
+                state = evolve(state, recent_calls=with_call(state.recent_calls, ended, result))
             calls = tuple(p for p in state.calls if p.call.id != result.call_id)
             return evolve(state, calls=calls, unanswered=True)
         case r.SteerQueued():
             return evolve(state, queue=(*state.queue, record))
         case r.SteerApplied(steer) | r.SteerWithdrawn(steer):
             queue = tuple(queued for queued in state.queue if queued.id != steer.id)
-            unanswered = state.unanswered or isinstance(record, r.SteerApplied)
-            return evolve(state, queue=queue, unanswered=unanswered)
+            if isinstance(record, r.SteerApplied):
+                state = _with_new_message(state)
+            return evolve(state, queue=queue)
         case r.Snapshotted(id):
             return evolve(state, snapshot="taken" if id else "failed", changed=False)
         case r.Paused(paused):
@@ -171,6 +181,30 @@ def apply(state: State, record: r.Record) -> State:
         case r.TurnEnded():
             return evolve(state, in_turn=False, paused=False, ending="", compact=False)
     return state
+
+
+def _with_new_message(state: State) -> State:
+    """The model is to reply to something new, so its unfinished reply is not continued."""
+    return evolve(state, unanswered=True, problem=None, unfinished_replies=0, answer_so_far="")
+
+
+def _replied(state: State, reply: r.Replied) -> State:
+    message = reply.message
+    answer = state.answer_so_far + message.text
+    # An empty reply adds nothing to an answer that was cut off, and takes nothing from it.
+    is_continued = reply.problem in CONTINUED or reply.problem == "empty"
+    return evolve(
+        state,
+        calls=tuple(map(Pending, message.calls)),
+        unanswered=message.stop == "interrupted",
+        step=reply.step,
+        spent=state.spent.plus(reply.tokens, reply.cost, steps=1),
+        judged=False,
+        answer=answer,
+        problem=reply.problem,
+        unfinished_replies=state.unfinished_replies + 1 if reply.problem else 0,
+        answer_so_far=answer if is_continued and answer.strip() else "",
+    )
 
 
 def _answered(state: State, answer: r.Answered) -> State:

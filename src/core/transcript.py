@@ -1,19 +1,24 @@
-"""What the model is shown, as a fold over records."""
+"""The transcript is what the model is shown. It is a fold over a session's records."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from attrs import evolve
+
 from . import records as r
-from .messages import Message, UserMessage, estimate_tokens
+from .messages import Message, ToolResult, UserMessage, estimate_tokens
 
 
 def message_of(record: r.Record) -> Message | None:
+    """Return the message that `record` adds to the conversation, if it adds one."""
     match record:
         case r.Prompted(text, images) | r.SteerApplied(r.SteerQueued(text=text, images=images)):
-            return UserMessage(text, images)
-        case r.Undone(text=text) | r.SentBack(text) | r.ChildTold(text=text):
+            return UserMessage(text, images, is_request=True)
+        case r.Undone(text=text) | r.SentBack(text) | r.ChildTold(text=text) | r.Reprompted(text):
             return UserMessage(text)
         case r.Noted(call_id, text):
-            return UserMessage(f"I checked what the call {call_id} did: {text}")
+            return UserMessage(f"I checked what the call {call_id} did: {text}", is_request=True)
         case r.Replied(message):
             return message
         case r.CallEnded(result):
@@ -21,20 +26,40 @@ def message_of(record: r.Record) -> Message | None:
     return None
 
 
+def requests_in(messages: Iterable[Message]) -> list[str]:
+    """Return the texts that the user wrote, without those that Oarlock sent in the user's role."""
+    return [m.text for m in messages if isinstance(m, UserMessage) and m.is_request]
+
+
 class Transcript:
+    """This is the conversation as the next request will carry it."""
+
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.tokens = 0  # the provider's last count, plus an estimate for what came since
         self.call_ids: set[str] = set()
+        self.summarised_requests: list[str] = []  # each later summary quotes these again
 
     def apply(self, record: r.Record) -> None:
-        if message := message_of(record):
+        message = message_of(record)
+        if message:
             self.messages.append(message)
             self.tokens += estimate_tokens(message)
         match record:
             case r.Replied(reply, tokens=tokens):
                 self.call_ids.update(call.id for call in reply.calls)
-                self.tokens = tokens.prompt + tokens.completion if tokens.prompt else self.tokens
+                if tokens.prompt:
+                    self.tokens = tokens.prompt + tokens.completion
             case r.Compacted(summary, evicted, tokens_after=tokens_after):
+                self.summarised_requests += requests_in(self.messages[:evicted])
                 self.messages[:evicted] = [UserMessage(summary)]
                 self.tokens = tokens_after
+            case r.OutputDropped(placeholders, tokens_after=tokens_after):
+                self._replace_results(placeholders)
+                self.tokens = tokens_after
+
+    def _replace_results(self, placeholders: dict[str, str]) -> None:
+        for index, message in enumerate(self.messages):
+            if isinstance(message, ToolResult) and message.call_id in placeholders:
+                text = placeholders[message.call_id]
+                self.messages[index] = evolve(message, text=text, images=())

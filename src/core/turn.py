@@ -29,12 +29,13 @@ from attrs import evolve
 from ..base.errors import RefusedError
 from ..base.text import count, to_json
 from ..base.values import frozen
-from . import forms
+from . import forms, replies
 from . import records as r
 from . import signals as s
 from .acceptance import Acceptance
 from .budget import Budget
 from .messages import AssistantMessage, Tokens, ToolCall, ToolResult
+from .repetition import warn_if_repeated
 from .state import Pending, Phase, State, apply
 
 MAX_PARALLEL_CALLS = 16
@@ -135,7 +136,7 @@ class _Machine:
                 self._checked(call, verdict)
             case s.Finished(result) if self._phase_of(result.call_id) is Phase.RUNNING:
                 self._drop_question(result.call_id, "ended")
-                self.write(r.CallEnded(result))
+                self._end_call(result)
             case s.AskHost(id, host):
                 self._ask_host(id, host)
             case s.Judged():
@@ -190,7 +191,7 @@ class _Machine:
             self.write(r.Prompted(text, prompt.images))
         elif asked := self.state.question:
             self._ask(asked)
-        elif not (self.state.unanswered or self.state.calls or self.state.untold):
+        elif not (self._needs_reply() or self.state.calls):
             self._deliver(self.state.queue[:1])
 
     def _steer(self, steer: r.SteerQueued) -> None:
@@ -261,10 +262,13 @@ class _Machine:
                 pass
             case AssistantMessage() as message:
                 number = self.state.step + 1
-                self.write(r.Replied(message, number, generated.tokens, generated.cost))
+                acceptance = self.terms.acceptance
+                expects_json = acceptance is not None and acceptance.expects_json
+                problem = replies.find_problem(message, generated.tools, expects_json)
+                self.write(r.Replied(message, number, generated.tokens, generated.cost, problem))
                 if overrun := generated.overrun or self.terms.budget.overrun(self.state.spent):
                     self._stop("budget", overrun)
-            case r.Compacted() as compacted:
+            case r.Compacted() | r.OutputDropped() as compacted:
                 self.write(compacted)
             case r.Failed() as failure if self.state.in_turn:
                 self._stop("budget" if failure.kind == "budget" else "failed", failure)
@@ -338,7 +342,7 @@ class _Machine:
 
     def _at_safe_point(self) -> bool:
         steers = self._steers()
-        if not (steers or self.state.unanswered or self.state.untold):
+        if not (steers or self._needs_reply()):
             if self.state.live_children or not (self._is_judged() and self._is_recorded()):
                 return False
             self.write(r.Concluded(self.state.answer))
@@ -349,8 +353,22 @@ class _Machine:
         while child := self.state.untold:
             self.write(child.news())
         self._deliver(steers)
+        problem = self.state.problem
+        if problem and self.state.unfinished_replies > replies.MAX_REPROMPTS:
+            self._stop("failed", replies.give_up(problem))
+            return True
+        if problem:
+            self.write(replies.reprompt(problem))
         self._generate()
         return False
+
+    def _needs_reply(self) -> bool:
+        state = self.state
+        if state.unanswered or state.untold:
+            return True
+        if state.problem == "empty" and state.live_children:
+            return False  # saying nothing is a fair way to wait for subagents
+        return state.problem is not None
 
     def _next_overrun(self) -> r.Failed | None:
         return self.terms.budget.overrun(self.state.spent.plus(Tokens(), None, steps=1))
@@ -422,6 +440,12 @@ class _Machine:
 
     def _settle(self, call: ToolCall, result: ToolResult) -> None:
         self.write(r.CallStarted(call))
+        self._end_call(result)
+
+    def _end_call(self, result: ToolResult) -> None:
+        call = self.state.call(result.call_id)
+        if call and result.error not in _NOT_RUN:
+            result = warn_if_repeated(self.state.recent_calls, call, result)
         self.write(r.CallEnded(result))
 
 

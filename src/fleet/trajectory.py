@@ -64,5 +64,12 @@ def _step(record: r.Record) -> Json | None:
             return step | {"metrics": counts | {"cached_tokens": tokens.cached, "cost_usd": cost}}
         case r.Compacted(summary, evicted):
             return {"source": "system", "message": summary, "extra": {"replaces_messages": evicted}}
+        case r.OutputDropped(placeholders):
+            text = "Old tool output was dropped to save room."
+            return {
+                "source": "system",
+                "message": text,
+                "extra": {"replaces_results": placeholders},
+            }
     said = message_of(record)
     return {"source": "user", "message": said.text} if isinstance(said, UserMessage) else None

@@ -96,7 +96,8 @@ class Cycle:
             status = event.data["status"]
             status = status if status in ("completed", "cancelled") else "failed"
             text = "\n\n".join(filter(None, [failure.text if failure else "", *self._answers]))
-            status = "no_answer" if status == "completed" and not text else status
+            if failure and failure.kind == "incomplete" and not any(self._answers):
+                status = "no_answer"
         tip = self._crew.session.feed.committed if self._crew else 0
         with contextlib.suppress(RefusedError):  # the parent has gone, and recovery will do it
             await self._parent.record(r.ChildEnded(self.start.id, status, text, tip))

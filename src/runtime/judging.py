@@ -36,6 +36,7 @@ async def hire_judge(
         from ..tools.verifying.schema import AnswerSchema
 
         schema = AnswerSchema(options.output_schema)
+        acceptance = acceptance._replace(expects_json=True)
 
     def open_fresh(
         folder: str, hidden: tuple[str, ...]

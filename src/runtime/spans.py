@@ -73,7 +73,7 @@ class Spans:
             case "retry":
                 self._end(self._request(now), now, "retry", event.text)
                 self._asked_at = now + event.data["delay_ms"] * 1_000_000
-            case "compaction_end":
+            case "compaction_end" if event.data["method"] == "summary":
                 span = self._request(now)
                 span.set_attribute("oarlock.compaction", True)
                 span.end(now)

@@ -82,13 +82,15 @@ class EditorSession:
             return self.hosted is not self._prompted and self.hosted.state.unfinished
 
     def _stop_reason(self, result: Result) -> str:
+        if result.error_kind == "incomplete" and self._relay.updates.was_cut_off:
+            return "max_tokens"
         if result.status == "failed":
             raise RpcError(INTERNAL_ERROR, result.error or "the turn failed", result.error_kind)
         if result.status == "budget":
             return "max_turn_requests" if "--max-steps" in (result.error or "") else "max_tokens"
         if result.status == "cancelled":
             return "cancelled"
-        return "max_tokens" if self._relay.updates.was_cut_off else "end_turn"
+        return "end_turn"
 
     @property
     def _mode_in_force(self) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from attrs import Factory, define
 
 from ..base.text import one_line, printable, visible
-from ..core.events import GENERAL, Event
+from ..core.events import GENERAL, Event, describe_compaction
 from ..core.messages import Json
 from ..sandbox.paths import in_workspace
 from ..tools.planning import write_todos
@@ -109,6 +109,8 @@ class Updates:
         match event.kind:
             case "agent_start":
                 self._window, self._streamed = event.data["context_window"], ""
+            case "user_message" if "problem" in event.data:
+                yield note(f"The model is told: {event.text}")
             case "user_message" if self.shows_prompt:
                 self.shows_prompt = False
             case "user_message" | "steer_applied":
@@ -127,7 +129,7 @@ class Updates:
             case "notice" | "error":
                 yield note(event.text)
             case "compaction_end":
-                yield note("The conversation was summarised to make room.")
+                yield note(f"Oarlock {describe_compaction(event)} to make room.")
             case "verification":
                 yield note(f"The check {'passed' if event.data['verified'] else 'failed'}.")
 

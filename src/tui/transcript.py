@@ -9,7 +9,7 @@ from rich.text import Text
 
 from .. import __version__
 from ..base.text import count, one_line
-from ..core.events import Event
+from ..core.events import Event, describe_compaction
 from ..core.messages import Json
 from ..extensions.kit import as_typed
 from .blocks import Answer, Block, Note, Plan, Said, Thinking
@@ -113,7 +113,8 @@ class Transcript:
                 self._began, self._expects_prompt = data["ts"], True
             case "user_message" if is_after_check:
                 self.add(Note("The model is told, and tries again."))
-            case "user_message" if not self._expects_prompt:  # word of an undo, or of a check
+            case "user_message" if "problem" in data or not self._expects_prompt:
+                # Oarlock wrote it: word of an unfinished reply, an undo or a check.
                 self.add(Note(f"The model is told: {one_line(text)}"))
             case "user_message" | "steer_applied":
                 images = f"  ({count(len(data['images']), 'image')})" if "images" in data else ""
@@ -134,7 +135,7 @@ class Transcript:
                 self.add(Note(one_line(text)))
             case "compaction_end":
                 sizes = f"{data['tokensBefore']:,} tokens to about {data['tokensAfter']:,}"
-                self.add(Note(f"Summarised the conversation, from {sizes}."))
+                self.add(Note(f"{describe_compaction(event).capitalize()}, from {sizes}."))
             case "verification" if data.get("verified"):
                 self.add(Note("The check passed.", GOOD, "✓ "))
             case "verification":

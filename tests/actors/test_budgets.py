@@ -2,10 +2,11 @@ import threading
 
 import pytest
 import trio
-from support import error_reply, run_agent
+import trio.testing
+from support import error_reply, open_agent, raw_reply, run_agent
 
 import oarlock
-from oarlock.testing import Call, Reply, ScriptedModel
+from oarlock.testing import Call, Raw, Reply, ScriptedModel
 
 
 async def test_no_request_is_made_that_the_token_budget_cannot_pay_for(workspace):
@@ -64,3 +65,37 @@ async def test_sessions_share_a_providers_rate_limit(workspace):
                 await nursery.start(start, runtime, options)
             together.set()
     assert results == ["completed"] * 12 and len(model.requests) > 12
+
+
+async def test_a_large_budget_is_sent_as_the_limit_and_arguments_count(workspace):
+    def piece(arguments):
+        call = {"index": 0, "id": "1", "function": {"arguments": arguments}}
+        return {"tool_calls": [call]}
+
+    start = {"tool_calls": [{"index": 0, "id": "1", "function": {"name": "write"}}]}
+    pieces = [piece('{"path": "a", "content": "'), *[piece("x" * 400)] * 650, piece('"}')]
+    long_write = raw_reply(start, *pieces, finish="tool_calls")
+    agent = await run_agent(workspace, [long_write], max_tokens=20_000)
+    assert 16_384 < agent.model.requests[0]["max_tokens"] < 20_000
+    assert agent.result.status == "budget"
+    assert not (workspace / "a").exists()
+
+
+async def test_a_rate_limit_of_three_minutes_is_outlasted(workspace, mock_clock):
+    def answer(request):
+        if mock_clock.current_time() < limited_until:
+            return Raw(b'{"error": {"message": "Rate limit reached."}}', status=429)
+        return "ok"
+
+    async def skip_the_waits():
+        async for event in agent.session.events():
+            if event.kind == "retry":
+                await trio.testing.wait_all_tasks_blocked()
+                mock_clock.jump(event.data["delay_ms"] / 1000)
+
+    mock_clock.rate = 1
+    async with open_agent(workspace, answer) as agent:
+        limited_until = mock_clock.current_time() + 180
+        agent.start(skip_the_waits)
+        result = await agent.session.prompt("go")
+    assert result.status == "completed"

@@ -197,3 +197,11 @@ def test_format_1_opens_whole(model, workspace, home):
     assert "+hello" in cli("sessions", "diff", "fixture", "--turn", 1).stdout
     assert cli(*run_flags(model, workspace), "--resume", "fixture", "more").stdout == "re: more\n"
     assert_calls_are_paired(model.requests[-1])
+
+
+def test_format_1_opens_with_dropped_output_and_a_continued_answer(model, workspace, home):
+    restore(FIXTURES / "format-1-reprompted", home, "reprompted")
+    assert cli(*run_flags(model, workspace), "--resume", "reprompted", "more").returncode == 0
+    contents = [message["content"] for message in model.requests[-1]["messages"]]
+    assert contents[3].startswith("[This old output was dropped")
+    assert contents[-4] == "half" and contents[-2] == " and the rest"

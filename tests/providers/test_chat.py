@@ -201,7 +201,7 @@ async def test_retries_void_the_deltas_before_them_and_are_bounded(workspace):
     assert [event.data["attempt"] for event in agent.of("retry")] == [1, 2]
     assert [event.text for event in agent.of("assistant_message")] == ["whole"]
     agent = await run_agent(workspace, lambda request: error_reply(500, "down"))
-    assert (agent.result.status, len(agent.model.requests)) == ("failed", 5)
+    assert (agent.result.status, len(agent.model.requests)) == ("failed", 9)
     assert agent.of("error")[0].data["retryable"]
 
 

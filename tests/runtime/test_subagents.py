@@ -56,7 +56,7 @@ async def test_each_kind_of_end_is_told_once_and_the_turn_waits(workspace):
         go=[Reply(calls=[start(name, name=name) for name in names]), act("stop", "stuck")],
         works=[Call("execute", command="sleep 0.2"), "the answer"],
         fails=[error_reply(400, "nonsense")],
-        silent=[""],
+        silent=[""] * 4,
         stuck=[Call("execute", command=f"{job}; true")],
     )
     agent = await run_agent(workspace, script)
