@@ -12,8 +12,10 @@ from pathlib import Path
 import trio
 
 from ..base.errors import SandboxError, StoreError
+from ..base.installation import upgrade_command
 from ..base.text import count, human_size, one_line
 from ..sandbox.backend import ISOLATING, backend_names, load_backend
+from ..sandbox.restrictions import APPARMOR_PROFILE
 from ..store import locks
 from ..store.readonly import ReadOnlyJournal
 from ..store.stored import Stored
@@ -36,6 +38,8 @@ def sandbox(setup: Setup) -> Iterator[Finding]:
     for name, fault in faults.items():
         if not fault:
             yield ok(f"{name} works" + ", and is what auto picks" * (name == chosen))
+        elif chosen and name == "namespaces" and APPARMOR_PROFILE in fault:
+            yield ok(f"AppArmor allows user namespaces to {chosen} alone, which is enough")
         else:
             report = warning if chosen or name not in ISOLATING else problem
             yield report("environment", f"{name}: {fault}", _sandbox_fix(fault))
@@ -55,6 +59,9 @@ def _sandbox_fix(fault: str) -> str:
     if "not on PATH" in fault or "Upgrade it" in fault:
         manager = next(filter(shutil.which, _INSTALLERS), "apt")
         return f"sudo {manager} {_INSTALLERS[manager]} bubblewrap"
+    offered = re.search(r"`(sudo .+)`", fault)
+    if offered:
+        return offered[1]
     if named := re.search(r"sudo sysctl \S+=\d+|wsl --set-version \S+ 2", fault):
         return named[0]
     if options := re.findall(r"--security-opt \w+=\w+", fault):
@@ -101,7 +108,7 @@ def _journal_faults(folder: Path) -> Iterator[Finding]:
             ((verdict,),) = journal.query("PRAGMA quick_check(1)")
     except StoreError as error:
         if "Upgrade" in str(error):
-            yield problem("oarlock", error, "pip install --upgrade .  # in Oarlock's checkout")
+            yield problem("oarlock", error, upgrade_command())
         else:
             yield problem("environment", error, move)
     else:

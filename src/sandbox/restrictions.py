@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+APPARMOR_PROFILE = "bwrap-userns-restrict"
 _LEAST_KERNEL = (5, 12)  # mount_setattr
 
 
@@ -32,8 +33,20 @@ def diagnose(root: Path = Path("/")) -> str:
         )
     if read("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
         return (
-            "AppArmor restricts user namespaces (as on Ubuntu 24.04). Install bubblewrap and "
-            "enable the bwrap-userns-restrict profile from apparmor-profiles, or run: "
-            "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0."
+            "AppArmor restricts user namespaces (as on Ubuntu 24.04). To allow them for "
+            f"/usr/bin/bwrap alone, run `{_profile_command(root)}`. Failing that, allow them for "
+            "every program: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0."
         )
     return "User namespaces are not available here. Ask the host's owner to allow them."
+
+
+def _profile_command(root: Path) -> str:
+    """Ubuntu 24.04 ships the profile switched off, in a package. Later releases enable it."""
+    enabled = f"/etc/apparmor.d/{APPARMOR_PROFILE}"
+    if (root / enabled.lstrip("/")).exists():
+        steps = ["apt install bubblewrap"]
+    else:
+        shipped = f"/usr/share/apparmor/extra-profiles/{APPARMOR_PROFILE}"
+        steps = ["apt install bubblewrap apparmor-profiles", f"cp {shipped} {enabled}"]
+    steps.append(f"apparmor_parser -r {enabled}")
+    return " && ".join(f"sudo {step}" for step in steps)
