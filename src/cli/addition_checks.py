@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 
 from ..base.errors import ConfigError
+from ..base.installation import extra_command, is_uv_tool
 from ..base.text import count
 from ..config.keys import without_secrets
 from ..config.sources import MAIN, find_sources
@@ -16,7 +17,6 @@ from ..extensions.additions import resolved_server
 from ..extensions.declared import survey
 from ..extensions.furniture import python_link
 from ..extensions.loading import LOADED
-from ..extensions.packages import install_command, is_uv_tool
 from ..extensions.skills import find_skills
 from .findings import Finding, Setup, command, edit, ok, problem, warning
 
@@ -66,7 +66,7 @@ def mcp(setup: Setup) -> Iterator[Finding]:
     if not ((settings := setup.settings) and settings.mcp):
         return
     if importlib.util.find_spec("mcp") is None:
-        yield problem("environment", "the MCP SDK is missing.", install_command("oarlock[mcp]"))
+        yield problem("environment", "the MCP SDK is missing.", extra_command("mcp"))
     for name in settings.mcp:
         fix = edit(settings.file_of("mcp", name).path)
         try:

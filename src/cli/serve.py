@@ -44,9 +44,9 @@ def serve(
     """
     token = _take_token()
     if not find_spec("hypercorn"):
-        from ..extensions.packages import install_command
+        from ..base.installation import extra_command
 
-        raise ConfigError(f"Hypercorn is not installed. Run: {install_command('oarlock[serve]')}")
+        raise ConfigError(f"Hypercorn is not installed. Run: {extra_command('serve')}")
     if not 0 <= port < 65536:
         raise ConfigError(f"--port is {port}; ports run from 1 to 65535")
     for flag, value in (("--max-sessions", max_sessions), ("--idle-seconds", idle_seconds)):

@@ -14,13 +14,13 @@ import trio
 from attrs import evolve
 
 from ..base.folders import Folders, private_folder
+from ..base.installation import extra_command
 from ..base.text import well_formed
 from ..config.servers import McpServer
 from ..core.messages import Json
 from ..core.model import ToolSpec
 from ..tools.tool import Effect, Tool
 from .foreign import ForeignTool
-from .packages import install_command
 
 if TYPE_CHECKING:
     from .connection import Connection, Listed
@@ -40,7 +40,7 @@ class Servers:
         try:
             await trio.to_thread.run_sync(importlib.import_module, ".connection", __package__)
         except ImportError:
-            problem = f"the MCP SDK is not installed. Run: {install_command('oarlock[mcp]')}"
+            problem = f"the MCP SDK is not installed. Run: {extra_command('mcp')}"
             self._left_out = dict.fromkeys(servers, problem)
             notify(f"No MCP server is used: {problem}")
             return

@@ -12,6 +12,7 @@ from typing import Any
 import trio
 
 from ..base.errors import ConfigError, OarlockError
+from ..base.installation import extra_command
 from ..base.text import one_line
 from .engines import start_worker
 
@@ -38,7 +39,7 @@ class Ray:
         try:
             import ray
         except ImportError:
-            raise ConfigError("--engine ray needs Ray; run `pip install '.[ray]'`.") from None
+            raise ConfigError(f"--engine ray needs Ray; run `{extra_command('ray')}`.") from None
         address = os.environ.get("RAY_ADDRESS", "auto")
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)

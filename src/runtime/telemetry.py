@@ -13,6 +13,7 @@ import trio
 from .. import __version__
 from ..actors.feed import Feed
 from ..base.errors import ConfigError, ungrouped
+from ..base.installation import extra_command
 from ..core.model import Endpoint
 
 try:
@@ -25,7 +26,7 @@ try:
 except ImportError as error:
     raise ConfigError(
         "OARLOCK_OTEL is set, but OpenTelemetry is not installed. "
-        "Run `pip install '.[otel]'` in Oarlock's checkout, or unset it."
+        f"Run `{extra_command('otel')}`, or unset it."
     ) from error
 
 _CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

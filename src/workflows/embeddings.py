@@ -12,6 +12,7 @@ from typing import Any
 import trio
 
 from ..base.errors import ConfigError, OarlockError
+from ..base.installation import extra_command
 from ..base.proxy import prepare_library
 from ..base.text import one_line
 from ..config.keys import resolve
@@ -21,7 +22,7 @@ from .settings import LOCAL_MODEL, RepoSettings
 
 Vector = list[float]
 
-INSTALL = "pip install 'oarlock[embeddings]'"
+INSTALL = extra_command("embeddings")
 # Cosines of different models do not compare. tests/workflows/pairs.json is what set this one.
 THRESHOLDS = {LOCAL_MODEL: 0.4}
 _AT_ONCE = 32

@@ -121,4 +121,4 @@ def test_without_the_extra(collector, workspace, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with ScriptedModel([]) as model:
         done = cli(*run_flags(model, workspace), "go")
-    assert done.returncode == 2 and "pip install '.[otel]'" in done.stderr
+    assert done.returncode == 2 and "pip install 'oarlock[otel]'" in done.stderr

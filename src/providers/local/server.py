@@ -14,11 +14,12 @@ from pathlib import Path
 import trio
 
 from ...base.folders import private_folder
+from ...base.installation import extra_command
 from ...config.settings import LocalSettings
 from ...core.messages import Json
 from ...core.model import Endpoint, ModelError
 
-INSTALL = "run `pip install '.[local]'` in Oarlock's checkout"
+INSTALL = f"run `{extra_command('local')}`"
 
 
 def is_installed() -> bool:
