@@ -14,7 +14,7 @@ app = parsing.new_app()
 
 
 @app.command()
-@flags.session_flags("model", "name", "no_snapshots", max_steps=200)
+@flags.session_flags("model", "name", "no_snapshots", sampling=True, max_steps=200)
 def batch(
     tasks: Annotated[str, Argument(metavar="TASKS", help="JSON Lines, a JSON array or CSV.")],
     out: Annotated[str | None, valued("DIR", "Where results go. Use it again to go on.")] = None,

@@ -59,15 +59,24 @@ _SHARED: dict[str, tuple[object, object]] = {
     "no_snapshots": _switch("--no-snapshots", "Keep nothing for `sessions diff` and `undo`."),
     "name": _flag(str, "TEXT", "Name the session."),
 }
+_SAMPLING: dict[str, tuple[object, object]] = {
+    "temperature": _flag(float, "X", "The sampling temperature: 0 or more."),
+    "seed": _flag(int, "N", "The sampling seed. Each repeat in a batch adds its number."),
+}
 
 
-def session_flags(*without: str, **defaults: object) -> Callable[[Command], Command]:
+def session_flags(
+    *without: str, sampling: bool = False, **defaults: object
+) -> Callable[[Command], Command]:
     """Give a command the shared flags, through its keyword-only parameter `make_options`."""
+    offered = dict(_SHARED)
+    if sampling:
+        offered |= _SAMPLING
     shared = [
         inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(name, usual), annotation=kind
         )
-        for name, (kind, usual) in _SHARED.items()
+        for name, (kind, usual) in offered.items()
         if name not in without
     ]
 

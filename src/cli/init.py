@@ -13,11 +13,12 @@ from ..config import editing
 from ..config.auth import store_key
 from ..config.choice import Choice, providers_with_keys
 from ..config.endpoints import configured
+from ..config.environment import with_path
 from ..config.options import APIS, Options
-from ..config.presets import PRESETS
+from ..config.presets import PRESETS, Preset
 from ..config.settings import Settings, name_fault, url_fault
 from ..core.model import ModelError
-from ..providers.listing import Offered, offered_models
+from ..providers.listing import Offered, is_listed, nearest_ids, offered_models
 from .console import complain, say, say_json, say_table
 from .flags import valued
 from .parsing import Json, new_app
@@ -36,9 +37,15 @@ class Wish:
     base_url: str | None
     api: str | None
     model: str | None
+    api_key: str | None = None  # a reference to a variable, never a key
 
     def additions(self, models: dict[str, Any] | None = None) -> dict[str, Any]:
-        given = {"base_url": self.base_url, "api": self.api, "models": models}
+        given = {
+            "base_url": self.base_url,
+            "api": self.api,
+            "api_key": self.api_key,
+            "models": models,
+        }
         table = {name: value for name, value in given.items() if value}
         return {"providers": {self.provider: table}} if table else {}
 
@@ -73,6 +80,8 @@ def init(
     notes: list[str] = []
     if wish.provider != "local":
         _check(wish, settings)
+        if preset:
+            _copy_from_preset(wish, settings.preset(preset))
         additions = _with_provider(wish, folders, asking, refresh, notes)
     changed = editing.add(folders, additions)
     return _report(editing.preview(folders, {}), additions.get("model"), changed, notes, as_json)
@@ -89,7 +98,7 @@ def _settle_provider(wish: Wish, settings: Settings, asking: bool, refresh: bool
         wish.provider = wish.provider or "custom"
         return
     current = (settings.model or "").partition("/")[0]
-    likely = [current] if current else providers_with_keys(settings)
+    likely = [current] if current else providers_with_keys(settings, last_resort=True)
     if asking and not (refresh and current):
         _ask_provider(wish, settings, next(iter(likely), ""))
     elif len(likely) != 1:
@@ -142,6 +151,18 @@ def _check(wish: Wish, settings: Settings) -> None:
             raise settings.file_of(*where).error(where, problem)
 
 
+def _copy_from_preset(wish: Wish, preset: Preset) -> None:
+    """A preset that gives way adds nothing to a table with an address, so the table says it all."""
+    if not (preset.gives_way and wish.base_url):
+        return
+    wish.base_url = with_path(preset, wish.base_url)
+    wish.api = wish.api or preset.api
+    if not preset.lists_models:
+        wish.model = wish.model or preset.models[0]
+    if os.environ.get(preset.variables[0]):
+        wish.api_key = f"${preset.variables[0]}"
+
+
 def _with_provider(
     wish: Wish, folders: Folders, asking: bool, refresh: bool, notes: list[str]
 ) -> dict[str, Any]:
@@ -154,6 +175,8 @@ def _with_provider(
             store_key(folders, choice.preset.key_of or wish.provider, key)
         elif choice.needs_key:
             notes.append(f"It needs a key. Run {choice.key_remedy}.")
+    if choice.lacks_address:
+        notes.append(f"It needs an address. {choice.address_remedy}")
     offered = _offered(settings, wish.provider) if refresh else []
     if refresh:
         notes.append(f"{wish.provider} lists {count(len(offered), 'model')}; see `oarlock models`.")
@@ -162,7 +185,12 @@ def _with_provider(
         if not (refresh or settings.model.startswith(f"{wish.provider}/")):
             notes.insert(0, _kept(settings, f"{wish.provider}/{(*choice.preset.models, 'ID')[0]}"))
         return additions
-    id = wish.model or _pick_model(choice, offered, asking)
+    if wish.model:
+        return additions | {"model": f"{wish.provider}/{wish.model}"}
+    offered = offered or _live_list(choice, asking, notes)
+    id = _pick_model(choice, offered, asking)
+    if not refresh:
+        additions = wish.additions(_limits_of(id, offered, choice))
     return additions | {"model": f"{wish.provider}/{id}"}
 
 
@@ -176,21 +204,59 @@ def _facts(model: Offered, provider: Choice) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     if model.window and provider.fields.context_window is None:
         facts["context_window"] = model.window
+    if model.output_limit and provider.fields.output_limit is None:
+        facts["output_limit"] = model.output_limit
     if model.sees_images is not None and provider.fields.input is None:
         facts["input"] = ["text", "image"] if model.sees_images else ["text"]
     return facts
 
 
-def _pick_model(choice: Choice, offered: list[Offered], asking: bool) -> str:
+def _limits_of(id: str, offered: list[Offered], provider: Choice) -> dict[str, Any]:
+    """Return a table for the model, if a hosted provider's list has limits for it.
+
+    A server of the user's own is left out, since its window changes with how it is started.
+    """
+    for model in offered:
+        if provider.preset.is_hosted and model.id == id and (model.window or model.output_limit):
+            return {id: _facts(model, provider)}
+    return {}
+
+
+def _known_ids(choice: Choice) -> list[str]:
     own = choice.settings.providers.get(choice.provider)
-    ids = [*choice.preset.models, *(own.models if own else ())]
+    return [*choice.preset.models, *(own.models if own else ())]
+
+
+def _live_list(choice: Choice, asking: bool, notes: list[str]) -> list[Offered]:
+    """Return the provider's list. A failure is an error only if there is no other way to an id."""
+    known = _known_ids(choice)
+    lacks_key = choice.needs_key and not choice.key_sources()
+    if lacks_key or not choice.preset.lists_models:
+        return []
     try:
-        ids = ids or [model.id for model in offered or _offered(choice.settings, choice.provider)]
-    except ModelError as error:
-        if not asking:
+        return _offered(choice.settings, choice.provider)
+    except (ModelError, ConfigError) as error:
+        if known:
+            notes.append(f"The model was not checked against the provider's list: {error}")
+        elif isinstance(error, ConfigError):
+            raise
+        elif asking:
+            complain(str(error))
+        else:
             raise OarlockError(f"{error}\nOr name the model yourself, with --model ID.") from None
-        complain(str(error))
-    ids = list(dict.fromkeys(ids))
+    return []
+
+
+def _pick_model(choice: Choice, offered: list[Offered], asking: bool) -> str:
+    """The known ids come first, except those that the provider no longer lists."""
+    ids = _known_ids(choice)
+    listed = [model.id for model in offered]
+    if listed:
+        settings = choice.settings
+        ids = [id for id in ids if is_listed(Choice(settings, choice.provider, id).id, listed)]
+    if choice.preset.is_hosted and not ids:
+        ids = nearest_ids(choice.preset.models[0], listed)
+    ids = list(dict.fromkeys(ids + listed))
     if asking:
         return choose("Model", [(id, "") for id in ids[:_MOST_CHOICES]], next(iter(ids), ""))
     if not ids:

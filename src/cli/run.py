@@ -17,7 +17,7 @@ app = new_app()
 
 
 @app.command()
-@flags.session_flags(max_steps=200)
+@flags.session_flags(sampling=True, max_steps=200)
 def run(
     prompt: Annotated[
         str | None, Argument(metavar="[PROMPT]", help="The task. With - or a pipe, stdin.")

@@ -17,9 +17,11 @@ from ..config.options import Options
 from ..config.presets import SERVICES
 from ..config.settings import CONFIG_VARIABLE, PROJECT_FOLDER, Settings, named_config
 from ..core.model import ModelError
-from ..providers.listing import address, offered_models
+from ..providers.listing import address, is_listed, offered_models
+from ..providers.local.server import INSTALL, is_installed
 from ..sandbox.policy import load_policy
 from .findings import Finding, Setup, command, edit, ok, problem, warning
+from .model_checks import not_listed, other_models
 
 _STARTERS = {
     "ollama": "ollama serve",
@@ -110,7 +112,7 @@ def model(setup: Setup) -> Iterator[Finding]:
     except ConfigError:
         return
     try:
-        reference = default_model(settings, [])
+        reference = default_model(settings, [], last_resort=not is_installed())
     except ConfigError as error:
         yield problem("configuration", str(error).split("\n")[0], "oarlock init")
         return
@@ -118,11 +120,10 @@ def model(setup: Setup) -> Iterator[Finding]:
         yield _embedded(settings)
     else:
         yield _served(Choice.of(settings, reference))
+    yield from other_models(settings, reference)
 
 
 def _embedded(settings: Settings) -> Finding:
-    from ..providers.local.server import INSTALL, is_installed
-
     if not is_installed():
         if settings.model is None:
             return problem("configuration", "no model is configured.", "oarlock init")
@@ -144,8 +145,11 @@ def _served(choice: Choice) -> Finding:
     except ConfigError as error:
         if unset := re.search(r"needs the variable (\w+)", str(error)):
             return problem("environment", error, f"export {unset[1]}=KEY")
-        if (variable := choice.preset.url_variable) and str(error).startswith(variable):
-            return problem("environment", error, f"unset {variable}")
+        for variable in (choice.preset.url_variable, choice.preset.headers_variable):
+            if variable and str(error).startswith(variable):
+                return problem("environment", error, f"unset {variable}")
+        if choice.address_remedy in str(error):
+            return problem("environment", error, f"export {choice.address_variable}=VALUE")
         return problem("configuration", error, edit(file) if str(file) in str(error) else login)
     try:
         ids = [offered.id for offered in offered_models(endpoint)]
@@ -167,8 +171,9 @@ def _served(choice: Choice) -> Finding:
                 return problem("provider", error, "oarlock models  # to choose another, or wait")
         return problem("configuration", error, edit(file))
     where = address(endpoint.base_url)
-    # An id may stand for the newest of several: claude-x for claude-x-20250101, m for m:latest.
-    if any(re.fullmatch(rf"{re.escape(choice.id)}(-\d{{8}}|:latest)?", id, re.I) for id in ids):
+    if not choice.preset.lists_models:
+        return ok(f"{choice.reference}: {where} answers, but its list cannot confirm the id")
+    if is_listed(choice.id, ids):
         return ok(f"{choice.reference}: {where} answers, and lists it")
-    text = f"{where} answers, but does not list {choice.id}."
+    text = not_listed(where, choice.id, ids)
     return warning("configuration", text, command("oarlock", "init", "--refresh", "--preset", name))

@@ -10,6 +10,7 @@ from attrs import frozen
 from ..base.errors import ConfigError
 from . import prices
 from .choice import Choice, default_model
+from .known_models import known_limits
 from .settings import Price, Settings, model_fault
 
 
@@ -21,6 +22,7 @@ class ListedModel:
     provider: str
     id: str  # as the provider knows it; `reference` may have an alias
     window: int | None = None
+    output_limit: int | None = None
     inputs: tuple[str, ...] | None = None
     price: Price | None = None  # for a short prompt, at this hour
     key_source: str | None = None  # None: it has no key
@@ -28,7 +30,7 @@ class ListedModel:
     default: bool = False
 
 
-def list_models(settings: Settings, word: str = "") -> list[ListedModel]:
+def list_models(settings: Settings, word: str = "", last_resort: bool = False) -> list[ListedModel]:
     """The configured models, a few of each preset, and `local`. Those that are ready come first.
 
     With `word`, those whose name has it, from all that have a known price too.
@@ -36,7 +38,7 @@ def list_models(settings: Settings, word: str = "") -> list[ListedModel]:
     """
     default = None
     with contextlib.suppress(ConfigError):  # several keys: there is no default
-        default = default_model(settings, []) or "local"
+        default = default_model(settings, [], last_resort) or "local"
     names = dict.fromkeys((default, *references(settings, everything=bool(word))))
     models = [
         _describe(settings, reference, reference == default)
@@ -56,10 +58,18 @@ def references(settings: Settings, everything: bool = False) -> Iterator[str]:
         ids = [*own, *provider.preset.models]
         if everything:
             seen = {id.lower() for id in ids}
-            listed = prices.listed_ids(provider.base_url, provider.preset.prices)
+            listed = prices.listed_ids(*_seller(provider), settings.folders.cache)
             ids += [id.lower() for id in listed if id.lower() not in seen]
         yield from (f"{name}/{id}" for id in ids)
     yield "local"
+
+
+def _seller(choice: Choice) -> tuple[str, str]:
+    """Return the address and the vendor. One preset's bad variable must not hide all the others."""
+    try:
+        return choice.base_url, choice.vendor
+    except ConfigError:
+        return choice.preset.base_url, choice.preset.prices
 
 
 def _id(settings: Settings, reference: str) -> str:
@@ -74,13 +84,16 @@ def _describe(settings: Settings, reference: str, default: bool) -> ListedModel:
             reference="local", provider="local", id="local", inputs=("text",), default=default
         )
     choice = Choice.of(settings, reference)
-    listing = prices.look_up(choice.base_url, choice.preset.prices, choice.id)
+    base_url, vendor = _seller(choice)
+    listing = prices.look_up(base_url, vendor, choice.id, cache=settings.folders.cache)
+    limits = known_limits(vendor, choice.id)
     source = next(iter(choice.key_sources()), None)
     return ListedModel(
         reference=reference,
         provider=choice.provider,
         id=choice.id,
-        window=choice.fields.context_window or listing.window,
+        window=choice.fields.context_window or listing.window or limits.window,
+        output_limit=choice.fields.output_limit or limits.output,
         inputs=choice.inputs,
         price=choice.fields.price or next((price for _, price in listing.tiers), None),
         key_source=source.label if source else None,

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import fields
 
 from ..base.errors import ConfigError
 from . import keys
 from .auth import stored_key, stored_keys
-from .presets import NO_PRESET, PRESETS, SERVICES
-from .settings import Fields, ModelSettings, ProviderSettings, Settings, url_fault
+from .environment import preset_headers, preset_url
+from .layers import merge
+from .presets import PRESETS, SERVICES, vendor_at
+from .settings import Fields, ModelSettings, ProviderSettings, Settings
 
 
 class Choice:
@@ -22,7 +24,7 @@ class Choice:
     def __init__(self, settings: Settings, provider: str, name: str = "") -> None:
         self.settings, self.provider, self.name = settings, provider, name
         self.reference = f"{provider}/{name}"
-        self.preset = PRESETS.get(provider, NO_PRESET)
+        self.preset = settings.preset(provider)
         own = settings.providers.get(provider, ProviderSettings())
         self.id = own.models.get(name, ModelSettings()).id or name
         # The last one wins: the provider, the model, and an alias of that model.
@@ -49,12 +51,24 @@ class Choice:
 
     @property
     def base_url(self) -> str:
-        if self.fields.base_url:
-            return self.fields.base_url
-        url = os.environ.get(self.preset.url_variable, "").strip()
-        if url and (problem := url_fault(url)):
-            raise ConfigError(f"{self.preset.url_variable}: {problem}")
-        return url or self.preset.base_url
+        return self.fields.base_url or preset_url(self.preset)
+
+    @property
+    def vendor(self) -> str:
+        return self.preset.prices or vendor_at(self.base_url)
+
+    @property
+    def lacks_address(self) -> bool:
+        return bool(self.preset.placeholder) and self.base_url == self.preset.base_url
+
+    @property
+    def address_variable(self) -> str:
+        """The variable that completes the address of a preset that has a placeholder."""
+        return next(iter(self.preset.region_variables), self.preset.url_variable)
+
+    @property
+    def address_remedy(self) -> str:
+        return f"Set {self.address_variable}, to complete {self.preset.base_url}."
 
     @property
     def inputs(self) -> tuple[str, ...] | None:
@@ -62,10 +76,21 @@ class Choice:
         return ("text", "image") if known and self.fields.input is None else self.fields.input
 
     @property
+    def extra_body(self) -> dict[str, Any]:
+        """A model's `extra_body` is merged into its provider's, key by key."""
+        body: dict[str, Any] = {}
+        for table in self._tables.values():
+            body = merge(body, table.extra_body)
+        return body
+
+    @property
     def needs_key(self) -> bool:
         """At another address there may be a gateway that has the key."""
-        has_own_way = self.fields.base_url or self.headers()
-        return self.preset.is_hosted and not has_own_way
+        if self.fields.base_url or self._configured_headers() or self._has_key_in_headers():
+            return False
+        if self.headers() and os.environ.get(self.preset.url_variable):
+            return False
+        return self.preset.is_hosted
 
     @property
     def key_remedy(self) -> str:
@@ -81,9 +106,30 @@ class Choice:
         ]
         # A model's own key comes before all of its provider's: it may be for another host.
         own = len(configured) - bool(self._tables["providers", self.provider].api_key)
-        return [*configured[:own], *_usual_sources(self.settings, self.provider), *configured[own:]]
+        usual = _usual_sources(self.settings, self.provider)
+        return [*configured[:own], *usual, *configured[own:], *self._token_sources()]
+
+    def _token_sources(self) -> list[KeySource]:
+        """Another program may be what the token is set for, so every other key comes first."""
+        variable = self.preset.token_variable
+        token = os.environ.get(variable, "").strip()
+        if not token or self._has_key_in_headers():
+            return []
+        return [KeySource(variable, variable, token, is_token=True)]
+
+    def _has_key_in_headers(self) -> bool:
+        return any(name.lower() in ("authorization", "x-api-key") for name in self.headers())
 
     def headers(self) -> dict[str, KeySource]:
+        """Those in config.toml override those in the preset's variables."""
+        by_lower_case = {}
+        for variable, name, value in preset_headers(self.preset):
+            by_lower_case[name.lower()] = (name, KeySource(variable, variable, value))
+        for name, source in self._configured_headers().items():
+            by_lower_case[name.lower()] = (name, source)
+        return dict(by_lower_case.values())
+
+    def _configured_headers(self) -> dict[str, KeySource]:
         by_name = {
             name.lower(): (name, self._source((*key, "headers", name), value))
             for key, table in self._tables.items()
@@ -101,6 +147,7 @@ class KeySource(NamedTuple):
     label: str  # for a table
     value: str
     file: Path | None = None  # the config.toml that has it, if one does
+    is_token: bool = False  # it is sent as a bearer token, whatever the API
 
     def __repr__(self) -> str:
         return f"<the key in {self.place}>"
@@ -113,7 +160,7 @@ class KeySource(NamedTuple):
 
 
 def _usual_sources(settings: Settings, name: str) -> Iterator[KeySource]:
-    preset = PRESETS.get(name, NO_PRESET)
+    preset = settings.preset(name)
     for entry in filter(None, (name, preset.key_of)):
         if key := stored_key(settings.folders, entry):
             yield KeySource("auth.json", "auth.json", key)
@@ -134,21 +181,41 @@ def keyed_names(settings: Settings) -> list[str]:
     return list(dict.fromkeys((*settings.provider_names, *models, *SERVICES, *stored)))
 
 
-def providers_with_keys(settings: Settings) -> list[str]:
-    """The presets that a run with no model could use. A stored key beats a variable."""
-    ready = [
-        name
-        for name, preset in PRESETS.items()
-        if preset.is_hosted and not preset.key_of and Choice(settings, name).key_sources()
-    ]
+def providers_with_keys(settings: Settings, last_resort: bool = False) -> list[str]:
+    """Return the presets that a run with no model could use. A stored key beats a variable.
+
+    `last_resort` says that the embedded model is no alternative. Only then, and only if there is
+    no other key, does a bearer token count, or the variable of a preset that gives way.
+    """
     stored = stored_keys(settings.folders)
-    return [name for name in ready if name in stored] or ready
+    by_stored_key = []
+    by_variable = []
+    others = []
+    for name in PRESETS:
+        choice = Choice(settings, name)
+        if not choice.preset.is_hosted or choice.preset.key_of:
+            continue
+        sources = choice.key_sources()
+        if not sources:
+            continue
+        if name in stored:
+            by_stored_key.append(name)
+        elif choice.preset.gives_way or sources[0].is_token:
+            others.append(name)
+        else:
+            by_variable.append(name)
+    if last_resort:
+        return by_stored_key or by_variable or others
+    return by_stored_key or by_variable
 
 
-def default_model(settings: Settings, notices: list[str]) -> str | None:
+def default_model(settings: Settings, notices: list[str], last_resort: bool = False) -> str | None:
     """The model of a run that names none. Raises ConfigError if that would be a guess."""
-    if settings.model is not None or not (names := providers_with_keys(settings)):
+    if settings.model is not None:
         return settings.model
+    names = providers_with_keys(settings, last_resort)
+    if not names:
+        return None
     model = f"{names[0]}/{PRESETS[names[0]].models[0]}"
     if len(names) > 1:
         raise ConfigError(

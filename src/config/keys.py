@@ -44,6 +44,10 @@ def without_secrets(url: str) -> str:
     return re.sub(r"(?<=://)[^/?#]*@|[?#].*", "", url, flags=re.DOTALL)
 
 
+def is_header_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII))
+
+
 def header_value(text: str, source: str) -> str:
     text = text.strip()
     if not (text.isascii() and text.isprintable()):

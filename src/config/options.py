@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +22,7 @@ APIS = ("openai-completions", "openai-responses", "anthropic-messages", "google-
 
 _TOKENS = re.compile(r"(\d+(?:\.\d+)?)([km]?)", re.IGNORECASE)
 _LEAST_WINDOW = 256
+_SEED_LIMIT = 2**63
 _MODEL_OPTIONS = ("model", "base_url", "api", "context_window", "thinking")
 # Not `sandbox` or `unsafe_no_ask`: going without isolation is said anew each time.
 _KEPT_OPTIONS = (
@@ -31,6 +33,8 @@ _KEPT_OPTIONS = (
     "protect",
     "output_schema",
     "verify_retries",
+    "temperature",
+    "seed",
 )
 
 
@@ -90,6 +94,8 @@ class Options:
     api: str | None = None
     context_window: int | None = field(default=None, converter=_window)
     thinking: str | None = None
+    temperature: float | None = None
+    seed: int | None = None
     sandbox: str = "auto"
     policy: str | None = field(default=None, converter=_path)
     permission: str | None = None
@@ -135,6 +141,27 @@ class Options:
                 raise ConfigError(f"--protect {glob!r} names no path; write one such as tests/**")
         if self.name is not None:
             require_name(self.name)
+        if self.temperature is not None:
+            _require_temperature(self.temperature)
+        if self.seed is not None:
+            _require_seed(self.seed)
+
+
+def _require_temperature(value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ConfigError(f"--temperature is {value!r}; it must be a number, 0 or more")
+
+
+def _require_seed(value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < _SEED_LIMIT:
+        raise ConfigError(f"--seed is {value!r}; it must be a whole number from 0 to 2^63 - 1")
+
+
+def for_repeat(options: Options, number: int) -> Options:
+    """Add a repeat's number to the seed, since repeats with one seed would all be alike."""
+    if options.seed is None:
+        return options
+    return evolve(options, seed=(options.seed + number) % _SEED_LIMIT)
 
 
 def require_name(name: str) -> None:

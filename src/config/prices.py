@@ -1,7 +1,7 @@
-"""What a model costs and how much it reads, from the list that genai-prices ships with.
+"""This module looks up what a model costs, and how much it reads, in the price list.
 
-Importing that takes a third of a second, so each answer is cached until the list or the price
-changes. Its updater is never started: nothing here uses the network.
+Loading the list takes a third of a second, so each answer is cached until the list or the price
+changes. Nothing here uses the network.
 """
 
 from __future__ import annotations
@@ -10,19 +10,18 @@ import contextlib
 import hashlib
 import json
 import math
-import os
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attrs import astuple, frozen
+from attrs import astuple, evolve, frozen
 
 from ..base.errors import StoreError
 from ..core.messages import Tokens
-from . import files
+from . import files, price_list
+from .known_models import known_prices
 from .settings import Price
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class Tariff:
 
     def __init__(self, cache: Path, base_url: str, vendor: str, id: str) -> None:
         self._model = base_url, vendor, id
-        self._folder = cache / "prices"
+        self._cache = cache
         self.listing = self._find() if _may_be_listed(base_url, vendor) else Listing()
 
     def of(self, tokens: Tokens) -> float:
@@ -57,20 +56,42 @@ class Tariff:
         return self.listing.of(tokens)
 
     def _find(self) -> Listing:
-        name = hashlib.sha256(ascii((self._model, _edition())).encode()).hexdigest()[:32]
+        # Our own prices stay out of the cache, so that an upgrade of Oarlock replaces them.
+        return _with_known_prices(self._cached_listing(), *self._model)
+
+    def _cached_listing(self) -> Listing:
+        key = ascii((self._model, price_list.edition(self._cache)))
+        path = self._cache / "prices" / hashlib.sha256(key.encode()).hexdigest()[:32]
         with contextlib.suppress(OSError, ValueError, TypeError):
-            window, tiers, until = json.loads((self._folder / name).read_bytes())
+            window, tiers, until = json.loads(path.read_bytes())
             if time.time() < until:
                 return Listing(window, tuple((n, Price(*rates)) for n, rates in tiers), until)
-        listing = look_up(*self._model)
+        listing = _from_list(*self._model, when=None, cache=self._cache)
         with contextlib.suppress(StoreError):
-            files.replace(self._folder / name, json.dumps(listing, default=astuple).encode())
+            files.replace(path, json.dumps(listing, default=astuple).encode())
         return listing
 
 
-def look_up(base_url: str, vendor: str, id: str, when: datetime | None = None) -> Listing:
+def look_up(
+    base_url: str, vendor: str, id: str, when: datetime | None = None, cache: Path | None = None
+) -> Listing:
     """`vendor` is an id in genai-prices, for an address that it does not know."""
-    if not (provider := _provider(base_url, vendor)) or not (model := provider.find_model(id)):
+    return _with_known_prices(_from_list(base_url, vendor, id, when, cache), base_url, vendor, id)
+
+
+def _with_known_prices(listing: Listing, base_url: str, vendor: str, id: str) -> Listing:
+    return evolve(listing, tiers=listing.tiers or known_prices(base_url, vendor, id))
+
+
+def _from_list(
+    base_url: str, vendor: str, id: str, when: datetime | None, cache: Path | None
+) -> Listing:
+    provider = _provider(base_url, vendor, cache)
+    if provider is None:
+        return Listing()
+    # The list gives some resellers, such as Azure, the prices of each model's maker.
+    model = provider.find_model(id, all_providers=price_list.load(cache).providers)
+    if model is None:
         return Listing()
     when = when or datetime.now(UTC)
     changes = [moment.timestamp() for moment in _changes(model, when) if moment > when]
@@ -78,8 +99,9 @@ def look_up(base_url: str, vendor: str, id: str, when: datetime | None = None) -
     return Listing(model.context_window, tiers, min(changes, default=math.inf))
 
 
-def listed_ids(base_url: str, vendor: str) -> list[str]:
-    if not (provider := _provider(base_url, vendor)):
+def listed_ids(base_url: str, vendor: str, cache: Path | None = None) -> list[str]:
+    provider = _provider(base_url, vendor, cache)
+    if provider is None:
         return []
     ids = [model.id for model in provider.models if not model.deprecated]
     # Google's list has other makers' models too, which only Vertex serves.
@@ -90,23 +112,13 @@ def _may_be_listed(base_url: str, vendor: str) -> bool:
     return bool(vendor) or base_url.startswith("https:")
 
 
-def _provider(base_url: str, vendor: str) -> Provider | None:
+def _provider(base_url: str, vendor: str, cache: Path | None) -> Provider | None:
     if not _may_be_listed(base_url, vendor):
         return None
-
-    from genai_prices.data_snapshot import get_snapshot
-
     for id, url in ((None, base_url), (vendor or None, None)):
         with contextlib.suppress(LookupError):
-            return get_snapshot().find_provider(None, id, url)
+            return price_list.load(cache).find_provider(None, id, url)
     return None
-
-
-def _edition() -> object:
-    """Changes when genai-prices is upgraded, and is found without importing it."""
-    spec = find_spec("genai_prices")
-    assert spec is not None and spec.origin is not None
-    return spec.origin, os.stat(spec.origin).st_ctime_ns
 
 
 def _tiers(prices: ModelPrice) -> Iterator[tuple[int, Price]]:

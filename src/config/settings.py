@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,9 +16,10 @@ from ..base.folders import Folders
 from ..base.values import frozen
 from ..core.messages import Tokens
 from ..sandbox.policy import BUILT_IN
+from .keys import is_header_name
 from .layers import merged, origin
 from .options import APIS, parse_window
-from .presets import PRESETS
+from .presets import NO_PRESET, PRESETS, Preset
 from .servers import McpServer, server_faults, server_gaps
 from .urls import url_fault as url_fault
 
@@ -29,6 +30,8 @@ CONFIG_VARIABLE = "OARLOCK_CONFIG"
 PROJECT_FOLDER = ".oarlock"
 SKILLS_FOLDER = ".agents/skills"  # in a project, and in the home folder
 _INTERNAL = {"internal": True}
+# These parts of a request carry the conversation, or decide how its reply is read.
+_RESERVED_IN_BODY = ("messages", "input", "contents", "stream")
 
 
 @frozen
@@ -57,8 +60,10 @@ class Fields:
     timeout: float | None = None
     retries: int | None = None
     context_window: int | None = field(default=None, converter=parse_window)
+    output_limit: int | None = None
     max_tokens: int | None = None
     temperature: float | None = None
+    extra_body: dict[str, Any] = field(factory=dict, repr=False)
     reasoning: bool | None = None
     input: tuple[Literal["text", "image"], ...] | None = None
     price: Price | None = None
@@ -113,6 +118,13 @@ class Settings:
     @property
     def provider_names(self) -> list[str]:
         return list(dict.fromkeys((*self.providers, *PRESETS)))
+
+    def preset(self, provider: str) -> Preset:
+        """Return the preset that supplies the provider's defaults, or else NO_PRESET."""
+        preset = PRESETS.get(provider, NO_PRESET)
+        if preset.gives_way and self.providers.get(provider, ProviderSettings()).base_url:
+            return NO_PRESET
+        return preset
 
     def file_of(self, *key: str | int) -> TomlFile:
         return origin(self.files, key)
@@ -230,9 +242,9 @@ def _field_faults(key: Key, fields: Fields) -> Iterator[tuple[Key, str]]:
         yield (*key, "api"), f"unknown API {fields.api!r}; {suggest(fields.api, APIS)}"
     if fields.base_url is not None and (problem := url_fault(fields.base_url)):
         yield (*key, "base_url"), problem
-    if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) for name in fields.headers):
+    if not all(map(is_header_name, fields.headers)):
         yield (*key, "headers"), 'a name has a space or a colon; write { X-Name = "value" }'
-    for name in ("timeout", "max_tokens"):
+    for name in ("timeout", "max_tokens", "output_limit"):
         if (value := getattr(fields, name)) is not None and not value > 0:
             yield (*key, name), "must be more than 0"
     numbers: dict[Key, float | None] = {
@@ -244,6 +256,17 @@ def _field_faults(key: Key, fields: Fields) -> Iterator[tuple[Key, str]]:
     for below, value in numbers.items():
         if value is not None and not 0 <= value < math.inf:
             yield (*key, *below), "must be 0 or more"
+    yield from _extra_body_faults((*key, "extra_body"), fields.extra_body)
+
+
+def _extra_body_faults(key: Key, extra_body: dict[str, Any]) -> Iterator[tuple[Key, str]]:
+    for name, value in extra_body.items():
+        if name in _RESERVED_IN_BODY:
+            yield (*key, name), "Oarlock sets this part of a request itself; remove it"
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError):
+            yield (*key, name), "JSON has no dates, inf or nan; write a string or a finite number"
 
 
 def _gaps(settings: Settings) -> Iterator[tuple[Key, str]]:

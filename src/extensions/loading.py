@@ -112,7 +112,8 @@ def _layer(source: Source, provider: Entry) -> TomlFile:
     from ..base.tomlfile import TomlFile
     from ..config.presets import PRESETS
 
-    if provider.name in PRESETS:  # it would be sent the key that is meant for that one
+    preset = PRESETS.get(provider.name)
+    if preset and not preset.gives_way:  # it would be sent the key that is meant for that one
         raise ConfigError(f"{provider.name} is a built-in provider; choose another name")
     if "base_url" not in provider.value:
         raise ConfigError(f"the provider {provider.name} has no base_url; add one")

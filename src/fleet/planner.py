@@ -11,7 +11,8 @@ import trio
 from attrs import evolve
 
 from ..base.errors import ConfigError
-from ..config.options import Options, to_keep
+from ..config.endpoints import with_sampling
+from ..config.options import Options, for_repeat, to_keep
 from ..config.roles import load_roles
 from ..config.settings import Settings
 from ..core.check import Check, PythonCheck
@@ -75,8 +76,9 @@ class Planner:
         self._setup(task, options)
 
     async def job(self, run: Run, task: Task, prompt: str, embedded: Embedded) -> Job:
-        options = self._options(task, run.variant.model)
+        options = for_repeat(self._options(task, run.variant.model), run.variant.repeat)
         endpoint = await self._endpoint(options) or await embedded.endpoint(options, self._settings)
+        endpoint = with_sampling(endpoint, options)  # all repeats share the one that was looked up
         at = task.original(self._workspace) or ALIAS
         stored = StoredSession.new(None, at, to_keep(options, endpoint.reference))
         made = recipe.Recipe(

@@ -32,6 +32,7 @@ _WINDOWS = (
     *("max_input_tokens", "inputTokenLimit", "context_length", "context_window"),
     *("max_context_length", "max_model_len", "meta.n_ctx"),
 )
+_OUTPUT_LIMITS = ("outputTokenLimit", "max_completion_tokens", "top_provider.max_completion_tokens")
 _VISION = ("capabilities.image_input.supported", "capabilities.vision", "supports_image_in")
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|moderation|whisper|transcribe|dall-e|\btts\b")
 
@@ -39,6 +40,7 @@ _NOT_FOR_CHAT = re.compile(r"embed|rerank|moderation|whisper|transcribe|dall-e|\
 class Offered(NamedTuple):
     id: str
     window: int | None
+    output_limit: int | None
     sees_images: bool | None
 
 
@@ -71,10 +73,15 @@ def alternatives(id: str, listed: Sequence[str]) -> str:
     """Return a sentence that names what to use instead of `id`, or "" if that is no help."""
     if not listed or id in listed:
         return ""
+    names = ", ".join(one_line(other, 100) for other in nearest_ids(id, listed))
+    return f"The nearest ids in the provider's list are: {names}."
+
+
+def nearest_ids(id: str, listed: Sequence[str]) -> list[str]:
+    """Return the few ids that are spelt most like `id`, the nearest first."""
     by_lower_case = {other.lower(): other for other in listed}
     nearest = difflib.get_close_matches(id.lower(), by_lower_case, _MOST_HINTS, cutoff=0)
-    names = ", ".join(one_line(by_lower_case[other], 100) for other in nearest)
-    return f"The nearest ids in the provider's list are: {names}."
+    return [by_lower_case[other] for other in nearest]
 
 
 def offered_models(endpoint: Endpoint) -> list[Offered]:
@@ -101,12 +108,27 @@ def _read(entries: list[Any]) -> Iterator[Offered]:
         id = _at(entry, "id") or str(_at(entry, "name") or "").removeprefix("models/")
         if not (isinstance(id, str) and id.strip() and id.isprintable() and _can_act(id, entry)):
             continue
-        windows = (_at(entry, name) for name in _WINDOWS)
-        window = next((n for n in windows if type(n) is int and 256 <= n < 1e9), None)
+        output_limit = _token_count(entry, _OUTPUT_LIMITS)
+        if "max_input_tokens" in entry:  # Only beside this is `max_tokens` surely not the window.
+            output_limit = _token_count(entry, ("max_tokens",))
         sight = [_at(entry, name) for name in _VISION]
         if isinstance(inputs := _at(entry, "architecture.input_modalities"), list):
             sight.append("image" in inputs)
-        yield Offered(id, window, next((seen for seen in sight if isinstance(seen, bool)), None))
+        yield Offered(
+            id=id,
+            window=_token_count(entry, _WINDOWS),
+            output_limit=output_limit,
+            sees_images=next((seen for seen in sight if isinstance(seen, bool)), None),
+        )
+
+
+def _token_count(entry: Any, names: Sequence[str]) -> int | None:
+    """Return the first plausible number that `entry` has under one of `names`."""
+    for name in names:
+        number = _at(entry, name)
+        if type(number) is int and 256 <= number < 1e9:
+            return number
+    return None
 
 
 def _can_act(id: str, entry: Any) -> bool:
@@ -127,13 +149,14 @@ def _at(value: Any, path: str) -> Any:
     return value
 
 
-def _get(endpoint: Endpoint, cursor: dict[str, object]) -> Any:
-    url, headers = _request(endpoint, cursor)
-    where = address(endpoint.base_url)
+def download(url: str, headers: dict[str, str]) -> tuple[int, bytes]:
+    """Return the status and the body of a GET request. Blocks; raises ModelError."""
+    where = address(url)
+    headers = {"user-agent": f"oarlock/{__version__}", "accept": "application/json"} | headers
     try:
         request = urllib.request.Request(url, headers=headers)
         with _opener(url).open(request, timeout=_SECONDS) as response:
-            status, body = response.status, response.read(_MAX_BYTES)
+            return response.status, response.read(_MAX_BYTES)
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -143,6 +166,10 @@ def _get(endpoint: Endpoint, cursor: dict[str, object]) -> Any:
         detail = (cause.strerror or cause) if isinstance(cause, OSError) else type(cause).__name__
         text = f"cannot reach {where}: {detail}. Check the base URL and that the server is up."
         raise ModelError("network", text) from None
+
+
+def _get(endpoint: Endpoint, cursor: dict[str, object]) -> Any:
+    status, body = download(*_request(endpoint, cursor))
     if status in (404, 405, 501):
         raise _no_list(endpoint)
     if status != 200:
@@ -165,8 +192,7 @@ def _request(endpoint: Endpoint, cursor: dict[str, object]) -> tuple[str, dict[s
         path, cursor = f"{path.removesuffix('/v1')}/v1", {"limit": 1000} | cursor
     elif endpoint.api == "google-generative-ai":
         cursor = {"pageSize": 1000} | cursor
-    headers = {"user-agent": f"oarlock/{__version__}", "accept": "application/json"}
-    headers |= codec(endpoint.api)[0](endpoint).headers()
+    headers = codec(endpoint.api)[0](endpoint).headers()
     if parts.username:
         login = unquote(f"{parts.username}:{parts.password or ''}").encode()
         headers["authorization"] = f"Basic {base64.b64encode(login).decode()}"

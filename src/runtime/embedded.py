@@ -7,6 +7,7 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
+from ..config.endpoints import with_sampling
 from ..config.options import Options
 from ..config.settings import Price, Settings
 from ..core.model import Endpoint
@@ -29,7 +30,11 @@ class Embedded:
                 arguments = (self._cache, settings.local, options.context_window, self._notify)
                 self._served = await self._nursery.start(serve, *arguments)
         assert self._served is not None
-        api, free = options.api or self._served.api, Price(0, 0).of
-        return evolve(
-            self._served, thinking=options.thinking, api=api, reference="local", cost=free
+        endpoint = evolve(
+            self._served,
+            thinking=options.thinking,
+            api=options.api or self._served.api,
+            reference="local",
+            cost=Price(0, 0).of,
         )
+        return with_sampling(endpoint, options)

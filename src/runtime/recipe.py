@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,12 +45,22 @@ def taken_over(
     asked: Options, stored: StoredSession, settings: Settings, notify: Notify
 ) -> Options:
     """`asked`, with what it leaves unsaid as the stored session had it."""
-    options = resumed(asked, stored.settings, lambda model: not model_fault(model, settings))
+    options = resumed(asked, stored.settings, partial(_names_a_provider, settings))
     gone = options.model and not options.base_url and model_fault(options.model, settings)
     if gone and not asked.model:
         notify(f"The session's model, {options.model}, is gone. Using the default.")
         return without_model(options)
     return options
+
+
+def _names_a_provider(settings: Settings, model: str) -> bool:
+    """Gateways have ids such as azure/gpt-5, which mean the preset only if that has a key."""
+    from ..config.choice import Choice
+
+    if model_fault(model, settings):
+        return False
+    choice = Choice(settings, *model.split("/", 1))
+    return not choice.preset.gives_way or bool(choice.key_sources())
 
 
 def with_absolute_policy(options: Options) -> Options:
@@ -74,11 +85,20 @@ async def endpoint_for(options: Options, settings: Settings, notify: Notify) -> 
     endpoint = await trio.to_thread.run_sync(
         choose_endpoint, options, settings, notices, abandon_on_cancel=True
     )
+    if endpoint is None and not _has_embedded_model():
+        choose = partial(choose_endpoint, options, settings, notices, last_resort=True)
+        endpoint = await trio.to_thread.run_sync(choose, abandon_on_cancel=True)
     for notice in notices:
         notify(notice)
     if endpoint is None:
         _require_local(options.model or settings.model, settings)
     return endpoint
+
+
+def _has_embedded_model() -> bool:
+    from ..providers.local.server import is_installed
+
+    return is_installed()
 
 
 def require_price(options: Options, endpoint: Endpoint | None) -> None:

@@ -18,6 +18,7 @@ from ..actors.pacing import Pacers
 from ..actors.supervisor import Supervisor
 from ..base.errors import ConfigError, StoreError
 from ..base.folders import Folders, private_folder
+from ..config.endpoints import with_other_id
 from ..config.options import Options, to_keep
 from ..config.roles import load_roles
 from ..config.settings import load_settings
@@ -115,7 +116,7 @@ class Wiring:
         if options.model in (parents.options.model, endpoint.reference):
             return evolve(endpoint, thinking=options.thinking)
         if options.base_url and (id := options.model):
-            other = evolve(endpoint, id=id, reference=id, thinking=options.thinking, cost=None)
+            other = with_other_id(endpoint, id, options)
         else:
             settings = load_settings(self.folders, workspace)
             _, settings = await find_additions(options, settings, workspace, lambda notice: None)

@@ -30,7 +30,10 @@ from ..store.journal import StoredSession
 from .hosted import Hosted
 
 # Stored settings that give a session nothing. Every other one must be as the server's.
-_HARMLESS = {"model", "context_window", "thinking", "permission", "on_ask", "baseline"}
+_HARMLESS = {
+    *("model", "context_window", "thinking", "temperature", "seed"),
+    *("permission", "on_ask", "baseline"),
+}
 
 
 class ForbiddenError(OarlockError):

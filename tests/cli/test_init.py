@@ -26,7 +26,10 @@ def written(home):
 )
 def test_flags_and_a_second_time(home, monkeypatch, flags, model):
     monkeypatch.setenv("MISTRAL_API_KEY", "sk-secret")
-    assert command("init", "--yes", "--json", *flags.split()).json["changed"]
+    monkeypatch.setenv("no_proxy", "")
+    with refusing() as proxy:  # so that the provider's list cannot be had
+        monkeypatch.setenv("https_proxy", proxy)
+        assert command("init", "--yes", "--json", *flags.split()).json["changed"]
     assert written(home) == {"model": model}
     assert not command("init", "--yes", "--json", *flags.split()).json["changed"]
 

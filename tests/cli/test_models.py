@@ -18,7 +18,7 @@ def test_the_table_has_window_inputs_price_and_key_source(home, monkeypatch):
     rows = [line.split() for line in command("models").out.splitlines()]
     assert rows[1] == ["mine/fast", "*", "32k", "text", "0.5", "2", "api_key"]
     assert rows[2][0].startswith("groq/") and rows[2][-1] == "GROQ_API_KEY"
-    assert ["qwen/qwen-plus", "?", "?", "?", "?", "missing"] in rows
+    assert ["qwen/qwen4-max", "1m", "?", "1.5", "4.5", "missing"] in rows
     assert not (home / "ran").exists()
 
 
