@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from ..core.messages import Json, Tokens, ToolCall
-from .decoding import Decoder, as_arguments, counted
+from io import StringIO
 
-_STOPS = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+from ..core.messages import Json, Tokens, ToolCall
+from .decoding import Decoder, as_arguments, billed, counted
 
 
 class _Block:
     def __init__(self, start: Json) -> None:
         self.start = start
         self.kind = start["type"]
-        self.pieces: list[str] = []
+        self.content = StringIO()
         self.signature = str(start.get("signature") or "")
 
 
@@ -27,19 +27,20 @@ class AnthropicDecoder(Decoder):
         if kind == "content_block_delta":
             self._delta(self._by_index[event["index"]], event["delta"])
         elif kind == "content_block_start":
+            self._kept += len(text)
             self._by_index[event["index"]] = self._start(event["content_block"])
         elif kind == "message_start":
             self._count(event["message"])
         elif kind == "message_delta":
             self._count(event)
-            self._note_stop(event["delta"])
+            self._read_stop(event["delta"])
         elif kind == "message_stop":
             self.done = True
         elif kind == "message":  # the server ignored `stream`
             for block in event["content"]:
                 self._start(block)
             self._count(event)
-            self._note_stop(event)
+            self._read_stop(event)
         elif kind == "error" or event.get("error"):
             raise self._fail(text)
 
@@ -52,17 +53,19 @@ class AnthropicDecoder(Decoder):
     def _delta(self, block: _Block, delta: Json) -> None:
         kind = delta["type"]
         if kind == "text_delta":
-            block.pieces.append(delta["text"])
+            block.content.write(delta["text"])
             self._text.fresh.append(delta["text"])
         elif kind == "thinking_delta":
-            if not block.pieces:
+            if not block.content.tell():
                 self._thinking.paragraph()
-            block.pieces.append(delta["thinking"])
+            block.content.write(delta["thinking"])
             self._thinking.fresh.append(delta["thinking"])
         elif kind == "input_json_delta":
-            block.pieces.append(delta["partial_json"])
+            block.content.write(delta["partial_json"])
+            self._arguments.fresh.append(delta["partial_json"])
         elif kind == "signature_delta":
             block.signature = str(delta["signature"])
+            self._kept += len(block.signature)
 
     def _count(self, holder: Json) -> None:
         """Counts are running totals, and `input_tokens` leaves out what the cache had a part in."""
@@ -70,17 +73,23 @@ class AnthropicDecoder(Decoder):
         cached = counted(self._usage, "cache_read_input_tokens")
         written = counted(self._usage, "cache_creation_input_tokens")
         prompt = counted(self._usage, "input_tokens") + cached + written
-        self._tokens = Tokens(prompt, counted(self._usage, "output_tokens"), cached, written)
+        completion = counted(self._usage, "output_tokens")
+        self._tokens = Tokens(prompt, completion, cached, written, billed(self._usage))
 
-    def _note_stop(self, holder: Json) -> None:
-        if reason := holder.get("stop_reason"):
-            self._stop = _STOPS.get(reason, "end")
+    def _read_stop(self, holder: Json) -> None:
+        if holder.get("stop_reason"):
+            self._note_stop(holder["stop_reason"])
+        details = holder.get("stop_details")
+        if details:
+            said = [details.get("category"), details.get("explanation")]
+            self._refusal_reason = ": ".join(filter(None, said))
 
     def _finish(self) -> list[ToolCall]:
         calls: list[ToolCall] = []
         kept: list[Json] = []
         for block in self._blocks:
-            text, start = "".join(block.pieces), block.start
+            text = block.content.getvalue()
+            start = block.start
             if block.kind == "tool_use":
                 arguments = text or as_arguments(start.get("input") or "")
                 calls.append(ToolCall(str(start.get("id") or ""), str(start["name"]), arguments))
@@ -90,7 +99,7 @@ class AnthropicDecoder(Decoder):
             elif block.kind == "redacted_thinking":
                 kept.append({"type": block.kind, "data": str(start["data"])})
             # Other makers sign nothing, and want it back. Claude's lacks a signature only if cut.
-            elif block.kind == "thinking" and (block.signature or self._stop != "length"):
+            elif block.kind == "thinking" and (block.signature or self._stop == "end"):
                 kept.append({"type": block.kind, "thinking": text, "signature": block.signature})
         while kept and kept[-1]["type"].endswith("thinking"):  # a message may not end with it
             kept.pop()

@@ -10,18 +10,24 @@ from urllib.parse import urlsplit
 
 from ..core.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolResult
 from ..core.model import Endpoint, Request
-from .encoding import Concession, Encoder, in_base64, joined, not_blank
+from .encoding import Concession, Encoder, in_base64, not_blank
 from .history import ending_with_user, fitted_arguments, fitted_id, fitted_name
+from .schemas import with_object_root
 
 _VERSION = "2023-06-01"  # not the latest, but the one that compatible servers have too
 _ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # From 4.6 on Claude takes an effort. Earlier ones, and other makers' models, take a budget.
 _ADAPTIVE = re.compile(r"claude-(?!3|4|\w+-4(?![-.][6-9]\b))")
+# From 5 on it thinks unless told not to, and may tie its thinking to all that came before it.
+_THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-([5-9]|[1-9]\d)\b")
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_OF_BINDING = r"block_binding|anthropic.beta|beta flag"
 _LEAST_BUDGET = 1024
 
 
 class AnthropicEncoder(Encoder):
     OPTIONAL: ClassVar = {
+        "block_binding": _OF_BINDING,
         **dict.fromkeys(("cache_control", "temperature", "display"), ""),
         "thinking": r"thinking|effort|output_config",
     }
@@ -32,6 +38,10 @@ class AnthropicEncoder(Encoder):
         super().__init__(endpoint)
         self._adaptive = bool(_ADAPTIVE.search(endpoint.id))
         self._tried_both = False
+        self._thinks_by_default = bool(_THINKS_BY_DEFAULT.search(endpoint.id))
+        self._off = "disabled"  # the type of `thinking` that turns it off
+        self._binds_blocks = False  # whether the last body had `block_binding`
+        self._warned_of_temperature = False
 
     def url(self) -> str:
         return self._address("/v1/messages", "/v1")
@@ -40,7 +50,10 @@ class AnthropicEncoder(Encoder):
         headers = {"anthropic-version": _VERSION}
         if self._endpoint.key:
             headers["x-api-key"] = self._endpoint.key
-        if urlsplit(self._endpoint.base_url).hostname != "api.anthropic.com":
+        if self._binds_blocks:
+            headers["anthropic-beta"] = _BINDING_BETA
+        is_anthropic = urlsplit(self._endpoint.base_url).hostname == "api.anthropic.com"
+        if not (is_anthropic or self._vendor.takes_one_key_header):
             headers |= super().headers()  # some compatible servers know only a bearer token
         return headers
 
@@ -61,9 +74,14 @@ class AnthropicEncoder(Encoder):
                 role, blocks = turns[index]
                 turns[index] = role, blocks[:-1] + b',"cache_control":{"type":"ephemeral"}}'
         encoded = (b'{"role":"%b","content":[%b]}' % turn for turn in turns)
-        return joined(self._settings(request, history, marker), b"messages", encoded)
+        return self._assemble(self._settings(request, history, marker), {"messages": encoded})
 
     def _adapt(self, complaint: str) -> Concession | None:
+        if self._level == "off" and self._off == "disabled" and "between_tools" in complaint:
+            self._off = "between_tools"  # the least that Sonnet 5.5 can think
+            return Concession("thinking", "")
+        if re.search(rf"{_OF_BINDING}|\bdisplay\b", complaint):
+            return None  # the path to such a field has "adaptive" in it
         if self._tried_both or self._level in (None, "off") or "adaptive" not in complaint:
             return None
         self._adaptive, self._tried_both = not self._adaptive, True
@@ -73,27 +91,43 @@ class AnthropicEncoder(Encoder):
         settings: Json = {"model": self._endpoint.id, "stream": True}
         settings["max_tokens"] = self._set_limit(request, required=True)
         settings |= self._optional({"thinking": self._thinking(history)})
-        mode = settings.get("thinking", {}).get("type", "disabled")
-        if mode == "adaptive":
+        thinking = settings.get("thinking", {})
+        self._binds_blocks = "block_binding" in thinking
+        mode = thinking.get("type", "disabled")
+        if mode == "adaptive" and self._level:
             effort = "low" if self._level == "minimal" else self._level
             settings["output_config"] = {"effort": effort}
-        elif mode == "disabled":  # thinking allows no other temperature
+        if mode == "disabled":
             settings |= self._optional({"temperature": self._endpoint.temperature})
+        elif self._endpoint.temperature is not None and not self._warned_of_temperature:
+            self._warned_of_temperature = True
+            self.notices.append("takes no temperature while it thinks, so none is sent.")
         if request.system.strip():
             settings["system"] = [{"type": "text", "text": request.system} | marker]
         if request.tools:
             settings["tools"] = [
-                {"name": t.name, "description": t.description, "input_schema": t.parameters}
-                for t in request.tools
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": with_object_root(tool.parameters),
+                }
+                for tool in request.tools
             ]
             settings["tools"][-1] |= marker  # shared by sessions whose system prompts differ
         return settings
 
     def _thinking(self, history: list[Message]) -> Json | None:
-        if self._level in (None, "off"):
-            return {"type": "disabled"} if self._level else None
+        if self._level == "off":
+            return {"type": self._off}
+        if self._level is None and not self._thinks_by_default:
+            return None
         if self._adaptive:
-            return {"type": "adaptive"} | self._optional({"display": "summarized"})
+            options: Json = {"display": "summarized"}  # or thinking and progress notes are empty
+            if self._thinks_by_default:
+                # Compaction rewrites the history. This has the server drop the thinking that
+                # came before the rewrite and keep the rest, where it would refuse the request.
+                options["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+            return {"type": "adaptive"} | self._optional(options)
         budget = self._thinking_budget(str(self._level))
         if budget < _LEAST_BUDGET or self._began_without_thinking(history):
             return None

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import json
+from io import StringIO
 from typing import Any
 
 from ..core.messages import Json, Tokens, ToolCall
-from .decoding import Decoder, Text, as_arguments, counted
+from .decoding import Decoder, Text, as_arguments, billed, counted
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 _JOINED_DETAILS = ("text", "summary", "signature")
-_STOPS = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_CALL_OVERHEAD = 500  # about the bytes that an empty call takes in memory
 
 
 class _Call:
     def __init__(self, id: str) -> None:
         self.id, self.name = id, ""
         self.successor = ""  # a name that came after whole arguments
-        self.arguments: list[str] = []
+        self.arguments = StringIO()
+        self.last_piece = ""
         self.opaque: Json = {}
 
 
@@ -28,19 +30,13 @@ class ChatDecoder(Decoder):
         self._by_index: dict[object, _Call] = {}
 
     def _finish(self) -> list[ToolCall]:
-        return [ToolCall(c.id, c.name, "".join(c.arguments), c.opaque) for c in self._calls]
+        return [ToolCall(c.id, c.name, c.arguments.getvalue(), c.opaque) for c in self._calls]
 
     def _event(self, event: Json, text: str) -> None:
         if event.get("error") or event.get("object") == "error":
             raise self._fail(text)
         if usage := event.get("usage"):
-            details = usage.get("prompt_tokens_details")
-            self._tokens = Tokens(
-                counted(usage, "prompt_tokens"),
-                counted(usage, "completion_tokens"),
-                counted(details, "cached_tokens") or counted(usage, "prompt_cache_hit_tokens"),
-                counted(details, "cache_write_tokens"),
-            )
+            self._tokens = _tokens(usage)
         if not (choices := event.get("choices")):
             return
         choice = choices[0]
@@ -49,10 +45,13 @@ class ChatDecoder(Decoder):
             self._text.fresh.append(content)  # nearly every chunk
         else:
             self._delta(delta)
-        if finish := choice.get("finish_reason"):
-            if finish in ("error", "insufficient_system_resource"):
-                raise self._fail(text)
-            self._stop = _STOPS.get(finish, "end")
+        finish = choice.get("finish_reason")
+        if finish and finish != "null":  # DashScope has sent the word for no reason yet
+            if choice.get("error"):
+                raise self._fail(json.dumps({"error": choice["error"]}))
+            self._note_stop(finish)
+            if choice.get("usage") and not event.get("usage"):  # where Kimi puts it
+                self._tokens = _tokens(choice["usage"])
 
     def _delta(self, delta: Json) -> None:
         if field := next((name for name in REASONING_FIELDS if delta.get(name)), None):
@@ -81,10 +80,14 @@ class ChatDecoder(Decoder):
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not (details and same) or "data" in detail:
             details.append(dict(detail))
+            self._kept += len(str(detail))
             return
         for key, value in detail.items():
-            if value:
-                last[key] = (last.get(key) or "") + value if key in _JOINED_DETAILS else value
+            if value and key in _JOINED_DETAILS:
+                last[key] = (last.get(key) or "") + value
+                self._kept += len(value)
+            elif value:
+                last[key] = value
 
     def _call(self, piece: Json) -> None:
         id, index, function = (
@@ -101,23 +104,46 @@ class ChatDecoder(Decoder):
         if call and name and call.name and _is_whole(call):
             call.successor = str(name)
         if call is None or (id and call.id and id != call.id):
-            self._calls.append(call := _Call(id))
+            call = self._add_call(id, name)
         elif call.successor and (str(arguments or "").strip() or call.successor != call.name):
             name = call.successor
-            self._calls.append(call := _Call(id))
+            call = self._add_call(id, name)
         self._by_index[index] = call
         call.id, call.name = call.id or id, call.name or str(name or "")
         if arguments:
-            call.arguments.append(as_arguments(arguments))
+            call.last_piece = as_arguments(arguments)
+            call.arguments.write(call.last_piece)
+            self._arguments.fresh.append(call.last_piece)
         if extra := piece.get("extra_content"):
             call.opaque["extra_content"] = extra
 
+    def _add_call(self, id: str, name: object) -> _Call:
+        call = _Call(id)
+        self._calls.append(call)
+        self._kept += _CALL_OVERHEAD + len(id) + len(str(name))
+        return call
+
+
+def _tokens(usage: Json) -> Tokens:
+    details = usage.get("prompt_tokens_details")
+    prompt = counted(usage, "prompt_tokens")
+    completion = counted(usage, "completion_tokens")
+    thinking = counted(usage.get("completion_tokens_details"), "reasoning_tokens")
+    if prompt + completion + thinking == counted(usage, "total_tokens"):
+        completion += thinking  # xAI counts it apart
+    cached = (
+        counted(details, "cached_tokens")
+        or counted(usage, "prompt_cache_hit_tokens")  # DeepSeek
+        or counted(usage, "cached_tokens")  # Kimi, Together
+    )
+    return Tokens(prompt, completion, cached, counted(details, "cache_write_tokens"), billed(usage))
+
 
 def _is_whole(call: _Call) -> bool:
-    if not (call.arguments and call.arguments[-1].rstrip().endswith("}")):
+    if not call.last_piece.rstrip().endswith("}"):
         return False
     try:
-        json.loads("".join(call.arguments))
+        json.loads(call.arguments.getvalue())
     except ValueError:
         return False
     return True

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import ClassVar
 
-from attrs import asdict
+from attrs import evolve
 
 from ..base.text import to_json
 from ..core.messages import (
@@ -20,8 +20,15 @@ from ..core.messages import (
     UserMessage,
 )
 from ..core.model import Endpoint, Request, ToolSpec
-from .encoding import Concession, Encoder, data_url, joined
-from .history import UNSIGNED, fitted_arguments, fitted_id, fitted_name
+from .encoding import Concession, Encoder, cache_key, data_url
+from .history import (
+    UNSIGNED,
+    fitted_arguments,
+    fitted_id,
+    fitted_name,
+    with_empty_replies_filled,
+)
+from .schemas import with_object_root, with_types_inside_any_of
 
 _ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -35,6 +42,8 @@ class ChatEncoder(Encoder):
         **dict.fromkeys(("reasoning_content", "reasoning_details", "reasoning"), ""),
         **dict.fromkeys(("extra_content", "cache_control", "stream_options", "temperature"), ""),
         **dict.fromkeys(("max_tokens", "max_completion_tokens"), ""),
+        **dict.fromkeys(("seed", "random_seed", "prompt_cache_key", "tool_stream"), ""),
+        **dict.fromkeys(("enable_thinking", "thinking"), ""),
     }
     LEVEL_FIELD = "reasoning_effort"
     STALE = r"(invalid|corrupt).{0,20}signature|encrypted.content"
@@ -50,20 +59,29 @@ class ChatEncoder(Encoder):
     def body(self, request: Request) -> bytes:
         parts = [to_json({"role": "system", "content": request.system}).encode()]
         after_result = False
-        for message, encoded in self._encode(self._history(request), request):
+        filled = evolve(request, messages=with_empty_replies_filled(request.messages))
+        for message, encoded in self._encode(self._history(filled), request):
             if self._mistral and after_result and isinstance(message, UserMessage):
                 parts.append(b'{"role":"assistant","content":"Noted."}')  # it refuses tool, user
             parts.append(encoded)
             after_result = isinstance(message, ToolResult)
-        body = joined(self._settings(request), b"messages", parts)
-        if not request.tools:
-            return body
-        return b'%b,"tools":[%b]}' % (body[:-1], b",".join(map(_encoded_tool, request.tools)))
+        arrays = {"messages": parts}
+        if request.tools:
+            # Gateways pass a schema on to Moonshot as it is.
+            moves_types = self._vendor.refuses_type_beside_any_of or "kimi" in self._endpoint.id
+            arrays["tools"] = [_encoded_tool(tool, moves_types) for tool in request.tools]
+        return self._assemble(self._settings(request), arrays)
 
     def _adapt(self, complaint: str) -> Concession | None:
+        if re.search("missing|passed back", complaint, re.IGNORECASE):
+            return self._complete_history(complaint)
+        if self._level == "off" and self._vendor.thinking_switch and "thinking" in complaint:
+            self._level = "low"  # without the switch it would think as hard as it does by default
+            return Concession(self.LEVEL_FIELD, "refuses thinking `off`; using `low`.")
+        return None
+
+    def _complete_history(self, complaint: str) -> Concession | None:
         """After a switch of model, the history has calls without what this one always adds."""
-        if not re.search("missing|passed back", complaint, re.IGNORECASE):
-            return None
         if "reasoning_content" in complaint and not self._wants_reasoning:
             self._wants_reasoning = True
         elif "thought_signature" in complaint and not self._wants_signatures:
@@ -74,19 +92,48 @@ class ChatEncoder(Encoder):
 
     def _settings(self, request: Request) -> Json:
         endpoint = self._endpoint
-        limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
-        caches_on_request = endpoint.id.startswith("anthropic/")  # as OpenRouter names Claude
-        settings: Json = {"model": endpoint.id, "stream": True}
-        settings |= self._optional(
-            {
-                "stream_options": {"include_usage": True},
-                "temperature": endpoint.temperature,
-                "reasoning_effort": "none" if self._level == "off" else self._level,
-                "cache_control": {"type": "ephemeral"} if caches_on_request else None,
-                limit: self._set_limit(request),
-            }
-        )
-        return settings
+        fields: Json = {
+            "stream_options": {"include_usage": True},
+            "temperature": endpoint.temperature,
+            self._vendor.seed_field: endpoint.seed,
+            self._limit_field(): self._set_limit(request),
+            **self._thinking(),
+        }
+        if endpoint.id.startswith("anthropic/"):  # as OpenRouter names Claude
+            fields["cache_control"] = {"type": "ephemeral"}
+        if self._vendor.takes_cache_key:
+            fields["prompt_cache_key"] = cache_key(request)
+        if self._vendor.needs_tool_stream and request.tools:
+            fields["tool_stream"] = True
+        return {"model": endpoint.id, "stream": True} | self._optional(fields)
+
+    def _limit_field(self) -> str:
+        """Servers know the limit by one name or the other, and some refuse to get both."""
+        names = ("max_tokens", "max_completion_tokens")
+        for name in names:
+            if name in self._endpoint.extra_body:
+                return name
+        for name in (self._vendor.limit_field, *names):
+            if name not in self._refused:
+                return name
+        return self._vendor.limit_field
+
+    def _thinking(self) -> Json:
+        if self._level is None:
+            return {}
+        is_on = self._level != "off"
+        switch = self._vendor.thinking_switch
+        if switch is None:
+            return {"reasoning_effort": self._level if is_on else "none"}
+        positions = {
+            "thinking": {"type": "enabled" if is_on else "disabled"},
+            "enable_thinking": is_on,
+            "reasoning": {"enabled": is_on},
+        }
+        fields: Json = {switch: positions[switch]}
+        if is_on:
+            fields["reasoning_effort"] = self._level
+        return fields
 
     def _message(self, message: Message, images: Mapping[Image, bytes]) -> list[Json]:
         if isinstance(message, AssistantMessage):
@@ -129,5 +176,9 @@ class ChatEncoder(Encoder):
 
 
 @lru_cache(maxsize=1024)  # every request of every session has much the same ones
-def _encoded_tool(tool: ToolSpec) -> bytes:
-    return to_json({"type": "function", "function": asdict(tool, recurse=False)}).encode()
+def _encoded_tool(tool: ToolSpec, moves_types: bool) -> bytes:
+    parameters = with_object_root(tool.parameters)
+    if moves_types:
+        parameters = with_types_inside_any_of(parameters)
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return to_json({"type": "function", "function": function}).encode()

@@ -7,16 +7,21 @@ refusal that names something we can do without is remembered for the rest of the
 from __future__ import annotations
 
 import base64
+import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import ClassVar, NamedTuple
 
 from ..base.text import to_json
-from ..core.messages import AssistantMessage, Image, Json, Message, UserMessage
-from ..core.model import Endpoint, ModelError, Request
+from ..core.messages import AssistantMessage, Image, Json, Message
+from ..core.model import Endpoint, Request
+from .extra_body import merged, with_limit
 from .failures import RejectionError
 from .history import repaired, with_images_lifted, with_placeholders
+from .limits import OutputLimit
+from .refused_images import RefusedImages, is_about_images
+from .vendors import vendor_of
 
 _THINKING_BUDGETS = {
     "minimal": 1024,
@@ -28,11 +33,8 @@ _THINKING_BUDGETS = {
 }
 # The way from the levels that few models have to those that all have.
 _NEARER = {"off": "minimal", "minimal": "low", "max": "xhigh", "xhigh": "high"}
-_USUAL_LIMIT = 32_000
-_LEAST_CEILING = 1024
-_OF_IMAGES = re.compile(r"\bimage|multi-?modal|\bvision\b", re.IGNORECASE)
-_OF_LIMIT = re.compile(r"max_?(completion_|output_?)?tokens(.*)", re.IGNORECASE)
-_NUMBER = re.compile(r"(?<![\w.-])\d{4,9}(?![\w-])", re.ASCII)
+# The user did not ask for these, so they are given up without a notice.
+_UNASKED_FIELDS = ("block_binding", "prompt_cache_key", "tool_stream")
 
 
 class Concession(NamedTuple):
@@ -47,13 +49,16 @@ class Encoder(ABC):
     STALE: ClassVar[str]  # how a refusal speaks of reasoning that was replayed
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self.limit: int | None = None  # of output tokens, in the last body
+        self.notices: list[str] = []  # for the user, after the model's name; the caller clears it
+        self.limit = OutputLimit(endpoint)
         self._endpoint = endpoint
+        self._vendor = vendor_of(endpoint)
         self._level = endpoint.thinking
-        self._ceiling = endpoint.max_tokens
         self._refused: set[str] = set()
         self._sent: set[str] = set()
-        self._refused_images: set[Image] = set()
+        self._images = RefusedImages()
+        if endpoint.seed is not None and "seed" not in self.OPTIONAL:
+            self.notices.append(f"is not sent the seed, because {endpoint.api} has none.")
         # Both by identity; holding the message keeps its id from being reused.
         self._encoded: dict[int, tuple[Message, bytes]] = {}
         self._stale: dict[int, Message] = {}
@@ -71,17 +76,12 @@ class Encoder(ABC):
     def _message(self, message: Message, images: Mapping[Image, bytes]) -> list[Json]:
         """What `message` adds to the array that holds it: messages, items, blocks or parts."""
 
-    def concede(self, request: Request, error: RejectionError) -> Concession | None:
-        """Give up what `error` complains of, if we can. May raise a clearer ModelError."""
-        given = None
-        # A text-only model is a 404 at OpenRouter, and a 500 in llama.cpp.
-        lasting = error.kind in ("not_found", "server") and "support" in error.body
-        if (lasting or error.kind == "request") and _OF_IMAGES.search(error.body):
-            given = self._give_up_images(request, error)
+    def concede(self, request: Request, body: bytes, error: RejectionError) -> Concession | None:
+        """Give up what `error` complains of in `body`, if we can. May raise a clearer error."""
+        given = self._give_up_images(request, body, error) or self._lower_limit(error)
         if not given and error.kind == "request":
             given = (
                 self._give_up_reasoning(request, error.body)
-                or self._lower_ceiling(error.body)
                 or self._adapt(error.body)
                 or self._give_up_field(error.body)
             )
@@ -90,20 +90,24 @@ class Encoder(ABC):
             self._encoded.clear()
         return given
 
+    def end_request(self, succeeded: bool) -> None:
+        """Forget what was given up for one request only."""
+        self.limit.end_request()
+        self._images.end_request(succeeded)
+
     def _adapt(self, complaint: str) -> Concession | None:
         """A way out that only this API has. Each may be taken once."""
         return None
 
-    def _give_up_images(self, request: Request, error: RejectionError) -> Concession | None:
-        """Or one bad image would fail every later request. What the user just gave must stay."""
-        sent, last = request.images.keys() - self._refused_images, request.messages[-1]
-        if earlier := sent - set(last.images if isinstance(last, UserMessage) else ()):
-            self._refused_images |= earlier
-            return Concession("images", f"refuses images, so they are left out. {error.cause}")
-        if sent:
-            remedy = "Choose a model that sees images, or give a smaller PNG or JPEG."
-            raise ModelError("request", f"{error.cause} {remedy}") from error
-        return None
+    def _give_up_images(
+        self, request: Request, body: bytes, error: RejectionError
+    ) -> Concession | None:
+        if not is_about_images(error):
+            return None
+        text = self._images.leave_out(request, body, error)
+        if text is None:
+            return None
+        return Concession("images", text)
 
     def _give_up_reasoning(self, request: Request, complaint: str) -> Concession | None:
         """A signature holds for one account, and maybe one history, which a summary rewrites."""
@@ -114,23 +118,24 @@ class Encoder(ABC):
         self._stale = dict(replies)
         return Concession("reasoning", "refuses its earlier reasoning, so that is left out.")
 
-    def _lower_ceiling(self, complaint: str) -> Concession | None:
-        if not (self.limit and (said := _OF_LIMIT.search(complaint))):
+    def _lower_limit(self, error: RejectionError) -> Concession | None:
+        text = self.limit.lower(error)
+        if text is None:
             return None
-        named = map(int, _NUMBER.findall(said[2]))
-        if not (ceiling := max((n for n in named if _LEAST_CEILING <= n < self.limit), default=0)):
-            return None
-        self._ceiling = ceiling - ("(exclusive)" in complaint)
-        return Concession("limit", f"writes at most {self._ceiling:,} tokens a reply.")
+        return Concession(f"limit: {error.kind}", text)
 
     def _give_up_field(self, complaint: str) -> Concession | None:
         for name, wording in self.OPTIONAL.items():
+            if name in self._endpoint.extra_body:
+                continue  # it would be sent all the same
             if name in self._sent and re.search(wording or rf"\b{name}\b", complaint, re.I):
                 if name == self.LEVEL_FIELD and self._level in _NEARER:
                     self._level = _NEARER[self._level]
                     asked = self._endpoint.thinking
                     return Concession(name, f"refuses thinking `{asked}`; using `{self._level}`.")
                 self._refused.add(name)
+                if name in _UNASKED_FIELDS:
+                    return Concession(name, "")
                 return Concession(name, f"refuses `{name}`, so it is no longer sent.")
         return None
 
@@ -149,26 +154,23 @@ class Encoder(ABC):
         return f"{base}{path}?{query}" if query else f"{base}{path}"
 
     def _set_limit(self, request: Request, required: bool = False) -> int | None:
-        limit = self._ceiling
-        if limit is None and (required or request.max_tokens is not None):
-            # A budget's remainder alone may be far more than any model takes.
-            limit = min(_USUAL_LIMIT, self._endpoint.context_window // 4)
-        if limit is not None and request.max_tokens is not None:
-            limit = max(min(limit, request.max_tokens), 1)
-        self.limit = limit
-        return limit
+        if self._vendor.sends_limit == "always":
+            required = True
+        if self._vendor.sends_limit == "if known" and self._endpoint.output_limit:
+            required = True
+        return self.limit.choose(request, required)
 
     def _thinking_budget(self, level: str) -> int:
         """Thinking counts against the limit, and a quarter of that is kept for the answer."""
         budget = _THINKING_BUDGETS[level]
-        return min(budget, self.limit * 3 // 4) if self.limit else budget
+        return min(budget, self.limit.sent * 3 // 4) if self.limit.sent else budget
 
     def _is_own(self, message: AssistantMessage) -> bool:
         """Whether its reasoning may be replayed: another model's is refused."""
         return message.model == self._endpoint.name and id(message) not in self._stale
 
     def _history(self, request: Request, lift_images: bool = True) -> Iterable[Message]:
-        shown = request.images.keys() - self._refused_images
+        shown = self._images.shown(request)
         history = with_placeholders(repaired(request.messages), shown)
         return with_images_lifted(history) if shown and lift_images else history
 
@@ -184,10 +186,22 @@ class Encoder(ABC):
             entries.append(entry)
         return entries
 
+    def _assemble(self, settings: Json, arrays: Mapping[str, Iterable[bytes]]) -> bytes:
+        """Join `settings`, `arrays` whose elements are encoded already, and `extra_body`."""
+        extra = self._endpoint.extra_body
+        if extra and self.limit.sent:
+            extra = with_limit(extra, self.limit.sent)
+        parts = [to_json(merged(settings, extra)).encode()[:-1]]
+        for name, elements in arrays.items():
+            if name not in extra:
+                parts.append(b',"%b":[%b]' % (name.encode(), b",".join(elements)))
+        return b"".join([*parts, b"}"])
 
-def joined(settings: Json, name: bytes, elements: Iterable[bytes]) -> bytes:
-    """`settings` with one more key, whose array is encoded already."""
-    return b'%b,"%b":[%b]}' % (to_json(settings).encode()[:-1], name, b",".join(elements))
+
+def cache_key(request: Request) -> str:
+    """Return a key that is the same for all of a conversation, also when it is resumed."""
+    opening = "".join([request.system, *(m.text[:1000] for m in request.messages[:1])])
+    return hashlib.sha256(opening.encode(errors="replace")).hexdigest()[:32]
 
 
 def in_base64(data: bytes) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from ..core.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolResult
 from ..core.model import Request
-from .encoding import Encoder, in_base64, joined, not_blank
+from .encoding import Encoder, in_base64, not_blank
 from .history import (
     UNSIGNED,
     ending_with_user,
@@ -29,6 +29,7 @@ class GoogleEncoder(Encoder):
     OPTIONAL: ClassVar = {
         "id": r"unknown name \W*id\b",
         "temperature": "",
+        "seed": "",
         "thinkingConfig": "thinking",
         "maxOutputTokens": r"max_?output_?tokens",
     }
@@ -51,10 +52,10 @@ class GoogleEncoder(Encoder):
             % (b"model" if kind is AssistantMessage else b"user", b",".join(p for _, p in entries))
             for kind, entries in groupby(self._encode(history, request), lambda e: type(e[0]))
         )
-        return joined(self._settings(request), b"contents", turns)
+        return self._assemble(self._settings(request), {"contents": turns})
 
     def _settings(self, request: Request) -> Json:
-        config = {"maxOutputTokens": self._set_limit(request)}
+        config = {"maxOutputTokens": self._set_limit(request), "seed": self._endpoint.seed}
         chosen = {"temperature": self._endpoint.temperature, "thinkingConfig": self._thinking()}
         settings: Json = {"generationConfig": self._optional(config | chosen)}
         if request.system.strip():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from attrs import evolve
 
@@ -22,6 +23,7 @@ UNSIGNED = "skip_thought_signature_validator"  # what Gemini takes for a call th
 
 _LEFT_OUT = "[An image is left out here: it cannot be shown to you.]"
 _CONTINUE = UserMessage("Continue.")
+_NO_ANSWER = AssistantMessage("(no answer)")
 
 
 def repaired(messages: Sequence[Message]) -> Iterator[Message]:
@@ -35,6 +37,17 @@ def repaired(messages: Sequence[Message]) -> Iterator[Message]:
                 yield results.get(call.id) or ToolResult(call.id, call.name, "No result.", "lost")
         elif not isinstance(message, ToolResult):
             yield message
+
+
+def with_empty_replies_filled(messages: Sequence[Message]) -> list[Message]:
+    """Put words in each empty reply that the user answered. Many templates demand alternation."""
+    filled = list(messages)
+    for index, (message, following) in enumerate(pairwise(messages)):
+        if not isinstance(message, AssistantMessage) or message.stop == "interrupted":
+            continue
+        if isinstance(following, UserMessage) and not (message.calls or message.text.strip()):
+            filled[index] = _NO_ANSWER
+    return filled
 
 
 def with_placeholders(messages: Iterable[Message], shown: Container[Image]) -> Iterator[Message]:

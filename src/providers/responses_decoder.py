@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from ..core.messages import Json, Tokens, ToolCall
-from .decoding import Decoder, as_arguments, counted
+from .decoding import Decoder, as_arguments, billed, counted
 
 _THINKING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
@@ -21,6 +21,8 @@ class ResponsesDecoder(Decoder):
             self._text.fresh.append(event["delta"])
         elif kind in _THINKING_DELTAS:
             self._thinking.fresh.append(event["delta"])
+        elif kind == "response.function_call_arguments.delta":
+            self._arguments.fresh.append(event["delta"])
         elif kind == "response.reasoning_summary_part.added":
             self._thinking.paragraph()
         elif kind == "response.output_item.added":
@@ -28,6 +30,7 @@ class ResponsesDecoder(Decoder):
                 self._text.paragraph()
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
+            self._kept += len(text)
         elif kind in _ENDS:
             self._end(event["response"], kind.removeprefix("response."))
         elif event.get("object") == "response":  # the server ignored `stream`
@@ -46,18 +49,38 @@ class ResponsesDecoder(Decoder):
             counted(usage, "output_tokens"),
             counted(details, "cached_tokens"),
             counted(details, "cache_write_tokens"),
+            billed(usage),
         )
-        if len(output := response.get("output") or []) > len(self._items):
-            self._items = output
-        reason = (response.get("incomplete_details") or {}).get("reason")
-        # llama.cpp says "completed" of a reply that it cut off.
-        cut = status == "incomplete" or 0 < (self._limit or 0) <= self._tokens.completion
-        self._stop = "refusal" if reason == "content_filter" else "length" if cut else "end"
+        self._complete_items(response.get("output") or [])
+        self._read_stop(response, status)
         self.done = True
+
+    def _complete_items(self, output: list[Json]) -> None:
+        """Take from the last event what the earlier ones lacked."""
+        if len(output) > len(self._items):
+            self._items = output
+        final = {item.get("id"): item for item in output}
+        for item in self._items:
+            if item["type"] == "reasoning" and not item.get("encrypted_content"):
+                item["encrypted_content"] = final.get(item.get("id"), {}).get("encrypted_content")
+
+    def _read_stop(self, response: Json, status: str) -> None:
+        if status == "completed":
+            status = response.get("status") or status
+        if status == "incomplete":
+            self._note_stop((response.get("incomplete_details") or {}).get("reason") or "length")
+            if self._stop == "end":
+                self._stop = "unknown"
+        elif status != "completed":
+            self._stop = "unknown"
+        elif self._limit and self._tokens.completion >= self._limit:
+            self._stop = "length"  # llama.cpp says "completed" of a reply that it cut off
+        else:
+            self._stop = "end"
 
     def _finish(self) -> list[ToolCall]:
         messages = [_text_of(item) for item in self._items if item["type"] == "message"]
-        if not (self._text.whole or self._text.fresh):
+        if not self._text.has_begun():
             self._text.fresh.append("\n\n".join(messages))
         if items := _for_replay(self._items):
             self._opaque["items"] = items

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Mapping
 from typing import ClassVar
 
 from ..core.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolResult
 from ..core.model import Request
-from .encoding import Encoder, data_url, joined, not_blank
+from .encoding import Encoder, cache_key, data_url, not_blank
 from .history import fitted_arguments, fitted_id, fitted_name
+from .schemas import with_object_root
 
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _LEAST_LIMIT = 16  # that OpenAI takes
@@ -31,20 +31,18 @@ class ResponsesEncoder(Encoder):
 
     def body(self, request: Request) -> bytes:
         entries = self._encode(self._history(request), request)
-        return joined(self._settings(request), b"input", (encoded for _, encoded in entries))
+        items = (encoded for _, encoded in entries)
+        return self._assemble(self._settings(request), {"input": items})
 
     def _settings(self, request: Request) -> Json:
         limit = self._set_limit(request)
-        # The same for all of a conversation, also when it is resumed: it picks the cache.
-        opening = "".join([request.system, *(m.text[:1000] for m in request.messages[:1])])
-        cache_key = hashlib.sha256(opening.encode(errors="replace")).hexdigest()[:32]
         settings: Json = {"model": self._endpoint.id, "stream": True}
         settings["instructions"] = request.system
         settings |= self._optional(
             {
                 "store": False,
                 "include": ["reasoning.encrypted_content"],
-                "prompt_cache_key": cache_key,
+                "prompt_cache_key": cache_key(request),
                 "temperature": self._endpoint.temperature,
                 "max_output_tokens": limit and max(limit, _LEAST_LIMIT),
                 "reasoning": self._reasoning(),
@@ -56,7 +54,7 @@ class ResponsesEncoder(Encoder):
                     "type": "function",
                     "name": tool.name,
                     "description": tool.description,
-                    "parameters": tool.parameters,
+                    "parameters": with_object_root(tool.parameters),
                     "strict": False,  # or optional arguments become required
                 }
                 for tool in request.tools

@@ -18,6 +18,7 @@ from .decoding import Decoder
 from .encoding import Encoder
 from .failures import RejectionError, classify
 from .http import Client
+from .schemas import tools_at_fault
 from .sse import MAX_EVENT_BYTES, EventSplitter
 
 _LEAST_CUT_PROMPT = 2048  # the smallest window that Ollama has used by default
@@ -31,14 +32,6 @@ class StreamingModel:
         self._decoder = decoder
         self._warned_of_cut = False
         self._last_prompt = 0
-        self._headers = {
-            "content-type": "application/json",
-            "accept": "text/event-stream, application/json",
-            "accept-encoding": "identity",
-            "user-agent": f"oarlock/{__version__}",
-            **encoder.headers(),
-            **{name.lower(): value for name, value in endpoint.headers.items()},
-        }
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -46,26 +39,73 @@ class StreamingModel:
     async def generate(
         self, request: Request, listener: Listener
     ) -> tuple[AssistantMessage, Tokens]:
-        fail = partial(classify, self.endpoint, 200, {})
         concessions: dict[str, str] = {}  # the last word on each subject
+        succeeded = False
         try:
-            while True:  # bounded: each round gives something up, and there is little to give
-                body = self._encoder.body(request)
-                decoder = self._decoder(self.endpoint.name, listener, fail, self._encoder.limit)
-                reply = _Reply(self.endpoint, decoder)
-                try:
-                    await self._client.post(self._headers, body, reply)
-                    message, tokens = reply.result()
-                except RejectionError as error:
-                    if reply.status == 200 or not (given := self._encoder.concede(request, error)):
-                        raise
-                    concessions[given.subject] = given.text
-                else:
-                    self._check_for_cut(request, tokens, listener)
-                    return message, tokens
+            message, tokens = await self._negotiate(request, listener, concessions)
+            succeeded = True
+        except RejectionError as error:
+            advice = await self._advice(request, error)
+            if not advice:
+                raise
+            raise ModelError(error.kind, advice) from error
         finally:
-            for text in filter(None, concessions.values()):
+            self._encoder.end_request(succeeded)
+            for text in filter(None, [*self._encoder.notices, *concessions.values()]):
                 listener.notice(f"{self.endpoint.name} {text}")
+            self._encoder.notices.clear()
+        self._check_for_cut(request, tokens, listener)
+        return message, tokens
+
+    async def _negotiate(
+        self, request: Request, listener: Listener, concessions: dict[str, str]
+    ) -> tuple[AssistantMessage, Tokens]:
+        """Post `request` until the server takes it, adding to `concessions` what is given up."""
+        fail = partial(classify, self.endpoint, 200, {})
+        while True:  # bounded: each round gives something up, and there is little to give
+            body = self._encoder.body(request)
+            decoder = self._decoder(self.endpoint.name, listener, fail, self._encoder.limit.sent)
+            reply = _Reply(self.endpoint, decoder)
+            try:
+                await self._client.post(self._headers(), body, reply)
+                return reply.result()
+            except RejectionError as error:
+                if decoder.size:  # the listener has heard a part, which only a retry can void
+                    raise
+                given = self._encoder.concede(request, body, error)
+                if not given:
+                    raise
+                concessions[given.subject] = given.text
+
+    def _headers(self) -> dict[str, str]:
+        headers = {
+            "content-type": "application/json",
+            "accept": "text/event-stream, application/json",
+            "accept-encoding": "identity",
+            "user-agent": f"oarlock/{__version__}",
+            **self._encoder.headers(),
+        }
+        for name, value in self.endpoint.headers.items():
+            name = name.lower()
+            if name == "anthropic-beta" and name in headers:  # a list, to which both add
+                value = f"{value},{headers[name]}"
+            headers[name] = value
+        return headers
+
+    async def _advice(self, request: Request, error: RejectionError) -> str:
+        """Return a more helpful text for `error`, or nothing if there is none."""
+        if error.kind == "request":
+            names = ", ".join(tools_at_fault(request.tools, error.body))
+            if names:
+                remedy = "Correct its schema, or leave it out with --tools."
+                return f"{error.cause} The tool at fault is {names}. {remedy}"
+        if error.kind == "not_found":
+            from .listing import not_found_hint  # on use, to keep start-up quick
+
+            hint = await not_found_hint(self.endpoint)
+            if hint:
+                return f"{error} {hint}"
+        return ""
 
     def _check_for_cut(self, request: Request, tokens: Tokens, listener: Listener) -> None:
         if self._warned_of_cut or tokens.prompt < _LEAST_CUT_PROMPT // 2:

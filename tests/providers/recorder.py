@@ -20,6 +20,11 @@ def recording(answer, tls=None):
         def log_message(self, *arguments):
             pass
 
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"data": [{"id": id} for id in server.listed]}).encode())
+
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"]))
             request = SimpleNamespace(path=self.path, headers=self.headers, body=body)
@@ -39,6 +44,7 @@ def recording(answer, tls=None):
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.url, server.requests = f"http://127.0.0.1:{server.server_port}", requests
+        server.listed = []  # the ids of its models
         threading.Thread(target=server.serve_forever, args=[0.002]).start()
         try:
             yield server
@@ -56,6 +62,8 @@ class Heard:
         self.texts, self.thoughts, self.notices = [], [], []
         self.text, self.thinking = self.texts.append, self.thoughts.append
         self.notice = self.notices.append
+        self.pieces_of_arguments = []
+        self.arguments = self.pieces_of_arguments.append
 
 
 def endpoint_for(api, **fields):

@@ -37,7 +37,7 @@ def level_in(body):
         (RESPONSES, ["m"], "none minimal low medium high xhigh max"),
         (
             ANTHROPIC,
-            ["claude-opus-4-6", "claude-sonnet-5"],
+            ["claude-opus-4-6", "claude-opus-4-8"],
             "disabled low low medium high xhigh max",
         ),
         (

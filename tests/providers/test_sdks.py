@@ -136,9 +136,13 @@ def test_openai():
 def test_anthropic():
     import anthropic
     import pydantic
+    from anthropic.types.beta import message_create_params as beta
     from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-    assert_all_fit(bodies(ANTHROPIC, "claude-opus-5"), MessageCreateParamsStreaming, "messages")
+    assert_all_fit(bodies(ANTHROPIC, "claude-opus-4-8"), MessageCreateParamsStreaming, "messages")
+    assert_all_fit(
+        bodies(ANTHROPIC, "claude-opus-5"), beta.MessageCreateParamsStreaming, "messages"
+    )
     events = pydantic.TypeAdapter(list[anthropic.types.RawMessageStreamEvent])
     events.validate_python(ANTHROPIC.events(*REPLY))
     with (

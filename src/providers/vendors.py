@@ -1,0 +1,101 @@
+"""How particular vendors depart from the API that they speak.
+
+This table holds only what a server would not tell us: switches that it ignores in silence, and
+defaults that are too low. Whatever a server refuses aloud is handled in encoding.py.
+"""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from typing import Literal
+from urllib.parse import urlsplit
+
+from ..base.values import frozen
+from ..core.model import Endpoint
+
+
+@frozen
+class Vendor:
+    providers: tuple[str, ...] = ()  # the names of its presets
+    hosts: tuple[str, ...] = ()  # globs
+    # The field of a chat completion that turns thinking on and off, if not `reasoning_effort`.
+    thinking_switch: Literal["thinking", "enable_thinking", "reasoning"] | None = None
+    limit_field: str = "max_tokens"
+    seed_field: str = "seed"
+    # Whether to send an output limit that nobody asked for, because the default is below the
+    # model's. "always" is for a default so low that a guess is better.
+    sends_limit: Literal["never", "if known", "always"] = "never"
+    takes_cache_key: bool = False
+    needs_tool_stream: bool = False  # or it is silent until a call's arguments are whole
+    refuses_type_beside_any_of: bool = False
+    takes_one_key_header: bool = False
+
+
+_VENDORS = (
+    Vendor(
+        ("openai", "azure"),
+        ("api.openai.com", "*.openai.azure.com", "*.cognitiveservices.azure.com"),
+        limit_field="max_completion_tokens",
+        takes_cache_key=True,
+    ),
+    Vendor(
+        ("bedrock",),
+        ("bedrock-runtime.*.amazonaws.com", "bedrock-mantle.*.api.aws"),
+        takes_one_key_header=True,
+    ),
+    Vendor(("cerebras",), ("api.cerebras.ai",), limit_field="max_completion_tokens"),
+    Vendor(
+        ("deepseek",),
+        ("api.deepseek.com",),
+        thinking_switch="thinking",
+        sends_limit="if known",
+    ),
+    Vendor(("fireworks",), ("api.fireworks.ai",), sends_limit="always"),
+    Vendor(
+        ("groq",),
+        ("api.groq.com",),
+        limit_field="max_completion_tokens",
+        sends_limit="always",
+    ),
+    Vendor(("mistral",), ("*.mistral.ai",), seed_field="random_seed", takes_cache_key=True),
+    Vendor(
+        ("moonshot",),
+        ("api.moonshot.ai", "api.moonshot.cn", "api.kimi.com"),
+        thinking_switch="thinking",
+        sends_limit="if known",
+        takes_cache_key=True,
+        refuses_type_beside_any_of=True,
+    ),
+    Vendor(("openrouter",), ("openrouter.ai", "*.openrouter.ai"), takes_cache_key=True),
+    Vendor(
+        ("qwen", "qwen-anthropic"),
+        ("*dashscope*.aliyuncs.com", "*.maas.aliyuncs.com"),
+        thinking_switch="enable_thinking",
+    ),
+    Vendor(
+        ("together",),
+        ("api.together.ai", "api.together.xyz"),
+        thinking_switch="reasoning",
+        sends_limit="always",
+    ),
+    Vendor(
+        ("zai", "zhipu"),
+        ("api.z.ai", "open.bigmodel.cn"),
+        thinking_switch="thinking",
+        sends_limit="if known",
+        needs_tool_stream=True,
+    ),
+)
+_ORDINARY = Vendor()
+
+
+def vendor_of(endpoint: Endpoint) -> Vendor:
+    """Recognise a vendor by its host, or else by the provider's name, as behind a gateway."""
+    host = urlsplit(endpoint.base_url).hostname or ""
+    for vendor in _VENDORS:
+        if any(fnmatchcase(host, pattern) for pattern in vendor.hosts):
+            return vendor
+    for vendor in _VENDORS:
+        if endpoint.provider in vendor.providers:
+            return vendor
+    return _ORDINARY
