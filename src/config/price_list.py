@@ -86,6 +86,8 @@ def _parse(providers: Any) -> DataSnapshot:
     from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import _providers_from_raw
 
+    # Extractors read replies, which we do ourselves, and a newer list's may cause warnings.
+    providers = [provider | {"extractors": None} for provider in providers]
     return DataSnapshot(_providers_from_raw(providers), from_auto_update=True)
 
 

@@ -20,6 +20,8 @@ def published(rate):
         "prices": {"input_mtok": rate, "output_mtok": 9},
     }
     provider = {"id": "anthropic", "name": "A", "api_pattern": r"https://api\.anthropic\.com"}
+    mapping = {"path": "new", "dest": "tokens_of_a_new_kind"}
+    provider["extractors"] = [{"root": "usage", "mappings": [mapping]}]
     return {"units": {}, "providers": [provider | {"models": [model]}]}
 
 

@@ -4,8 +4,9 @@ import math
 
 import pytest
 import trio
+from batches import open_batch
 from setting_up import command
-from support import make_files
+from support import cli, make_files, run_agent, run_flags
 
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
@@ -14,12 +15,47 @@ from oarlock.config.settings import load_settings
 from oarlock.core.model import Endpoint
 from oarlock.providers.local import server as embedded_server
 from oarlock.runtime.embedded import Embedded
+from oarlock.testing import Call, ScriptedModel
 
 PROVIDER = '[providers.p]\nbase_url = "http://model.test"\n'
 
 
 def endpoint(workspace="/", **options):
     return choose_endpoint(Options(**options), load_settings(Folders.find(), str(workspace)), [])
+
+
+def sampling(request):
+    return request.get("temperature"), request.get("seed")
+
+
+def test_the_flags_are_sent_and_a_resume_keeps_them(workspace):
+    with ScriptedModel(["one", "two", "three"]) as model:
+        flags = ("--temperature", "0", "--seed", "0", "--name", "s")
+        assert cli(*run_flags(model, workspace), *flags, "go").returncode == 0
+        assert cli("run", "--resume", "s", "again").returncode == 0
+        assert cli("run", "--resume", "s", "--seed", "5", "again").returncode == 0
+    assert [sampling(request) for request in model.requests] == [(0, 0), (0, 0), (0, 5)]
+
+
+def test_each_repeat_adds_its_number_and_a_batch_can_be_continued(tmp_path):
+    with open_batch(tmp_path) as batch:
+        batch.write({"id": "a"})
+        assert batch.run().returncode == 0
+        done = batch.run("--repeat", "3", "--seed", "100", "--temperature", "0.5")
+    assert done.returncode == 0 and "edited" not in done.stderr
+    first, *later = map(sampling, batch.model.requests)
+    assert (first, sorted(later)) == ((None, None), [(0.5, 102), (0.5, 103)])
+
+
+async def test_a_subagent_on_another_model_samples_alike(workspace):
+    def script(request):
+        if request["model"] == "other" or any(m["role"] == "tool" for m in request["messages"]):
+            return "done"
+        return Call("agent", action="start", message="help", model="other")
+
+    agent = await run_agent(workspace, script, temperature=0.25, seed=7)
+    children = [request for request in agent.model.requests if request["model"] == "other"]
+    assert [sampling(request) for request in children] == [(0.25, 7)]
 
 
 async def test_the_embedded_model_takes_them_for_one_session_only(tmp_path, monkeypatch):
@@ -88,3 +124,12 @@ def test_a_projects_extra_body_counts_only_once_it_is_trusted(home, workspace):
     assert endpoint(workspace, model="p/m").extra_body == {}
     assert command("trust", "-C", workspace).status == 0
     assert endpoint(workspace, model="p/m").extra_body == {"store": True}
+
+
+def test_extra_body_reaches_the_request(home, workspace):
+    with ScriptedModel(["done"]) as model:
+        (home / "config.toml").write_text(
+            f'providers.p = {{ base_url = "{model.url}", extra_body.top_k = 20 }}'
+        )
+        assert cli("run", "--model", "p/m", "-C", workspace, "go").returncode == 0
+    assert model.requests[0]["top_k"] == 20

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 from setting_up import command, listing, serving
-from support import make_files
+from support import cli, make_files
 
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
@@ -21,6 +21,7 @@ from oarlock.providers.apis import open_model
 from oarlock.providers.local import server as embedded_server
 from oarlock.runtime.recipe import endpoint_for, taken_over
 from oarlock.store.journal import StoredSession
+from oarlock.testing import ScriptedModel
 
 SK = "sk-0123456789"
 CLAUDE = "anthropic/claude-sonnet-5-5"
@@ -94,6 +95,13 @@ def test_the_users_limits_come_first(home, all_keys):
     (home / "config.toml").write_text("providers.anthropic = {output_limit=9000, max_tokens=500}")
     found = endpoint(model=CLAUDE, context_window="32k")
     assert (found.context_window, found.output_limit, found.max_tokens) == (32_000, 9000, 500)
+
+
+def test_anthropic_is_asked_for_the_models_whole_output_limit(workspace):
+    with ScriptedModel(["done"]) as model:
+        flags = ("--api", "anthropic-messages", "--model", "claude-sonnet-5-6")
+        cli("run", "--base-url", model.url, *flags, "-C", workspace, "go")
+    assert model.requests[0]["max_tokens"] == 128_000
 
 
 def test_a_subagents_model_has_its_own_limits():
