@@ -1,11 +1,9 @@
 """`oarlock run`: its flags."""
 
 import gc
-import os
-import sys
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from ..base.errors import ConfigError, require_choice
 from ..sandbox import forkserver
@@ -26,6 +24,7 @@ def run(
     input: Annotated[
         str, valued("FORMAT", "text, or json: take steering commands on stdin, one a line.")
     ] = "text",
+    stdin: Annotated[bool, Option("--stdin", help="Add what is piped in to PROMPT.")] = False,
     images: flags.Images = None,
     on_ask: Annotated[
         str | None, valued("WHAT", "deny, wait or park. Default: ask at the terminal, else deny.")
@@ -40,27 +39,18 @@ def run(
     forkserver.connection()  # it starts on the other core while we import
 
     from .headless import failure_as_event, run_headless
+    from .piped import read_prompt
 
     gc.freeze()
     gc.enable()
     with failure_as_event(mode == "json"):
         options = make_options(on_ask=on_ask, resume=resume)
         if input == "text":
-            prompt = _read_prompt(prompt, resume is not None)
+            prompt = read_prompt(prompt, add_stdin=stdin, resuming=resume is not None)
+        elif stdin:
+            raise ConfigError("with --input json, stdin has commands. Leave out --stdin.")
         elif prompt == "-":
             raise ConfigError(
                 'with --input json, stdin has commands. Send {"command": "prompt", …}.'
             )
         return run_headless(options, prompt, images or [], mode == "json", input == "json")
-
-
-def _read_prompt(prompt: str | None, resuming: bool) -> str | None:
-    from ..tools.textfile import Text
-
-    if prompt == "-" or (prompt is None and not os.isatty(0)):
-        prompt = Text.decode(sys.stdin.buffer.read()).text if sys.stdin else ""
-    if prompt and prompt.strip():
-        return prompt
-    if not resuming:
-        raise ConfigError('there is no prompt. Give one, as in: oarlock run "fix the tests"')
-    return None

@@ -101,6 +101,66 @@ def test_the_prompt_may_come_from_stdin_but_a_silent_stdin_never_blocks(workspac
             assert (process.stdout.read(), process.wait(30)) == ("given\n", 0)
 
 
+def run_echoing(workspace, *arguments, **options):
+    """Run against a model that answers with the prompt that it was sent."""
+    with ScriptedModel(lambda request: request["messages"][-1]["content"]) as model:
+        return cli(*run_flags(model, workspace), *arguments, **options)
+
+
+def test_piped_input_beside_a_prompt_stays_unread_and_gets_a_notice(workspace):
+    reader, writer = os.pipe()
+    os.write(writer, b"the diff")
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        done = run_echoing(workspace, "review", stdin=pipe)
+        assert pipe.read() == b"the diff"
+    assert done.stdout == "review\n"
+    assert "pass --stdin" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "is_noticed"),
+    [
+        ("probe </dev/null", False),
+        ("probe <&-", False),
+        ("probe </dev/ptmx", False),
+        ("probe <empty", False),
+        ("probe <full", True),
+        ("exec < <(:); wait $!; probe", False),
+        ("mkfifo slow; probe <>slow", True),
+    ],
+)
+def test_only_stdin_that_may_hold_text_gets_the_notice(tmp_path, script, is_noticed):
+    (tmp_path / "empty").touch()
+    (tmp_path / "full").write_text("text")
+    code = "from oarlock.cli.piped import read_prompt; read_prompt('p', False, False)"
+    probe = f"probe() {{ {shlex.join([sys.executable, '-c', code])}; }}; "
+    done = subprocess.run(["bash", "-c", probe + script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0
+    assert (b"--stdin" in done.stderr) == is_noticed
+
+
+def test_the_stdin_flag_adds_what_is_piped_to_the_prompt(workspace):
+    done = run_echoing(workspace, "--stdin", "review", input="\ufeff-old\n+né")
+    assert done.stdout == "review\n\n-old\n+né\n"
+    assert "--stdin" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "piped", "words"),
+    [
+        ([], "x" * 1_000_001, "at most 1 MB"),
+        ([], "PNG\0", "binary"),
+        (["--input", "json"], "", "Leave out --stdin"),
+    ],
+    ids=["too long", "binary", "commands"],
+)
+def test_the_stdin_flag_refuses_what_it_cannot_send(workspace, flags, piped, words):
+    done = run_echoing(workspace, "--stdin", *flags, "review", input=piped)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+
+
 def test_a_reader_that_leaves_gives_no_traceback(workspace):
     with ScriptedModel([Reply(["word "] * 10_000, pace=0.01)]) as model:
         command = shlex.join([OARLOCK, *run_flags(model, workspace), "--mode", "json", "go"])
