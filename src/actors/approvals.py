@@ -70,7 +70,9 @@ class ApprovalsActor:
             ):
                 return None
             # A call that cannot work fails here, and no one is asked in vain.
-            shown = await tool.preview(self._context, **arguments) if tool.preview else ""
+            shown = ""
+            if tool.preview:
+                shown = await tool.preview(self._context._replace(call_id=call.id), **arguments)
         except (ToolError, SandboxError) as error:
             if isinstance(error, SandboxError):  # no later call would fare better
                 self._session.flag(Delivery(s.Stop("failed", r.Failed(str(error), error.kind))))

@@ -83,7 +83,7 @@ class ToolsActor:
         call, began = job.call, time.monotonic()
         partial = [Output("", {})]
         context = self._context._replace(
-            keep=partial.append, show=lambda *output: self._show(call, *output)
+            call_id=call.id, keep=partial.append, show=lambda *output: self._show(call, *output)
         )
         result = None
         with job.interrupt:

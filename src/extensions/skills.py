@@ -14,7 +14,7 @@ from ..base.errors import RefusedError, suggest
 from ..base.text import one_line, well_formed
 from ..config.settings import PROJECT_FOLDER, Settings
 from ..config.sources import subfolders
-from ..tools.textfile import Text
+from ..tools.textfile import Text, has_undecoded_bytes
 from ..tools.tool import Context, Effect, Output, Tool, ToolError
 from .additions import skill_folders
 
@@ -66,7 +66,12 @@ def _in_folder(top: Path, read: Callable[[Path], bytes], notices: list[str]) -> 
     for folder in subfolders(top):
         path = folder / "SKILL.md"
         try:
-            skills.append(parse(read(path), folder))
+            data = read(path)
+            skills.append(parse(data, folder))
+            if has_undecoded_bytes(Text.decode(data).text):
+                notices.append(
+                    f"{path} is not UTF-8, so some characters are lost. Save it as UTF-8."
+                )
         except (OSError, ValueError) as error:
             notices.append(f"{path} is left out: {getattr(error, 'strerror', error)}.")
     return skills
@@ -76,7 +81,9 @@ def parse(data: bytes, folder: Path) -> Skill:
     """Raises ValueError."""
     if len(data) > _MAX_BYTES:
         raise ValueError(f"it is over {_MAX_BYTES:,} bytes. Move the details to other files")
-    if not (parts := _FRONT.match(re.sub(r"\r\n?", "\n", Text.decode(data).text))):
+    text = well_formed(Text.decode(data).text)
+    parts = _FRONT.match(re.sub(r"\r\n?", "\n", text))
+    if not parts:
         raise ValueError("it must begin with name and description between two lines of ---")
     fields = _front_matter(parts[1].replace("\xa0", " "))  # as pasted from a web page
     name = unicodedata.normalize("NFKC", fields["name"])

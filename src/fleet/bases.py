@@ -100,7 +100,8 @@ class Bases:
         return Base(f"{folder}/workspace", True, f"{folder}/home")
 
     async def _run(self, setup: Setup, view: View, harvest: str) -> None:
-        capture, seconds = Capture(_SHOWN_BYTES, None, 0), setup.policy.limits.seconds
+        capture = Capture(_SHOWN_BYTES, None, 0, as_screen=True)
+        seconds = setup.policy.limits.seconds
 
         async def on_output(stream: str, data: bytes) -> None:
             capture.add(data)

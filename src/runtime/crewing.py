@@ -29,6 +29,7 @@ from ..store.snapshots import snapshots_path
 from ..tools.capture import Logs
 from ..tools.tool import Context
 from ..tools.toolbox import Toolbox
+from ..tools.versions import KnownFiles
 from .extras import Extras
 from .recipe import Recipe
 
@@ -83,6 +84,7 @@ def crew_for(wiring: Wiring, recipe: Recipe, parts: Parts, stack: AsyncExitStack
         partial(deliver, inbox),
         None if role else family,
         lambda: bool(session.state.live_children),
+        KnownFiles(entries),
     )
     permission = Permission(
         mode,

@@ -155,11 +155,11 @@ class Family:
 
 
 async def _folder_in_workspace(context: Context, folder: str) -> str:
-    def find(files: Files) -> str:
+    def find(files: Files, folder: str) -> str:
         with files.folder(folder):
             real = files.real_path(folder)
         if not within(real, files.workspace):
             raise ToolError(f"{folder} is outside the workspace. Choose one in it.", "denied")
         return real.removeprefix(files.workspace).lstrip("/")
 
-    return await context.on_file(folder, find)
+    return await context.on_path(folder, find)

@@ -5,13 +5,17 @@ from __future__ import annotations
 import codecs
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..base.text import human_size
 from ..sandbox.policy import size_text
+from .screen import as_on_screen
 
+# Drawing costs time for each byte, so only this much of each end of the output is drawn.
+_SCREEN_BYTES = 256 << 10
 _LIVE_BURST = 64_000
 _LIVE_BYTES_A_SECOND = 64_000
 
@@ -24,53 +28,97 @@ class Logs(NamedTuple):
         return f"{self.inside}/{path.name}"
 
 
+class _Excerpt(NamedTuple):
+    head: bytes
+    left_out: int = 0
+    tail: bytes = b""
+
+
 class Capture:
-    def __init__(self, limit: int, logs: Logs | None, log_limit: int) -> None:
+    """Collects output, and gives at most `limit` bytes of it. The log is always verbatim."""
+
+    def __init__(
+        self, limit: int, logs: Logs | None, log_limit: int, as_screen: bool = False
+    ) -> None:
+        """With `as_screen`, the text is what a terminal would be left showing."""
         self.total = 0
         self.log_path: Path | None = None
-        self._limit, self._logs, self._log_limit = limit, logs, log_limit
-        self._head = bytearray()  # everything, until there is more than the limit
-        self._tail = b""
+        self._limit = limit
+        self._logs = logs
+        self._log_limit = log_limit
+        self._as_screen = as_screen
+        self._end_size = max(limit, _SCREEN_BYTES) if as_screen else limit
+        self._head = bytearray()
+        self._tail: deque[bytes] = deque()
+        self._tail_size = 0
+        self._cached: _Excerpt | None = None
         self._log: BinaryIO | None = None
         self._logged = 0
         self._log_failure = ""
 
     @property
     def truncated(self) -> bool:
-        return self.total > self._limit
+        return self._excerpt().left_out > 0
 
     def add(self, data: bytes) -> None:
-        was_truncated, half = self.truncated, self._limit // 2
+        self._cached = None
+        was_short = self.total <= self._limit
         self.total += len(data)
-        if not was_truncated:
-            self._head += data
-            if not self.truncated:
-                return
-            data = bytes(self._head)
-            del self._head[half:]
-        self._tail = data[-half:] if len(data) >= half else (self._tail + data)[-half:]
-        if self._logs and self._logged < self._log_limit and not self._log_failure:
-            self._write_log(self._logs, data[: self._log_limit - self._logged])
+        has_room = self._logged < self._log_limit and not self._log_failure
+        if self._logs and has_room and self.total > self._limit:
+            unlogged = bytes(self._head) + data if was_short else data
+            self._write_log(self._logs, unlogged[: self._log_limit - self._logged])
+
+        room = self._end_size - len(self._head)
+        self._head += data[:room]
+        if len(data) > room:
+            self._tail.append(data[room:])
+            self._tail_size += len(data) - room
+            while self._tail_size - len(self._tail[0]) >= self._end_size:
+                self._tail_size -= len(self._tail.popleft())
 
     def close(self) -> None:
         if self._log:
             self._log.close()
 
     def text(self) -> str:
-        head = self._head.decode(errors="replace")
-        if not self.truncated:
+        excerpt = self._excerpt()
+        head = excerpt.head.decode(errors="replace")
+        if not excerpt.left_out:
             return head
-        left_out = human_size(self.total - len(self._head) - len(self._tail))
-        if not self._logs:
-            log = "No log is kept"
-        elif self._log_failure or not self.log_path:
-            log = f"The log could not be written: {self._log_failure}"
-        elif self._logged < self.total:
-            where = self._logs.shown(self.log_path)
-            log = f"The first {size_text(self._logged)} ([limits] log) are in {where}"
-        else:
-            log = f"All of it is in {self._logs.shown(self.log_path)}"
-        return f"{head}\n[{left_out} left out. {log}]\n{self._tail.decode(errors='replace')}"
+        tail = excerpt.tail.decode(errors="replace")
+        return f"{head}\n[{human_size(excerpt.left_out)} left out. {self._describe_log()}]\n{tail}"
+
+    def _excerpt(self) -> _Excerpt:
+        if self._cached is None:
+            self._cached = self._make_excerpt()
+        return self._cached
+
+    def _make_excerpt(self) -> _Excerpt:
+        draw = as_on_screen if self._as_screen else bytes
+        head = bytes(self._head)
+        tail = b"".join(self._tail)[-self._end_size :]
+        dropped = self.total - len(head) - len(tail)
+        half = self._limit // 2
+        if not dropped:
+            whole = draw(head + tail)
+            if len(whole) <= self._limit:
+                return _Excerpt(whole)
+            return _Excerpt(whole[:half], len(whole) - 2 * half, whole[-half:])
+        head = draw(head)
+        tail = draw(tail)
+        cut = len(head[half:]) + len(tail[:-half])
+        return _Excerpt(head[:half], dropped + cut, tail[-half:])
+
+    def _describe_log(self) -> str:
+        if self._log_failure:
+            return f"The log could not be written: {self._log_failure}"
+        if not self._logs or not self.log_path:
+            return "No log is kept"
+        where = self._logs.shown(self.log_path)
+        if self._logged < self.total:
+            return f"The first {size_text(self._logged)} ([limits] log) are in {where}"
+        return f"All of it is in {where}"
 
     def _write_log(self, logs: Logs, data: bytes) -> None:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import time
 from contextlib import closing
 from typing import Annotated
 
@@ -44,7 +45,8 @@ async def execute(
     sandbox = context.sandbox
     limits = sandbox.plan.policy.limits
     seconds = min(timeout or limits.seconds or DEFAULT_SECONDS, limits.seconds or MAX_SECONDS)
-    capture, live = Capture(context.limit, context.logs, limits.log_bytes), LiveOutput(context.show)
+    capture = Capture(context.limit, context.logs, limits.log_bytes, as_screen=True)
+    live = LiveOutput(context.show)
 
     async def on_output(stream: str, data: bytes) -> None:
         capture.add(data)
@@ -55,6 +57,7 @@ async def execute(
         log = capture.log_path and str(capture.log_path)
         return Output(text or "(no output)", {"truncated": capture.truncated, "log_path": log})
 
+    began = time.time()
     with closing(capture), closing(live):
         try:
             outcome = await sandbox.execute(
@@ -63,6 +66,8 @@ async def execute(
         except trio.Cancelled:
             context.keep(report())
             raise
+        finally:
+            context.known.record_command(command, began)
     ending, reason = "", None
     if outcome.timed_out:
         reason = "timeout"

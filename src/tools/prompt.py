@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
+from ..base.text import well_formed
 from ..sandbox.paths import ancestors, within
 from ..sandbox.warm import WarmSandbox
-from .textfile import Text
+from .textfile import Text, has_undecoded_bytes
 
 _SHORT = (
     "You are a coding agent. Do the user's task by calling a tool. "
@@ -84,4 +85,7 @@ def _agents_files(sandbox: WarmSandbox, notices: list[str]) -> Iterator[tuple[st
             continue
         if len(data) > _MAX_AGENTS_BYTES:
             notices.append(f"Only the first {_MAX_AGENTS_BYTES:,} bytes of {path} are used.")
-        yield view.inside(path), Text.decode(data[:_MAX_AGENTS_BYTES]).text.replace("\r\n", "\n")
+        text = Text.decode(data[:_MAX_AGENTS_BYTES]).text.replace("\r\n", "\n")
+        if len(data) <= _MAX_AGENTS_BYTES and has_undecoded_bytes(text):
+            notices.append(f"{path} is not UTF-8, so some characters are lost. Save it as UTF-8.")
+        yield view.inside(path), well_formed(text)

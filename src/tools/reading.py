@@ -2,25 +2,44 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import os
 import stat
 from collections.abc import Iterator
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, NamedTuple
 
 import trio
 
 from ..base.text import count, human_size, well_formed
 from ..sandbox.files import Files
 from ..store.images import media_type
-from .textfile import SNIFF_BYTES, Text, is_binary, is_utf16
+from .textfile import (
+    MAX_WIDE_BYTES,
+    SNIFF_BYTES,
+    Text,
+    declared_encoding,
+    has_undecoded_bytes,
+    is_binary,
+    is_wide,
+)
 from .tool import Context, Effect, Output, ToolError, tool
+from .versions import version_of
 
 _PAGE_LINES = 2000
 _LINE_BYTES = 4000
 _BLOCK = 1 << 20
-_MAX_UTF16 = 32 << 20
 _MAX_ENTRIES = 1000
+_NOT_UTF8 = (
+    "[This file is not UTF-8. Each \ufffd stands for a byte of another encoding; iconv can show "
+    "them. edit keeps those bytes, and adds only ASCII.]"
+)
+
+
+class _Page(NamedTuple):
+    output: Output
+    lines: range = range(1, 1)
+    reached_end: bool = True
 
 
 @tool(Effect.READS)
@@ -36,25 +55,33 @@ async def read(
             "offset counts lines from 1, and limit must be at least 1.", "bad_arguments"
         )
 
-    def work(files: Files) -> Output:
+    def work(files: Files, path: str) -> Output:
         with files.open(path) as file:
-            head, size = file.read(SNIFF_BYTES), os.fstat(file.fileno()).st_size
-            if media_type(head):
-                file.seek(0)
-                return _picture(context, file, path)
-            if is_binary(head) or (is_utf16(head) and size > _MAX_UTF16):
-                return Output(
-                    f"{path} is a binary file of {human_size(size)}; it is not shown.", {}
-                )
-            if not head:
-                return Output(f"{path} is empty.", {})
-            file.seek(0)
-            source: BinaryIO = file
-            if is_utf16(head):
-                source = io.BytesIO(well_formed(Text.decode(file.read()).text).encode())
-            return _page(source, path, max(offset, 1), limit, context.limit)
+            version = version_of(file)  # first, so that a save during the read counts as unread
+            page = _show(context, file, path, max(offset, 1), limit)
+        context.known.record_read(files, path, version, page.lines, page.reached_end)
+        return page.output
 
-    return await context.on_file(path, work)
+    return await context.on_path(path, work)
+
+
+def _show(context: Context, file: BinaryIO, path: str, offset: int, limit: int) -> _Page:
+    head = file.read(SNIFF_BYTES)
+    size = os.fstat(file.fileno()).st_size
+    file.seek(0)
+    if media_type(head):
+        return _Page(_picture(context, file, path))
+    if is_binary(head) or (is_wide(head) and size > MAX_WIDE_BYTES):
+        return _Page(Output(f"{path} is a binary file of {human_size(size)}; it is not shown.", {}))
+    encoding, mark = declared_encoding(head)
+    if head == mark:
+        return _Page(Output(f"{path} is empty.", {}))
+    if is_wide(head):
+        as_utf8 = io.BytesIO(Text.decode(file.read()).text.encode())
+        note = f"[This file is {encoding.upper()}. write and edit keep it so.]"
+        return _page(as_utf8, path, offset, limit, context.limit, note)
+    file.seek(len(mark))
+    return _page(file, path, offset, limit, context.limit)
 
 
 def _picture(context: Context, file: BinaryIO, path: str) -> Output:
@@ -64,22 +91,33 @@ def _picture(context: Context, file: BinaryIO, path: str) -> Output:
         raise ToolError(f"{path} {error}") from None
 
 
-def _page(file: BinaryIO, path: str, offset: int, limit: int, room: int) -> Output:
+def _page(file: BinaryIO, path: str, offset: int, limit: int, room: int, note: str = "") -> _Page:
     shown: list[str] = []
-    number = _skip_lines(file, offset - 1)
-    cut = False
+    skipped = _skip_lines(file, offset - 1)
+    has_cut_line = False
+    reached_end = True
     for data, is_whole in _lines(file):
-        number += 1
-        line = well_formed(Text.decode(data).text) + ("" if is_whole else " [line cut]")
         room -= len(data) + 8
         if shown and (len(shown) == limit or room < 0):
-            shown.append(f"[More follows. Go on with offset={number}.]")
-            return Output("\n".join(shown), {"truncated": True})
-        shown.append(f"{number:6}\t{line}")
-        cut |= not is_whole
+            reached_end = False
+            break
+        # Unless the input is final, this leaves out a character that the cut has split.
+        line, _ = codecs.utf_8_decode(data, "surrogateescape", is_whole)
+        if has_undecoded_bytes(line):
+            note = _NOT_UTF8
+        if not is_whole:
+            line += " [line cut]"
+            has_cut_line = True
+        shown.append(f"{offset + len(shown):6}\t{well_formed(line)}")
     if not shown:
-        raise ToolError(f"offset {offset} is past the end: {path} has {count(number, 'line')}.")
-    return Output("\n".join(shown), {"truncated": cut})
+        raise ToolError(f"offset {offset} is past the end: {path} has {count(skipped, 'line')}.")
+    lines = range(offset, offset + len(shown))
+    if note:
+        shown.append(note)
+    if not reached_end:
+        shown.append(f"[More follows. Go on with offset={lines.stop}.]")
+    output = Output("\n".join(shown), {"truncated": has_cut_line or not reached_end})
+    return _Page(output, lines, reached_end)
 
 
 def _skip_lines(file: BinaryIO, wanted: int) -> int:
@@ -106,7 +144,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
 async def ls(context: Context, path: Annotated[str, "The workspace by default"] = ".") -> Output:
     """List one folder, hidden files included. Folders end in a slash."""
 
-    def work(files: Files) -> Output:
+    def work(files: Files, path: str) -> Output:
         with files.folder(path) as folder:
             names = sorted(os.listdir(folder))
             lines = [_describe(folder, name) for name in names[:_MAX_ENTRIES]]
@@ -114,7 +152,7 @@ async def ls(context: Context, path: Annotated[str, "The workspace by default"] 
             lines.append(f"[Partial: {more:,} more. Narrow it down with glob.]")
         return Output("\n".join(lines) or f"{path} is empty.", {"truncated": bool(more)})
 
-    return await context.on_file(path, work)
+    return await context.on_path(path, work)
 
 
 def _describe(folder: int, name: str) -> str:

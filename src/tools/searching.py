@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import stat
 import time
@@ -15,7 +14,15 @@ from ..base.globs import compile_glob, is_glob
 from ..base.text import count
 from ..sandbox.files import Files
 from ..sandbox.walk import Found, Walk
-from .textfile import Text, is_binary, is_utf16
+from .names import composed
+from .textfile import (
+    MAX_WIDE_BYTES,
+    Text,
+    declared_encoding,
+    has_undecoded_bytes,
+    is_binary,
+    is_wide,
+)
 from .tool import Context, Effect, Output, ToolError, tool
 
 if TYPE_CHECKING:
@@ -37,6 +44,7 @@ class _Search:
 
     def __init__(self, files: Files) -> None:
         self.walk = Walk(files, self.seconds_left)
+        self.not_utf8: set[str] = set()  # the files where that may have affected the results
         self._workspace = files.start + "/"
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
@@ -59,12 +67,13 @@ class _Search:
 
     def matching(self, top: str, glob: str) -> Iterator[Found]:
         try:
-            pattern = compile_glob(glob.removeprefix("!").removeprefix("./"))
+            pattern = compile_glob(composed(glob).removeprefix("!").removeprefix("./"))
         except ValueError as error:
             raise ToolError(f"{error}; split it up.", "bad_arguments") from None
         by_name, start = "/" not in glob, len(top.rstrip("/")) + 1
         for found in self.walk.under(top):
-            match = pattern.fullmatch(found.entry.name if by_name else found.path[start:])
+            name = found.entry.name if by_name else found.path[start:]
+            match = pattern.fullmatch(composed(name))
             if bool(match) != glob.startswith("!"):
                 yield found
 
@@ -87,6 +96,12 @@ class _Search:
             lines.append(
                 f"[Partial: {count(len(unreadable), 'path')} could not be read, such as {first}.]"
             )
+        if self.not_utf8:
+            first = self.short(min(self.not_utf8))
+            lines.append(
+                f"[Not UTF-8: {count(len(self.not_utf8), 'file')}, such as {first}. "
+                "Only ASCII text is matched and shown there.]"
+            )
         return Output("\n".join(lines), {"truncated": bool(partial or unreadable)})
 
 
@@ -105,12 +120,12 @@ async def glob(
             head = os.path.dirname(head)
         path, pattern = os.path.join(path, head), "./" + pattern[len(head) :].lstrip("/")
 
-    def work(files: Files) -> Output:
+    def work(files: Files, path: str) -> Output:
         search = _Search(files)
         found = search.matching(files.real_path(path), pattern)
         return search.report((search.short(f.path) for f in found), _MAX_PATHS, context.limit)
 
-    return await context.on_file(path, work)
+    return await context.on_path(path, work)
 
 
 @tool(Effect.READS)
@@ -122,7 +137,7 @@ async def grep(
 ) -> Output:
     """Search the text of files. Gives path:line:text. What .gitignore names is left out."""
 
-    def work(files: Files) -> Output:
+    def work(files: Files, path: str) -> Output:
         import regex  # unlike `re`, it has a time limit and lets other threads run
 
         try:
@@ -138,7 +153,7 @@ async def grep(
             results = _in_file(search, compiled, top, file.fileno())
             return search.report(results, _MAX_MATCHES, context.limit)
 
-    return await context.on_file(path, work)
+    return await context.on_path(path, work)
 
 
 def _in_tree(search: _Search, pattern: regex.Pattern[str], top: str, glob: str) -> Iterator[str]:
@@ -158,6 +173,8 @@ def _in_tree(search: _Search, pattern: regex.Pattern[str], top: str, glob: str) 
 def _in_file(search: _Search, pattern: regex.Pattern[str], path: str, file: int) -> Iterator[str]:
     number = 1
     for text, is_last in _blocks(file):
+        if not pattern.pattern.isascii() and has_undecoded_bytes(text):
+            search.not_utf8.add(path)
         position = counted = 0
         while position < len(text):
             match = search.find(pattern, text, position, len(text))
@@ -177,28 +194,35 @@ def _in_file(search: _Search, pattern: regex.Pattern[str], path: str, file: int)
             )
             right = min(position - 1, left + _LINE_WIDTH)
             line = "…" * (left > start) + text[left:right] + "…" * (right < position - 1)
+            if has_undecoded_bytes(line):
+                search.not_utf8.add(path)
             yield f"{search.short(path)}:{number}:{line}"
         number += 0 if is_last else text.count("\n", counted)
 
 
 def _blocks(file: int) -> Iterator[tuple[str, bool]]:
-    """A text file in runs of whole lines, so that memory stays flat."""
+    """Yield a text file in runs of whole lines, so that memory stays flat, and flag the last."""
     data = os.read(file, _BLOCK)
     if is_binary(data):
         return
-    utf16, is_last = is_utf16(data), len(data) < _BLOCK
-    decoder = codecs.getincrementaldecoder("utf-16")("replace") if utf16 else None
+    if is_wide(data):
+        if os.fstat(file).st_size <= MAX_WIDE_BYTES:
+            data += os.read(file, MAX_WIDE_BYTES)
+            yield Text.decode(data).text.replace("\r\n", "\n"), True
+        return
+    _, mark = declared_encoding(data)
+    start = len(mark)
     while data:
-        if not (is_last or utf16) and (end := data.rfind(b"\n") + 1):
+        is_last = len(data) < _BLOCK
+        end = data.rfind(b"\n") + 1
+        if end and not is_last:
             os.lseek(file, end - len(data), os.SEEK_CUR)
             data = data[:end]
-        text = (
-            decoder.decode(data)
-            if decoder
-            else data.decode()
-            if data.isascii()
-            else Text.decode(data).text
-        )
-        yield text.replace("\r\n", "\n") if "\r" in text else text, is_last
-        data = b"" if is_last else os.read(file, _BLOCK)
-        is_last = len(data) < _BLOCK
+        text = data[start:].decode(errors="surrogateescape")
+        if "\r" in text:
+            text = text.replace("\r\n", "\n")
+        yield text, is_last
+        if is_last:
+            return
+        data = os.read(file, _BLOCK)
+        start = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import inspect
+import json
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from functools import cached_property
@@ -17,7 +18,9 @@ from ..sandbox.files import Files
 from ..sandbox.warm import WarmSandbox
 from ..store.images import ImageKeeper
 from .capture import Logs
+from .names import look_alike, stored_spelling
 from .schema import conform, schema_of
+from .versions import KnownFiles
 
 if TYPE_CHECKING:
     from ..runtime.family import Family
@@ -63,19 +66,24 @@ class Context(NamedTuple):
     record: Callable[[Verified], Awaitable[None]]  # writes to the journal
     family: Callable[[], Family] | None  # None for a subagent
     has_live_children: Callable[[], bool]
+    known: KnownFiles
+    call_id: str = ""
     # Takes what a call that is being interrupted has to show.
     keep: Callable[[Output], None] = lambda output: None
     # Takes live output: the stream, the text, and how many bytes were skipped before it.
     show: Callable[[str, str, int], None] = lambda stream, text, skipped: None
 
-    async def on_file(self, path: str, work: Callable[[Files], T], changing: bool = False) -> T:
-        """Run `work` in a thread, and turn its OSError into words about `path`."""
+    async def on_path(
+        self, path: str, work: Callable[[Files, str], T], changing: bool = False
+    ) -> T:
+        """Run `work` in a thread, with `path` as it is spelled on disk, and explain its OSError."""
 
         def run(files: Files) -> T:
+            stored = stored_spelling(files, path)
             try:
-                return work(files)
+                return work(files, stored)
             except OSError as error:
-                raise self._explain(files, path, error, changing) from error
+                raise self._explain(files, stored, error, changing) from error
 
         return await self.sandbox.with_files(run)
 
@@ -86,6 +94,10 @@ class Context(NamedTuple):
             if denial := path_denial(plan, real, plan.judge()(real), changing):
                 return ToolError(denial, "denied")
         hint = _HINTS.get(error.errno or 0, "")
+        if error.errno == errno.ENOENT:
+            similar = look_alike(files, path)
+            if similar:
+                hint = f" Did you mean {json.dumps(similar)}? Mind the escaped characters."
         return ToolError(f"{path}: {error.strerror}.{hint}")
 
 

@@ -27,7 +27,6 @@ def own_home(tmp_path, monkeypatch):
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         TEXT.replace(": ", ":\xa0").encode(),
-        TEXT.encode("latin-1"),
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
         b"\n" + TEXT.replace("\n", "  \n").encode(),
@@ -131,3 +130,10 @@ def test_a_prompt_calls_one_and_a_malformed_one_is_a_warning(home, workspace):
     said = model.requests[0]["messages"][1]["content"]
     for part in ("to the bridge", "Pull evenly.", hashlib.sha256(TEXT.encode()).hexdigest()):
         assert part in said
+
+
+async def test_one_that_is_not_utf8_is_loaded_with_a_notice(home, workspace, capsys):
+    make_files(home / "skills/rowing", {"SKILL.md": TEXT.encode("latin-1")})
+    agent = await run_agent(workspace, [Call("skill", name="rowing"), "done"])
+    assert "Pull evenly." in agent.of("tool_end")[0].text
+    assert "SKILL.md is not UTF-8" in capsys.readouterr().err

@@ -22,7 +22,6 @@ async def test_read_numbers_lines_and_pages(workspace):
     files |= {
         "wide": "x" * 10_000 + "\nnext",
         "utf16": "é\nb".encode("utf-16"),
-        "latin": b"caf\xe9",
     }
     make_files(workspace, files)
     page, whole, past, *others = await call_tools(
@@ -30,7 +29,7 @@ async def test_read_numbers_lines_and_pages(workspace):
         Call("read", path="/workspace/f", offset=10, limit=2),
         Call("read", path="f"),
         Call("read", path="f", offset=4000),
-        *(Call("read", path=name) for name in ("bin", "none", "wide", "utf16", "latin", ".", "no")),
+        *(Call("read", path=name) for name in ("bin", "none", "wide", "utf16", ".", "no")),
     )
     assert page.text == "    10\tline 10\n    11\tline 11\n[More follows. Go on with offset=12.]"
     assert whole.text.endswith("line 2000\n[More follows. Go on with offset=2001.]")
@@ -39,8 +38,7 @@ async def test_read_numbers_lines_and_pages(workspace):
         "bin is a binary file of 6 bytes; it is not shown.",
         "none is empty.",
         f"     1\t{'x' * 4000} [line cut]\n     2\tnext",
-        "     1\té\n     2\tb",
-        "     1\tcafé",
+        "     1\té\n     2\tb\n[This file is UTF-16-LE. write and edit keep it so.]",
         ".: Is a directory. List it with ls.",
         "no: No such file or directory. Paths start at the workspace; "
         "find the file with glob or ls.",
@@ -54,8 +52,8 @@ EDITS = [
     (b"a\nb\r\nc\nd\r\n", edit("a\nb\nc\n", "1\n2\n3\n"), b"1\n2\r\n3\nd\r\n"),
     (b"a\r\nb\r\n", edit("\r\n", "\n", replace_all=True), b"a\nb\n"),
     (b"\xef\xbb\xbfa = 1", edit("a", "b"), b"\xef\xbb\xbfb = 1"),
-    (b"caf\xe9 x \xff", edit("café x", "thé y"), b"th\xe9 y \xff"),
-    (b"\xc3\xa9 \xff x", edit("x", "é"), b"\xc3\xa9 \xff \xc3\xa9"),
+    (b"caf\xe9 x \xff", edit(" x", " y"), b"caf\xe9 y \xff"),
+    (b"\xc3\xa9 \xff x", edit("é ", "é, "), b"\xc3\xa9, \xff x"),
     ("a\r\nb".encode("utf-16"), edit("a\nb", "é\nc"), "é\r\nc".encode("utf-16")),
     (b"x.y x.y xzy", edit("x.y", r"\1\g<0>", replace_all=True), rb"\1\g<0> \1\g<0> xzy"),
 ]
@@ -84,7 +82,7 @@ async def test_a_failed_edit_helps_the_model_retry(workspace):
         edit("é", "€", path="latin"),
     )
     hints = ["2 places (lines 2, 5)", "2 places", "white space, from line 4:\ndef g():\n\treturn 1"]
-    hints += ["nearest text is, from line 4", "line numbers", "use write", "has no '€'"]
+    hints += ["nearest text is, from line 4", "line numbers", "use write", "is not UTF-8"]
     for end, hint in zip(ends, hints, strict=True):
         assert end.data["status"] == "error" and hint in end.text
     assert (workspace / "f").read_text() == text

@@ -164,7 +164,7 @@ class Verifier:
         seconds, run = sandbox.plan.policy.limits.seconds or DEFAULT_SECONDS, self.check.run
         too_slow = f"[Stopped at its time limit of {seconds:g} s.]"
         if isinstance(run, str):
-            capture = Capture(_EVIDENCE_BYTES, None, 0)
+            capture = Capture(_EVIDENCE_BYTES, None, 0, as_screen=True)
 
             async def on_output(stream: str, data: bytes) -> None:
                 capture.add(data)

@@ -1,0 +1,142 @@
+"""This module turns a command's output into the text that it would leave on a screen.
+
+The screen has no bottom and does not wrap, so nothing scrolls away and long lines stay whole.
+"""
+
+from __future__ import annotations
+
+import re
+
+_CONTROL_BYTES = (b"\x1b", b"\r", b"\b")
+_MAX_COLUMN = 500  # how far an escape sequence can pad or blank a line
+_MAX_PADDING = 100_000  # spaces in all, so that a little output cannot fill much memory
+
+# Sequences that move nothing: colours, modes, titles, links and character sets.
+_INVISIBLE = re.compile(
+    r"\x1b(?:\[[0-9;:]*m"
+    r"|\[[<=>?][0-?]*[ -/]*[@-~]"
+    r"|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+    r"|[ -/]+[0-~])"
+)
+_TOKEN = re.compile(
+    r"(?P<text>[^\x1b\r\x08]+)"
+    r"|\x1b\[(?P<parameters>[0-?]*)[ -/]*(?P<command>[@-~])"
+    r"|\x1b[0-~]?|[\r\x08]"
+)
+_FIRST_NUMBER = re.compile(r"[0-9]{0,6}")
+
+
+def as_on_screen(output: bytes) -> bytes:
+    """Apply carriage returns, backspaces, cursor movement and erasing, and drop the colours."""
+    if not any(control in output for control in _CONTROL_BYTES):
+        return output
+    text = _INVISIBLE.sub("", output.decode(errors="surrogateescape")).replace("\r\n", "\n")
+    screen = _Screen()
+    for token in _TOKEN.finditer(text):
+        if token["text"]:
+            screen.write(token["text"])
+        elif token["command"]:
+            digits = _FIRST_NUMBER.findall(token["parameters"])[0]
+            screen.apply_sequence(token["command"], int(digits or 0))
+        else:
+            screen.apply_control(token[0])
+    return screen.text().encode(errors="surrogateescape")
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self._lines: list[list[str]] = [[]]
+        self._row = 0
+        self._column = 0
+        self._saved = (0, 0)
+        self._padding_left = _MAX_PADDING
+
+    def text(self) -> str:
+        while len(self._lines) > self._row + 1 and not self._lines[-1]:
+            self._lines.pop()
+        return "\n".join(map("".join, self._lines))
+
+    def write(self, text: str) -> None:
+        first, *others = text.split("\n")
+        self._put(first)
+        for line in others:
+            self._move(self._row + 1, 0)
+            self._put(line)
+
+    def apply_control(self, control: str) -> None:
+        match control:
+            case "\r":
+                self._column = 0
+            case "\b":
+                self._move(self._row, self._column - 1)
+            case "\x1bM":
+                self._move(self._row - 1, self._column)
+            case "\x1b7":
+                self._saved = (self._row, self._column)
+            case "\x1b8":
+                self._move(*self._saved)
+
+    def apply_sequence(self, command: str, number: int) -> None:
+        """Apply a control sequence of ECMA-48, given its final letter and its first parameter."""
+        distance = max(number, 1)
+        match command:
+            case "A":
+                self._move(self._row - distance, self._column)
+            case "B":
+                self._move(self._row + distance, self._column)
+            case "C":
+                self._move(self._row, max(self._column, min(self._column + distance, _MAX_COLUMN)))
+            case "D":
+                self._move(self._row, self._column - distance)
+            case "E":
+                self._move(self._row + distance, 0)
+            case "F":
+                self._move(self._row - distance, 0)
+            case "G":
+                self._move(self._row, min(distance - 1, _MAX_COLUMN))
+            case "H" | "f":
+                self._start_new_page()
+            case "J" if number == 0:
+                self._erase_in_line(0)
+                del self._lines[self._row + 1 :]
+            case "K":
+                self._erase_in_line(number)
+            case "s":
+                self._saved = (self._row, self._column)
+            case "u":
+                self._move(*self._saved)
+
+    def _put(self, text: str) -> None:
+        if not text:
+            return
+        line = self._lines[self._row]
+        if len(line) < self._column:
+            padding = min(self._column - len(line), self._padding_left)
+            self._padding_left -= padding
+            line.extend(" " * padding)
+            self._column = len(line)
+        line[self._column : self._column + len(text)] = text
+        self._column += len(text)
+
+    def _move(self, row: int, column: int) -> None:
+        """Move the cursor, to at most one line below the last."""
+        self._row = max(0, min(row, len(self._lines)))
+        self._column = max(0, column)
+        if self._row == len(self._lines):
+            self._lines.append([])
+
+    def _start_new_page(self) -> None:
+        """Go on below. Clearing the screen must not hide an earlier error from the model."""
+        if self._lines[-1]:
+            self._lines.append([])
+        self._move(len(self._lines) - 1, 0)
+
+    def _erase_in_line(self, mode: int) -> None:
+        line = self._lines[self._row]
+        if mode == 0:
+            del line[self._column :]
+        elif mode == 2 or self._column + 1 >= len(line):
+            line.clear()
+        else:
+            width = min(self._column + 1, _MAX_COLUMN)
+            line[:width] = " " * width
