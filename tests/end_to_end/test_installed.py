@@ -28,13 +28,6 @@ def install(folder, requirement):
     return oarlock
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    subprocess.run([sys.executable, "-m", "build", "-o", folder, CHECKOUT], check=True)
-    return next(folder.glob("*.whl"))
-
-
 @pytest.mark.downloads
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_a_task(tmp_path, workspace, wheel, source):
