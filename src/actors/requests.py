@@ -92,7 +92,8 @@ class Requester:
         with draft.cut:
             reply, tokens = await self._retrying(request, draft)
             if not tokens.prompt:  # the server does not count, and that must not make it free
-                tokens = Tokens(prompt, estimate_tokens(reply))
+                completion = max(tokens.completion, estimate_tokens(reply))
+                tokens = evolve(tokens, prompt=prompt, completion=completion)
             own_limit = self.endpoint.max_tokens or self.endpoint.output_limit or _LOW_OUTPUT_LIMIT
             was_cut = reply.stop == "length" and room <= max(own_limit, tokens.completion)
             return Answer(reply, tokens, overrun if was_cut else None)
