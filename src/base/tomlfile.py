@@ -1,10 +1,11 @@
-"""Reading a TOML file that a person wrote into attrs classes, with errors that person can use."""
+"""This module reads a user's TOML file into attrs classes. Its errors name the line and key."""
 
 from __future__ import annotations
 
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ import cattrs
 from cattrs.errors import ForbiddenExtraKeysError
 from cattrs.gen import make_dict_structure_fn, override
 
+from . import userfile
 from .errors import ConfigError, suggest
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ _TYPE_NAMES = {
     list: "a list in [brackets]",
     dict: "a table",
 }
+_INTEGERS = range(-(1 << 63), 1 << 63)  # as TOML specifies them
+_POSITION = re.compile(r"at line (?P<line>\d+), column (?P<column>\d+)")
 _HEADER = re.compile(r"\s*(\[\[?)([^\[\]=,]+)\]\]?\s*(?:#.*)?")
 _ASSIGNMENT = re.compile(r"""\s*((?:[\w.\- ]|"[^"]*"|'[^']*')+)=""")
 _KEY_PART = re.compile(r""""([^"]*)"|'([^']*)'|([\w\-]+)""")
@@ -39,18 +43,40 @@ class TomlFile:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         """`content` is the file's, if it has been read already."""
         self.path = path
+        self.content = userfile.read_bytes(path) if content is None else content
+        self.text = userfile.decode(self.content, path)
         try:
-            self.content = path.read_bytes() if content is None else content
-            self.text = re.sub(r"\r\n?", "\n", self.content.decode("utf-8-sig"))
             self.data = tomllib.loads(self.text)
-        except OSError as error:
-            raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from error
-        except UnicodeDecodeError as error:
-            raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
         except tomllib.TOMLDecodeError as error:
-            raise ConfigError(f"{path} is not valid TOML: {error}. Correct that line.") from error
+            raise ConfigError(f"{path} is not valid TOML: {error}. {self._remedy(error)}") from None
+        except ValueError:
+            raise userfile.too_many_digits(self.text, path) from None
         except RecursionError:
-            raise ConfigError(f"{path} is nested too deeply. Correct it.") from None
+            raise userfile.too_deep(path) from None
+        self._require_usable_values()
+
+    def _remedy(self, error: tomllib.TOMLDecodeError) -> str:
+        """A character pasted from a web page or a document looks right, so it is pointed out."""
+        position = _POSITION.search(str(error))
+        if position:
+            line = self.text.split("\n")[int(position["line"]) - 1]
+            if line.startswith("```"):
+                return "Remove the Markdown code fence."
+            character = line[int(position["column"]) - 1 :][:1]
+            if not character.isascii():
+                name = unicodedata.name(character, ascii(character))
+                return f"It has the character {name}; retype it in plain ASCII."
+        return "Correct that line."
+
+    def _require_usable_values(self) -> None:
+        """Refuse what tomllib accepts, but no path, command or system call could take."""
+        for key, value in userfile.walk(self.data):
+            if len(key) > userfile.MAX_DEPTH:
+                raise userfile.too_deep(self.place(key))
+            if isinstance(value, str) and "\0" in value:
+                raise self.error(key, "this has a NUL character; remove it")
+            if isinstance(value, int) and value not in _INTEGERS:
+                raise self.error(key, "this number is too large; write a smaller one")
 
     def beside(self, path: str) -> Path:
         """Where a path that is written in this file leads."""
@@ -113,6 +139,8 @@ def _first_fault(error: BaseException, key: Key) -> tuple[Key, str]:
         return (*key, unknown), f"unknown key; {suggest(unknown, known)}"
     if isinstance(error, KeyError):
         return key, "this key is required; add it"
+    if isinstance(error, OverflowError):
+        return key, "this number is too large; write a smaller one"
     return key, str(error)
 
 

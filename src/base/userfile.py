@@ -5,6 +5,7 @@ Each failure is a ConfigError that names the file, the line or key, the cause an
 
 from __future__ import annotations
 
+import codecs
 import errno
 import io
 import json
@@ -24,6 +25,7 @@ Key = tuple[str | int, ...]
 MAX_BYTES = 16_000_000
 MAX_DEPTH = 100
 _PIPE_WAIT_MILLISECONDS = 2000
+_AS_WINDOWS_1252 = "oarlock.windows-1252"
 _REMEDIES = {
     errno.EACCES: "Check its owner and permissions.",
     errno.EISDIR: "A file is needed there.",
@@ -133,13 +135,38 @@ def _undecodable_line(file: io.TextIOWrapper[Any]) -> str:
     return f":{line}"
 
 
+def decode_prose(content: bytes, *, is_whole: bool = True) -> str:
+    """Decode instructions for a model, where one stray byte should not cost the whole file.
+
+    A byte that is not UTF-8 is read as Windows-1252. Tell the user so, with `prose_notice`.
+    """
+    decoder = codecs.getincrementaldecoder(encoding_of(content))(_AS_WINDOWS_1252)
+    return io.IncrementalNewlineDecoder(decoder, translate=True).decode(content, is_whole)
+
+
+def prose_notice(content: bytes, path: StrPath) -> str | None:
+    """Return a notice if `decode_prose` may misread `content`, which may be cut short."""
+    try:
+        codecs.getincrementaldecoder(encoding_of(content))().decode(content)
+    except UnicodeError:
+        return f"{path} is not UTF-8 text, so it is read as Windows-1252. Save it as UTF-8."
+    return None
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
+
+
 def parse_json(text: str, path: StrPath) -> Any:
     try:
         value = json.loads(text, object_pairs_hook=without_duplicates)
     except json.JSONDecodeError as error:
-        problem = error.msg.removesuffix(" at")
         raise ConfigError(
-            f"{path}:{error.lineno} is not valid JSON: {problem}. Correct that line."
+            f"{path}:{error.lineno} is not valid JSON: {json_problem(error)}. Correct that line."
         ) from None
     except DuplicateKeyError as error:
         raise ConfigError(f"{path}: {error}.") from None
@@ -151,6 +178,18 @@ def parse_json(text: str, path: StrPath) -> Any:
         if len(key) > MAX_DEPTH:
             raise too_deep(path)
     return value
+
+
+def json_problem(error: json.JSONDecodeError) -> str:
+    """Say what is wrong. The parser's own words do not name the commonest mistakes."""
+    found = error.doc[error.pos : error.pos + 3]
+    if found == "```":
+        return "it has a Markdown code fence"
+    if found.startswith(("//", "/*", "#")):
+        return "JSON has no comments"
+    if found.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+        return "a comma comes before a closing bracket"
+    return error.msg.removesuffix(" at")
 
 
 def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

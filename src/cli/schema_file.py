@@ -1,19 +1,17 @@
 """This module reads the JSON Schema file that `--output-schema` names."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 from ..base.errors import ConfigError
+from ..base.userfile import parse_json, read_text
 
 
 def read_schema(path: str) -> dict[str, Any]:
-    try:
-        schema = json.loads(Path(path).read_bytes())
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except ValueError as error:
-        raise ConfigError(f"{path} is not JSON: {error}. Correct that line.") from None
+    """Raises ConfigError if the file is not a schema that an answer can be checked against."""
+    from ..tools.verifying.schema_check import require_usable
+
+    schema = parse_json(read_text(path), path)
     if not isinstance(schema, dict):
         raise ConfigError(f'{path} is not a schema. Write one such as {{"type": "object"}}.')
+    require_usable(schema, path)
     return schema

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..base.errors import ConfigError
 from ..base.folders import Folders
+from ..base.userfile import parse_json, read_text
 from ..core.messages import Json
 from . import files
 from .keys import header_value
@@ -52,18 +53,10 @@ def _key_in(entry: object, name: str, path: Path) -> str:
 
 
 def _read(path: Path) -> Json:
-    try:
-        entries = json.loads(path.read_text("utf-8-sig").strip() or "{}")
-    except (FileNotFoundError, NotADirectoryError):
+    text = read_text(path, missing_ok=True)
+    if not text.strip():
         return {}
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check its owner.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except json.JSONDecodeError as error:
-        raise ConfigError(
-            f"{path}:{error.lineno} is not valid JSON: {error.msg}. Correct that line."
-        ) from None
+    entries = parse_json(text, path)
     if not isinstance(entries, dict):
         raise ConfigError(f'{path} is not a table. Write it like {{"openai": {{"key": "…"}}}}.')
     return entries

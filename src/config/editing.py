@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import copy
 import stat
 import tomllib
@@ -16,6 +15,7 @@ from tomlkit.exceptions import TOMLKitError
 from ..base.errors import ConfigError, suggest
 from ..base.folders import Folders
 from ..base.tomlfile import TomlFile
+from ..base.userfile import encoding_of
 from . import files
 from .layers import merge
 from .settings import Settings, checked, layered, may_exist
@@ -106,9 +106,11 @@ def _edited(file: TomlFile, alter: Callable[[Any], object]) -> bytes:
 
 
 def _encoded(text: str, like: TomlFile) -> bytes:
-    ending = next((end for end in ("\r\n", "\r") if end.encode() in like.content), "\n")
-    mark = codecs.BOM_UTF8 * like.content.startswith(codecs.BOM_UTF8)
-    return mark + text.replace("\n", ending).encode()
+    """Encode `text` with the encoding and the line endings that the file `like` has."""
+    encoding = encoding_of(like.content)
+    original = like.content.decode(encoding)
+    ending = next((end for end in ("\r\n", "\r") if end in original), "\n")
+    return text.replace("\n", ending).encode(encoding)
 
 
 def _with(file: TomlFile, additions: dict[str, Any]) -> bytes:

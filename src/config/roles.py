@@ -5,9 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from ..base.errors import ConfigError
 from ..base.folders import Folders
+from ..base.userfile import read_text
 from .settings import PROJECT_FOLDER
+
+_MAX_BYTES = 1_000_000
 
 
 class Roles(NamedTuple):
@@ -27,11 +29,4 @@ def load_roles(folders: Folders, workspace: str) -> Roles:
 
 
 def _read(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig").strip()
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check that file.") from None
-    except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return read_text(path, missing_ok=True, limit=_MAX_BYTES).strip()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..base.errors import ConfigError
 from ..base.folders import Folders
+from ..base.userfile import open_binary
 from .settings import PROJECT_FOLDER
 
 GROUP = "oarlock.extensions"
@@ -55,7 +56,12 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in paths if os.path.isdir(path)]
 
 
-def _in_folder(folder: Path, read: Callable[[Path], bytes] = Path.read_bytes) -> Source:
+def _read(path: Path) -> bytes:
+    with open_binary(path) as file:
+        return file.read()
+
+
+def _in_folder(folder: Path, read: Callable[[Path], bytes] = _read) -> Source:
     try:
         paths = dict.fromkeys((folder / MAIN, *_python_files(folder)))
         files = tuple((str(path.relative_to(folder)), read(path)) for path in paths)

@@ -9,6 +9,7 @@ import shlex
 import tomllib
 from collections.abc import Iterator, Sequence
 from importlib import metadata
+from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -135,9 +136,17 @@ def _needs(source: Source) -> Iterator[Row]:
 
 def script_needs(code: bytes) -> list[str]:
     """Raises ValueError."""
-    if not (block := _BLOCK.search(code.decode("utf-8-sig", "replace").replace("\r\n", "\n"))):
+    try:
+        source = decode_source(code)  # as Python itself decodes it
+    except SyntaxError as error:
+        raise ValueError(f"{error.msg}; save the file as UTF-8") from None
+    block = _BLOCK.search(source)
+    if not block:
         return []
-    table = tomllib.loads("\n".join(line[2:] for line in block[1].split("\n")))
+    try:
+        table = tomllib.loads("\n".join(line[2:] for line in block[1].split("\n")))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     needs = table.get("dependencies", [])
     if not (isinstance(needs, list) and all(isinstance(need, str) for need in needs)):
         raise ValueError("dependencies must be a list of strings")

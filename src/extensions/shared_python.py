@@ -17,9 +17,9 @@ from packaging.utils import canonicalize_name
 from ..base.errors import ConfigError, OarlockError, StoreError
 from ..base.folders import Folders
 from ..base.text import count, one_line
+from ..base.userfile import decode_prose, read_bytes
 from ..config.files import locked
 from ..store.trees import remove_tree
-from ..tools.textfile import Text
 from .furniture import python_link
 from .packages import run
 
@@ -49,10 +49,7 @@ _ANYWHERE = b"""#!/bin/sh\n'''exec' "$(dirname -- "$0")/python" "$0" "$@"\n' '''
 
 def read_pins(path: Path) -> dict[str, str]:
     """Raises ConfigError."""
-    try:
-        text = Text.decode(path.read_bytes()).text
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    text = decode_prose(read_bytes(path))  # only a comment can have more than ASCII
     pins: dict[str, str] = {}
     for number, line in enumerate(text.splitlines(), 1):
         if line := line.partition("#")[0].strip():

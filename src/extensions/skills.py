@@ -12,9 +12,9 @@ from typing import Annotated, NamedTuple
 
 from ..base.errors import RefusedError, suggest
 from ..base.text import one_line, well_formed
+from ..base.userfile import decode_prose, open_binary, prose_notice
 from ..config.settings import PROJECT_FOLDER, Settings
 from ..config.sources import subfolders
-from ..tools.textfile import Text, has_undecoded_bytes
 from ..tools.tool import Context, Effect, Output, Tool, ToolError
 from .additions import skill_folders
 
@@ -57,8 +57,8 @@ def is_notes(settings: Settings, workspace: str) -> bool:
 
 
 def _read(path: Path) -> bytes:
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:  # it may be a pipe
-        return file.read(_MAX_BYTES + 1) or b""
+    with open_binary(path) as file:
+        return file.read(_MAX_BYTES + 1)
 
 
 def _in_folder(top: Path, read: Callable[[Path], bytes], notices: list[str]) -> list[Skill]:
@@ -68,12 +68,14 @@ def _in_folder(top: Path, read: Callable[[Path], bytes], notices: list[str]) -> 
         try:
             data = read(path)
             skills.append(parse(data, folder))
-            if has_undecoded_bytes(Text.decode(data).text):
-                notices.append(
-                    f"{path} is not UTF-8, so some characters are lost. Save it as UTF-8."
-                )
-        except (OSError, ValueError) as error:
-            notices.append(f"{path} is left out: {getattr(error, 'strerror', error)}.")
+        except OSError as error:
+            notices.append(f"{path} is left out: {error.strerror}. Check that file.")
+        except ValueError as error:
+            notices.append(f"{path} is left out: {error}.")
+        else:
+            notice = prose_notice(data, path)
+            if notice:
+                notices.append(notice)
     return skills
 
 
@@ -81,8 +83,7 @@ def parse(data: bytes, folder: Path) -> Skill:
     """Raises ValueError."""
     if len(data) > _MAX_BYTES:
         raise ValueError(f"it is over {_MAX_BYTES:,} bytes. Move the details to other files")
-    text = well_formed(Text.decode(data).text)
-    parts = _FRONT.match(re.sub(r"\r\n?", "\n", text))
+    parts = _FRONT.match(decode_prose(data))
     if not parts:
         raise ValueError("it must begin with name and description between two lines of ---")
     fields = _front_matter(parts[1].replace("\xa0", " "))  # as pasted from a web page
@@ -102,11 +103,16 @@ def _front_matter(text: str) -> dict[str, str]:
 
     try:
         data = yaml.load(text, yaml.BaseLoader)  # all is text: a skill may be named `no` or `2048`
+    except yaml.reader.ReaderError as error:
+        number = text.count("\n", 0, error.position) + 2
+        raise ValueError(f"line {number} has a control character. Remove it") from None
     except (yaml.YAMLError, RecursionError) as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         line = f"line {mark.line + 2}" if mark else "its front matter"
         remedy = "Correct it; a value with a colon in it needs quotes"
         raise ValueError(f"{line} is not YAML ({one_line(str(problem))}). {remedy}") from None
+    if isinstance(data, dict):
+        _require_each_field_once(text)
     fields = {}
     for key, limit in _LIMITS.items():
         value = data.get(key, "") if isinstance(data, dict) else ""
@@ -116,6 +122,18 @@ def _front_matter(text: str) -> dict[str, str]:
             raise ValueError(f"its {key} is over {limit:,} characters. Shorten it")
         fields[key] = value.strip()
     return fields
+
+
+def _require_each_field_once(text: str) -> None:
+    """PyYAML would keep the last of two in silence."""
+    import yaml
+
+    mapping = yaml.compose(text, yaml.BaseLoader)
+    assert mapping is not None
+    values: dict[str, object] = {}
+    for key, value in mapping.value:
+        if key.value in _LIMITS and values.setdefault(key.value, value.value) != value.value:
+            raise ValueError(f"line {key.start_mark.line + 2} gives {key.value} again. Keep one")
 
 
 class Skills:

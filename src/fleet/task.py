@@ -14,7 +14,9 @@ from typing import Any
 from attrs import Factory, asdict, frozen
 
 from ..base.errors import suggest
+from ..base.globs import compile_glob
 from ..base.text import well_formed
+from ..base.userfile import without_duplicates
 from ..core.check import path_fault
 from ..sandbox.policy import BUILT_IN
 from .taskfile import Row, field_name
@@ -81,7 +83,7 @@ class TaskParser:
             "check_files": self._check_files,
             "grade_only": _truth,
             "outputs": lambda value: tuple(map(_file_name, _words(value))),
-            "protect": _words,
+            "protect": _globs,
             "needs": _words,
         }
 
@@ -101,6 +103,8 @@ class TaskParser:
                     fields[name] = self._readers[name](_from_cell(name, value, row.is_csv))
                 except ValueError as error:
                     raise ValueError(f"{name}: {error}") from None
+                except RecursionError:
+                    raise ValueError(f"{name}: this is nested too deeply; correct it") from None
         _require_sense(fields)
         return Task(**fields)
 
@@ -152,8 +156,8 @@ def _from_cell(name: str, value: Any, is_csv: bool) -> Any:
     opening = {"inputs": "{", "check_files": "{", "outputs": '["', "protect": '["', "needs": "["}
     if is_csv and name in opening and value.lstrip().startswith((opening[name], "[]")):
         try:
-            return json.loads(value)
-        except ValueError as error:
+            return json.loads(value, object_pairs_hook=without_duplicates)
+        except json.JSONDecodeError as error:
             raise ValueError(f"this is not JSON ({error}); correct the cell") from None
     return value
 
@@ -172,6 +176,16 @@ def _words(value: object) -> tuple[str, ...]:
     if isinstance(value, str):
         value = [item for item in _LIST_ITEM.findall(value) if item.strip()]
     return tuple(dict.fromkeys(map(_word, value if isinstance(value, list) else [value])))
+
+
+def _globs(value: object) -> tuple[str, ...]:
+    globs = _words(value)
+    for glob in globs:
+        try:
+            compile_glob(glob)
+        except ValueError as error:
+            raise ValueError(f"{error}; split it into several") from None
+    return globs
 
 
 def _id(value: object) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import json
@@ -14,11 +13,14 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from ..base.errors import ConfigError
+from ..base.userfile import DuplicateKeyError, json_problem, open_text, without_duplicates
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
 _CHUNK = 1 << 16
 _LONGEST_TOKEN = 16  # an error this near the end of a chunk may be a value cut in two
+_LONGEST_CSV_LINE = 16_000_000
+_DECODER = json.JSONDecoder(object_pairs_hook=without_duplicates)
 _SPACE = re.compile(r"\s*")
 
 
@@ -34,31 +36,39 @@ def field_name(text: str) -> str:
 
 def read_rows(path: Path) -> Iterator[Row]:
     """Raises ConfigError at the first place that cannot be read."""
-    try:
-        with path.open("rb") as raw:
-            head = raw.peek(_CHUNK)
-            is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = "utf-16" if is_utf16 else "utf-8-sig"
-            is_json = head.decode(encoding, "ignore").lstrip().startswith(("{", "["))
-            with io.TextIOWrapper(raw, encoding) as file:
-                if path.suffix.lower() in (".csv", ".tsv") or not (
-                    is_json or "json" in path.suffix
-                ):
-                    yield from _csv_rows(file, path)
-                else:
-                    yield from _JsonReader(file, path).rows()
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    with open_text(path) as file:
+        head = file.read(_CHUNK)
+        is_json = head.lstrip().startswith(("{", "[")) or "json" in path.suffix
+        if is_json and path.suffix.lower() not in (".csv", ".tsv"):
+            yield from _JsonReader(head, file, path).rows()
+        else:
+            yield from _csv_rows(_lines(head, file, path), path)
+
+
+def _lines(head: str, file: TextIO, path: Path) -> Iterator[str]:
+    """Yield the lines of a file of which `head` has been read already."""
+    lines = chain(
+        io.StringIO(head + file.readline(_LONGEST_CSV_LINE)),
+        iter(lambda: file.readline(_LONGEST_CSV_LINE), ""),
+    )
+    for number, line in enumerate(lines, 1):
+        if len(line) >= _LONGEST_CSV_LINE:
+            raise ConfigError(
+                f"{path}:{number}: this line has over {_LONGEST_CSV_LINE:,} characters. "
+                "Check that it is the right file, or use JSON Lines."
+            )
+        yield line
 
 
 class _JsonReader:
     """Values one after another, or in an array, without holding the file."""
 
-    def __init__(self, file: TextIO, path: Path) -> None:
-        self._file, self._path = file, path
-        self._text, self._at, self._line = "", 0, 1
+    def __init__(self, head: str, file: TextIO, path: Path) -> None:
+        self._file = file
+        self._path = path
+        self._text = head
+        self._at = 0
+        self._line = 1
 
     def rows(self) -> Iterator[Row]:
         in_array = self._take("[")
@@ -72,13 +82,15 @@ class _JsonReader:
     def _value(self) -> object:
         while True:
             try:
-                value, end = json.JSONDecoder().raw_decode(self._text, self._at)
+                value, end = _DECODER.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 is_near_end = error.pos > len(self._text) - _LONGEST_TOKEN
                 line = self._line + self._text.count("\n", self._at, error.pos)
                 if not ((is_near_end or error.msg.startswith("Unterminated")) and self._read()):
                     where = f" in the task that starts at line {self._line}" * (line != self._line)
-                    raise self._error(line, error.msg.removesuffix(" at") + where) from None
+                    raise self._error(line, json_problem(error) + where) from None
+            except DuplicateKeyError as error:
+                raise ConfigError(f"{self._path}:{self._line}: {error}") from None
             except (ValueError, RecursionError):
                 raise self._error(self._line, "a value is too long or too deep") from None
             else:
@@ -111,11 +123,11 @@ class _JsonReader:
         return ConfigError(f"{self._path}:{line}: this is not JSON: {problem}. Correct that line.")
 
 
-def _csv_rows(file: TextIO, path: Path) -> Iterator[Row]:
+def _csv_rows(lines: Iterator[str], path: Path) -> Iterator[Row]:
     csv.field_size_limit(sys.maxsize)
-    start, header, delimiter = _find_header(file, path)
+    start, header, delimiter = _find_header(lines, path)
     reader = csv.reader(
-        chain([header], file), delimiter=delimiter, strict=True, skipinitialspace=True
+        chain([header], lines), delimiter=delimiter, strict=True, skipinitialspace=True
     )
     line = start
     try:
@@ -137,8 +149,8 @@ def _csv_rows(file: TextIO, path: Path) -> Iterator[Row]:
         ) from None
 
 
-def _find_header(file: TextIO, path: Path) -> tuple[int, str, str]:
-    for number, line in enumerate(islice(file, _TITLE_ROWS), 1):
+def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, str]:
+    for number, line in enumerate(islice(lines, _TITLE_ROWS), 1):
         for delimiter in _DELIMITERS:
             names = {field_name(cell.strip().strip('"')) for cell in line.split(delimiter)}
             if "id" in names and names & {"prompt", "task"}:

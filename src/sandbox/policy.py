@@ -11,6 +11,7 @@ from typing import Literal, Protocol
 from attrs import Factory, evolve, field
 
 from ..base.errors import ConfigError, suggest
+from ..base.globs import compile_glob, is_glob
 from ..base.values import frozen
 from .hosts import HostRule, is_loopback
 
@@ -19,6 +20,8 @@ Key = tuple[str | int, ...]
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt])(?:i?b)?", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RULE = re.compile(r"""(?=.*\S)(?:[^\n;&|<>$`()'"\\]|'[^']*'|"[^"\\]*")+""")
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_MOST_BYTES = 1 << 63
 _LEAST_MEMORY = 32 << 20
 _LEAST_PROCESSES = 4
 
@@ -27,7 +30,10 @@ def _size(value: str | int | None) -> int | None:
     if value is None or (type(value) is int and value > 0):
         return value
     if (match := _SIZE.fullmatch(str(value))) and float(match[1]) > 0:
-        return int(float(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1))
+        size = float(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1)
+        if not 1 <= size < _MOST_BYTES:  # 0 would mean no limit, and the kernel's numbers wrap
+            raise ValueError('this size is out of range; write one such as "512M" or "2G"')
+        return int(size)
     raise ValueError(f'expected a size such as "512M" or "2G", not {value!r}')
 
 
@@ -160,7 +166,7 @@ def load_policy_content(source: str | os.PathLike[str], content: bytes | None) -
     if isinstance(source, str) and source in BUILT_IN:
         return BUILT_IN[source]
     path = Path(os.path.abspath(os.path.expanduser(source)))
-    if not path.exists() and not {".", "/"} & set(str(source)):
+    if not os.path.exists(path) and not {".", "/"} & set(str(source)):
         remedy = suggest(str(source), BUILT_IN)
         raise ConfigError(f"there is no policy file or built-in policy {str(source)!r}; {remedy}")
 
@@ -181,6 +187,11 @@ def _filesystem_faults(policy: Policy) -> Iterator[tuple[Key, str]]:
         for path in getattr(files, key):
             if not path.strip() or "\0" in path:
                 yield ("filesystem", key), f"{path!r} is not a path; remove it"
+            if is_glob(path):
+                try:
+                    compile_glob(path)
+                except ValueError as error:
+                    yield ("filesystem", key), f"{error}; split it into several entries"
             if (other := seen.setdefault(os.path.normpath(path), key)) != key:
                 yield ("filesystem", key), f"{path!r} is also under {other}; keep one of the two"
     if files.workspace == "read" and files.git == "commit":
@@ -224,6 +235,13 @@ def _other_faults(policy: Policy) -> Iterator[tuple[Key, str]]:
         if not _RULE.fullmatch(rule.command):
             problem = 'write one program and its first arguments, such as "git push"'
             yield ("rules", number, "command"), problem
+        elif not _QUOTED.sub("", rule.command).replace("\t", " ").isprintable():
+            # A no-break space would join two words into one that no command has.
+            problem = f"{rule.command!a} has an invisible character; retype it"
+            yield ("rules", number, "command"), problem
+    for number, test in enumerate(policy.tests):
+        if not test.run.strip():
+            yield ("tests", number, "run"), "this is empty, so it tests nothing; write a command"
     if limits.seconds is not None and not 0 < limits.seconds < float("inf"):
         yield ("limits", "seconds"), "must be more than 0; remove it for no limit"
     if limits.processes is not None and limits.processes < _LEAST_PROCESSES:

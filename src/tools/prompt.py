@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from ..base.text import well_formed
+from ..base.userfile import decode_prose, prose_notice
 from ..sandbox.paths import ancestors, within
 from ..sandbox.warm import WarmSandbox
-from .textfile import Text, has_undecoded_bytes
 
 _SHORT = (
     "You are a coding agent. Do the user's task by calling a tool. "
@@ -69,7 +68,10 @@ def _agents_files(sandbox: WarmSandbox, notices: list[str]) -> Iterator[tuple[st
     folders = list(ancestors(view.source)) if view.source == view.at else [view.source]
     root = next((f for f in folders if os.path.lexists(f"{f}/.git")), folders[0])
     for folder in reversed(folders[: folders.index(root) + 1]):
-        if not os.path.isfile(path := f"{folder}/AGENTS.md"):
+        path = f"{folder}/AGENTS.md"
+        if not os.path.isfile(path):
+            if os.path.lexists(path):
+                notices.append(f"{path} was left out: it is not a file, or its link is broken.")
             continue
         # This is read on the host, so a link in a cloned project could lead to any secret.
         real = os.path.realpath(path)
@@ -83,9 +85,10 @@ def _agents_files(sandbox: WarmSandbox, notices: list[str]) -> Iterator[tuple[st
         except OSError as error:
             notices.append(f"{path} was left out: {error.strerror}.")
             continue
-        if len(data) > _MAX_AGENTS_BYTES:
+        is_whole = len(data) <= _MAX_AGENTS_BYTES
+        if not is_whole:
             notices.append(f"Only the first {_MAX_AGENTS_BYTES:,} bytes of {path} are used.")
-        text = Text.decode(data[:_MAX_AGENTS_BYTES]).text.replace("\r\n", "\n")
-        if len(data) <= _MAX_AGENTS_BYTES and has_undecoded_bytes(text):
-            notices.append(f"{path} is not UTF-8, so some characters are lost. Save it as UTF-8.")
-        yield view.inside(path), well_formed(text)
+        notice = prose_notice(data, path)
+        if notice:
+            notices.append(notice)
+        yield view.inside(path), decode_prose(data[:_MAX_AGENTS_BYTES], is_whole=is_whole)

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ..base.errors import RefusedError, require_choice
 from ..base.text import count, visible
+from ..base.userfile import read_text
 from ..config import files
 from ..config.auth import store_key
 from ..config.catalogue import ListedModel, list_models
@@ -177,7 +178,7 @@ def _save_scope(settings: Settings, chosen: list[str]) -> None:
 
     path = settings.path
     with files.locked(path.parent):
-        document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")
+        document = tomlkit.parse(read_text(path, missing_ok=True))
         document["scoped_models"] = chosen
         mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
         files.replace(path, tomlkit.dumps(document).encode(), mode)

@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 from ..base.errors import ConfigError, OarlockError
 from ..base.folders import Folders
+from ..base.userfile import parse_json, read_text
 from ..sandbox.paths import Finder, within
 from ..store.trees import listing
 
 FORMAT = 1
+_MAX_BYTES = 250_000_000  # some two million files
 _UNFOLLOWED = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
@@ -84,18 +86,15 @@ def dumps(manifest: dict[str, str]) -> str:
 
 def load(path: str) -> dict[str, str]:
     """Raises ConfigError."""
+    document = parse_json(read_text(path, limit=_MAX_BYTES), path)
     try:
-        with open(path, "rb") as file:
-            document = json.load(file)
         files: dict[str, str] = document["files"]
         if document["format"] != FORMAT:
             raise ConfigError(f"{path} has format {document['format']!r:.20}. Upgrade Oarlock.")
         for name, digest in files.items():
             if {"", ".", ".."} & set(name.split("/")) or "\0" in name or len(digest) != 64:
                 raise ValueError(name)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise ConfigError(
             f"{path} is not a manifest. Make one with `oarlock repo manifest --json`."
         ) from None

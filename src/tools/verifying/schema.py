@@ -6,12 +6,12 @@ import json
 import re
 from itertools import islice
 
-import jsonschema
 import referencing.exceptions
 
 from ...base.errors import ConfigError
 from ...base.text import one_line, to_json
 from ...core.messages import Json
+from .schema_check import require_usable
 
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL | re.IGNORECASE)
 _SHOWN_FAULTS = 5
@@ -19,14 +19,7 @@ _SHOWN_FAULTS = 5
 
 class AnswerSchema:
     def __init__(self, schema: Json) -> None:
-        kind = jsonschema.validators.validator_for(schema)
-        try:
-            kind.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            raise ConfigError(
-                f"the output schema is wrong at {error.json_path}: {one_line(error.message)}. "
-                "Correct it."
-            ) from None
+        kind = require_usable(schema, "the output schema")
         # An empty registry: by default a `$ref` to a URL would be fetched.
         self._validator = kind(schema, registry=referencing.Registry())
         self.instruction = (
