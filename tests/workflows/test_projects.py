@@ -39,7 +39,7 @@ def test_a_spec_that_cannot_be_right_is_refused(repo, workspace):
         'name = "a"\nchecks = []': "there is none",
         "format = 2": "upgrade",
         'format = "1"': "expected a whole number",
-        'name = "a"\nsetup = "\\u0000"\nchecks = [{name = "a", run = "a"}]': "setup: this is not",
+        'name = "a"\nsetup = "\\u0000"\nchecks = [{name = "a", run = "a"}]': "has a NUL",
     }.items():
         (workspace / "spec.toml").write_text(spec + rest)
         assert complaint in repo("new", "spec.toml").error
