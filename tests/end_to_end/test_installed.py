@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import needs, parse_events, run_flags
+from ordinary_user import ordinary_user
+from support import make_files, needs, parse_events, run_flags
 
 from oarlock.base.folders import Folders
+from oarlock.providers.local.fetch import fetch
 from oarlock.testing import Call, ScriptedModel
 
 pytestmark = [needs("git"), pytest.mark.timeout(1800)]
@@ -41,18 +43,37 @@ def test_an_install_runs_a_task(tmp_path, workspace, wheel, source):
     assert all(way in without.stderr for way in ("--base-url", "config.toml", "[local]"))
 
 
+@needs("micromamba")
 @pytest.mark.real_model
-def test_the_embedded_model_changes_a_file_as_asked(tmp_path, home, wheel):
-    oarlock = install(tmp_path / "venv", f"{wheel}[local]")
+def test_the_embedded_model_makes_a_verified_change_for_an_ordinary_user(wheel, project):
     models = Folders.usual().cache / "models"  # kept, so that a machine downloads it once
     models.mkdir(parents=True, exist_ok=True)
-    (home / "cache").mkdir()
-    (home / "cache/models").symlink_to(models)
-    (home / "config.toml").write_text("[local]\nthreads = 1\ntemperature = 0")
-    project = shutil.copytree(CHECKOUT / "examples/greeter", tmp_path / "greeter")
+    _, model = fetch(models, print)
+    right = "list(islice(iterable, n))"
+    wrong = "list(islice(iterable, n + 1))"
+    recipes = "more_itertools/recipes.py"
+    original = (project / recipes).read_text()
+    make_files(project, {recipes: original.replace(f"return {right}", f"return {wrong}")})
 
-    task = 'In the file greet.py, replace "Helo" with "Hello".'
-    done = oarlock("run", "-C", project, "--mode", "json", "--max-steps", "4", task)
-    start = parse_events(done.stdout)[0]["data"]
-    assert start["model"].startswith("local/") and start["sandbox"] == "namespaces"
-    assert (project / "greet.py").read_text() == 'def greet(name):\n    return f"Hello, {name}!"\n'
+    with ordinary_user() as user:
+        uv = ["uv", "tool", "install", "--python", user.conda_python("python")]
+        constraints = user.copy_in(CHECKOUT / "constraints.txt")
+        user.run(*uv, "--constraints", constraints, f"{user.copy_in(wheel)}[local]")
+        state = user.home / "oarlock"
+        make_files(state, {"config.toml": "[local]\nthreads = 1\ntemperature = 0"})
+        (state / "cache/models").mkdir(parents=True)
+        shutil.copy(model, state / "cache/models")
+        user.give(state)
+        copy = user.copy_in(project)
+
+        check = "python3 -m unittest tests.test_recipes.TakeTests"
+        user.run(*check.split(), cwd=copy, status=1)
+        task = f'In the file {recipes}, replace "{wrong}" with "{right}".'
+        flags = ["--mode", "json", "--max-steps", "4", "--verify", check]
+        done = user.run("oarlock", "run", *flags, task, cwd=copy, OARLOCK_HOME=str(state))
+        assert (copy / recipes).read_text() == original
+
+    events = parse_events(done.stdout)
+    assert events[0]["data"]["model"].startswith("local/")
+    assert events[0]["data"]["sandbox"] == "namespaces"
+    assert events[-1]["data"]["verified"] is True
