@@ -108,7 +108,7 @@ class Journal(Database):
         found = (
             self.sessions("id = ?", reference)
             or self.sessions("name = ?", reference)
-            or self.sessions("?1 != '' AND substr(id, 1, length(?1)) = ?1", reference)
+            or self.sessions("? != '' AND instr(id, ?) = 1", reference, reference)
         )
         if len(found) == 1:
             return found[0]

@@ -18,15 +18,16 @@ from .snapshots import Snapshots
 
 _MENTIONS = """id IN (
     SELECT session FROM records WHERE kind IN ('prompted', 'steer_queued', 'replied') AND instr(
-        casefold(coalesce(json_extract(body, '$.text'), json_extract(body, '$.message.text'))), ?1
+        casefold(coalesce(json_extract(body, '$.text'), json_extract(body, '$.message.text'))), ?
     )
-) OR instr(casefold(coalesce(name, '')), ?1)"""
+) OR instr(casefold(coalesce(name, '')), ?)"""
 _WITH_DIGESTS = """SELECT body FROM records WHERE instr(body, 'digest')"""
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
 def mentioning(journal: Journal, words: str) -> list[StoredSession]:
-    return journal.sessions(_MENTIONS, well_formed(words).casefold())
+    folded = well_formed(words).casefold()
+    return journal.sessions(_MENTIONS, folded, folded)
 
 
 def summary(journal: Journal, session: StoredSession) -> Json:
