@@ -57,8 +57,8 @@ def test_the_embedded_model_makes_a_verified_change_for_an_ordinary_user(wheel, 
 
     with ordinary_user() as user:
         uv = ["uv", "tool", "install", "--python", user.conda_python("python")]
-        constraints = user.copy_in(CHECKOUT / "constraints.txt")
-        user.run(*uv, "--constraints", constraints, f"{user.copy_in(wheel)}[local]")
+        # Without constraints.txt, whose NumPy has no wheel for the newest Python.
+        user.run(*uv, f"{user.copy_in(wheel)}[local]")
         state = user.home / "oarlock"
         make_files(state, {"config.toml": "[local]\nthreads = 1\ntemperature = 0"})
         (state / "cache/models").mkdir(parents=True)
