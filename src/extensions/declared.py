@@ -17,10 +17,11 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from ..base.installation import venv_words
 from ..config.keys import without_secrets
 from ..config.settings import Settings
 from ..config.sources import MAIN, Source, entry_points
-from .packages import uv_tool_words, venv_words
+from .packages import uv_tool_words
 
 _BLOCK = re.compile(r"^# /// script$\s((?:^#(?: .*)?$\s)+?)^# ///$", re.MULTILINE)  # PEP 723
 _ARCHIVES = (".whl", ".tar.gz", ".zip")

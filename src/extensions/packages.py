@@ -6,8 +6,7 @@ import subprocess
 from collections.abc import Sequence
 
 from ..base.errors import OarlockError
-from ..base.installation import is_uv_tool, uv_tool_install, uv_tool_requirements
-from ..base.installation import venv_words as venv_words
+from ..base.installation import is_uv_tool, uv_tool_install, uv_tool_requirements, venv_words
 
 
 def install_words(requirements: Sequence[str]) -> list[str]:
