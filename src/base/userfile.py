@@ -25,7 +25,6 @@ Key = tuple[str | int, ...]
 MAX_BYTES = 16_000_000
 MAX_DEPTH = 100
 _PIPE_WAIT_MILLISECONDS = 2000
-_AS_WINDOWS_1252 = "oarlock.windows-1252"
 _REMEDIES = {
     errno.EACCES: "Check its owner and permissions.",
     errno.EISDIR: "A file is needed there.",
@@ -138,27 +137,19 @@ def _undecodable_line(file: io.TextIOWrapper[Any]) -> str:
 def decode_prose(content: bytes, *, is_whole: bool = True) -> str:
     """Decode instructions for a model, where one stray byte should not cost the whole file.
 
-    A byte that is not UTF-8 is read as Windows-1252. Tell the user so, with `prose_notice`.
+    A byte that is not UTF-8 becomes U+FFFD. Tell the user so, with `prose_notice`.
     """
-    decoder = codecs.getincrementaldecoder(encoding_of(content))(_AS_WINDOWS_1252)
+    decoder = codecs.getincrementaldecoder(encoding_of(content))("replace")
     return io.IncrementalNewlineDecoder(decoder, translate=True).decode(content, is_whole)
 
 
 def prose_notice(content: bytes, path: StrPath) -> str | None:
-    """Return a notice if `decode_prose` may misread `content`, which may be cut short."""
+    """Return a notice if `decode_prose` loses characters of `content`, which may be cut short."""
     try:
         codecs.getincrementaldecoder(encoding_of(content))().decode(content)
     except UnicodeError:
-        return f"{path} is not UTF-8 text, so it is read as Windows-1252. Save it as UTF-8."
+        return f"{path} is not UTF-8 text, so some characters are lost. Save it as UTF-8."
     return None
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
 
 
 def parse_json(text: str, path: StrPath) -> Any:

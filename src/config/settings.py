@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -254,8 +253,8 @@ def _field_faults(key: Key, fields: Fields) -> Iterator[tuple[Key, str]]:
         rates = ("input", "output", "cached", "cache_write")
         numbers |= {("price", name): getattr(fields.price, name) for name in rates}
     for below, value in numbers.items():
-        if value is not None and not 0 <= value < math.inf:
-            yield (*key, *below), "must be 0 or more"
+        if value is not None and not 0 <= value < 1e9:
+            yield (*key, *below), "must be 0 or more, and under a billion"
     yield from _extra_body_faults((*key, "extra_body"), fields.extra_body)
 
 

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import base64
 import difflib
-import http.client
 import json
 import re
-import ssl
-import urllib.error
-import urllib.request
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlencode, urlsplit
@@ -19,7 +15,6 @@ import trio
 from .. import __version__
 from ..base.text import one_line
 from ..core.model import Endpoint, ModelError
-from ..sandbox.hosts import address_of
 from .apis import codec
 from .failures import classify
 
@@ -151,21 +146,11 @@ def _at(value: Any, path: str) -> Any:
 
 def download(url: str, headers: dict[str, str]) -> tuple[int, bytes]:
     """Return the status and the body of a GET request. Blocks; raises ModelError."""
-    where = address(url)
+    from .http import get
+
     headers = {"user-agent": f"oarlock/{__version__}", "accept": "application/json"} | headers
-    try:
-        request = urllib.request.Request(url, headers=headers)
-        with _opener(url).open(request, timeout=_SECONDS) as response:
-            return response.status, response.read(_MAX_BYTES)
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            text = f"{where} has an untrusted certificate ({cause.verify_message})."
-            raise ModelError("tls", f"{text} For a private CA, set SSL_CERT_FILE.") from None
-        # Other errors quote the URL.
-        detail = (cause.strerror or cause) if isinstance(cause, OSError) else type(cause).__name__
-        text = f"cannot reach {where}: {detail}. Check the base URL and that the server is up."
-        raise ModelError("network", text) from None
+    answer = trio.run(get, url, headers, _SECONDS, _MAX_BYTES)
+    return answer.status, bytes(answer.body)
 
 
 def _get(endpoint: Endpoint, cursor: dict[str, object]) -> Any:
@@ -200,20 +185,3 @@ def _request(endpoint: Endpoint, cursor: dict[str, object]) -> tuple[str, dict[s
     query = "&".join(filter(None, (parts.query, urlencode(cursor))))
     url = f"{parts.scheme}://{address(endpoint.base_url)}{path}/models{'?' * bool(query)}{query}"
     return url, headers
-
-
-def _opener(url: str) -> urllib.request.OpenerDirector:
-    """It has no handler for redirects, so a key goes to one host only."""
-    opener, parts = urllib.request.OpenerDirector(), urlsplit(url)
-    opener.add_handler(urllib.request.HTTPHandler())
-    opener.add_handler(urllib.request.UnknownHandler())
-    literal = address_of(parts.hostname or "")
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if proxy and not (literal.is_loopback if literal else parts.hostname == "localhost"):
-        opener.add_handler(urllib.request.ProxyHandler({parts.scheme: proxy}))
-    if parts.scheme == "https":
-        from .http import ssl_context  # the certificates that a run trusts
-
-        opener.add_handler(urllib.request.HTTPSHandler(context=ssl_context()))
-    return opener

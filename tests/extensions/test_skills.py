@@ -27,7 +27,6 @@ def own_home(tmp_path, monkeypatch):
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         TEXT.replace(": ", ":\xa0").encode(),
-        TEXT.encode("latin-1"),
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("\n", "\r").encode(),
         b"\n" + TEXT.replace("\n", "  \n").encode(),

@@ -17,8 +17,9 @@ from support import call_tools, cli, make_files, run_agent
 
 from oarlock.base.errors import ConfigError
 from oarlock.base.proxy import proxy_for
-from oarlock.core.model import ModelError
+from oarlock.core.model import Endpoint, ModelError
 from oarlock.providers import http
+from oarlock.providers.listing import offered_models
 from oarlock.testing import Call, ScriptedModel
 from oarlock.workflows.http import Api, RemoteError
 
@@ -72,6 +73,11 @@ async def test_a_search_goes_through_it_and_a_model_on_loopback_does_not(
         (search,) = await call_tools(workspace, Call("web_search", query="trio"))
     assert search.text.startswith("1. Trio")
     assert socks.hosts == ["far.test"]
+
+
+def test_the_live_list_is_fetched_through_it(socks, site):
+    endpoint = Endpoint(provider="p", id="m", base_url=f"{socks.route(site)}/v1")
+    assert [model.id for model in offered_models(endpoint)] == ["m"]
 
 
 async def test_a_forge_is_reached_through_it(socks, site):
