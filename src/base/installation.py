@@ -35,10 +35,9 @@ def upgrade_command() -> str:
     """Return the shell command that installs Oarlock again from its clone."""
     if is_uv_tool():
         return "uv tool upgrade --reinstall oarlock  # after `git pull` in Oarlock's clone"
-    if Path(sys.prefix, "pipx_metadata.json").is_file():
-        return "pipx reinstall oarlock  # after `git pull` in Oarlock's clone"
+    # This serves pipx too, whose own `reinstall` would drop the extras that were added later.
     install = shlex.join(venv_words("install", ["--upgrade", "."]))
-    return f"git pull && {install}  # in Oarlock's clone"
+    return f"{install}  # in Oarlock's clone, after `git pull`"
 
 
 def venv_words(verb: str, requirements: Sequence[str]) -> list[str]:

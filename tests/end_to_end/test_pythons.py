@@ -83,10 +83,11 @@ def test_the_readme_installs_on_the_systems_python_and_an_error_adds_an_extra(
         if installer == "pipx":
             user.run("uv", "tool", "install", "pipx")
             (user.home / ".local/bin/uv").unlink()  # pipx's users need not have it
-        user.run("sh", "-c", readme_command(installer), cwd=user.copy_in(sources))
+        clone = user.copy_in(sources)
+        user.run("sh", "-c", readme_command(installer), cwd=clone)
         run = ["oarlock", *run_flags(model, user.copy_in(workspace)), "go"]
-        # The spans go to the scripted model's own port, which refuses them at once.
         traced = {"OARLOCK_OTEL": "1", "OTEL_EXPORTER_OTLP_ENDPOINT": model.url}
+        traced["OTEL_TRACES_SAMPLER"] = "always_off"
 
         refused = user.run(*run, status=2, **traced)
         user.run("sh", "-c", re.search(r"`(.+)`", refused.stderr)[1])
@@ -94,5 +95,5 @@ def test_the_readme_installs_on_the_systems_python_and_an_error_adds_an_extra(
 
         tool = (user.home / ".local/bin/oarlock").resolve()
         ask = "from oarlock.base.installation import upgrade_command; print(upgrade_command())"
-        user.run("sh", "-c", user.run(tool.with_name("python"), "-c", ask).stdout)
+        user.run("sh", "-c", user.run(tool.with_name("python"), "-c", ask).stdout, cwd=clone)
         user.run(tool.with_name("python"), "-c", "import oarlock, opentelemetry")
