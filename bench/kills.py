@@ -9,7 +9,7 @@ import time
 from collections import Counter
 
 from oarlock.base.errors import OarlockError
-from oarlock.cli.reach import Target
+from oarlock.control.target import Target
 from oarlock.testing import Call, Reply, ScriptedModel
 
 from .contenders import OARLOCK

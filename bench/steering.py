@@ -11,7 +11,7 @@ from statistics import median, quantiles
 import trio
 
 import oarlock
-from oarlock.cli.reach import Target
+from oarlock.control.target import Target
 from oarlock.testing.script import Reply, opening
 
 from . import agents, contenders

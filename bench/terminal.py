@@ -14,8 +14,8 @@ from statistics import median
 
 from oarlock.core.events import Event
 from oarlock.testing import Reply, ScriptedModel
-from oarlock.tui.look import View, ansi
-from oarlock.tui.transcript import Transcript
+from oarlock.tui.render.styles import View, ansi
+from oarlock.tui.render.transcript import Transcript
 
 from .report import figure, target
 from .screen import on_screen

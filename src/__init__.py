@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .config.options import Options
     from .core.check import Check, Verdict
     from .core.events import Event
-    from .extensions.api import ExtensionAPI, ToolUse
+    from .extensions.python.api import ExtensionAPI, ToolUse
     from .runtime.blocking import BlockingSession, open_blocking_session
     from .runtime.runtime import Runtime, open_runtime
     from .runtime.session import Result, Session
@@ -23,8 +23,8 @@ else:
             "Check": ".core.check",
             "Verdict": ".core.check",
             "Event": ".core.events",
-            "ExtensionAPI": ".extensions.api",
-            "ToolUse": ".extensions.api",
+            "ExtensionAPI": ".extensions.python.api",
+            "ToolUse": ".extensions.python.api",
             "Result": ".runtime.session",
             "Runtime": ".runtime.runtime",
             "Session": ".runtime.session",

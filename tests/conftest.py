@@ -1,6 +1,6 @@
 import pytest
 
-from oarlock.config.presets import VARIABLES
+from oarlock.config.models.presets import VARIABLES
 
 pytest.register_assert_rewrite("support")
 

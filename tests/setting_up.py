@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from oarlock.base.errors import OarlockError
 from oarlock.cli import COMMANDS
-from oarlock.cli.console import complain, exit_status
+from oarlock.cli.output.console import complain, exit_status
 from oarlock.cli.parsing import invoke
 
 
@@ -29,7 +29,7 @@ class Done(NamedTuple):
 
 def command(name, *arguments, input=b""):
     """As `support.cli`, without the cost of a process."""
-    app = import_module(f"oarlock.cli.{COMMANDS[name][0]}").app
+    app = import_module(f"oarlock.cli.commands.{COMMANDS[name][0]}").app
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
         os.pwrite(streams[0].fileno(), input, 0)

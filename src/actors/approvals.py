@@ -11,12 +11,12 @@ from ..base.text import to_json, well_formed
 from ..core import records as r
 from ..core import signals as s
 from ..core.messages import Json, ToolResult
-from ..tools.asking import form_of
+from ..tools.builtin.ask_user import form_of
+from ..tools.permission import Permission
+from ..tools.registry import Toolbox
 from ..tools.tool import Context, Effect, Tool, ToolError
-from ..tools.toolbox import Toolbox
 from .inbox import Inbox, Receipt
-from .jobs import Delivery, deliver
-from .permission import Permission
+from .messages import Delivery, deliver
 
 
 class Answer(NamedTuple):

@@ -15,8 +15,8 @@ from ..core.model import ModelError
 from ..core.transcript import requests_in
 from ..tools.capture import Logs
 from .inbox import Inbox
-from .jobs import Delivery, GenerateJob, deliver
-from .requests import Answer, Draft, Requester
+from .messages import Delivery, GenerateJob, deliver
+from .model_client import Answer, Draft, Requester
 
 _MAX_HALVINGS = 3  # of a request for a summary that itself overflows
 

@@ -19,10 +19,10 @@ from ..core.model import ModelError, Request
 from ..store.artifacts import Artifacts
 from ..tools.capture import Logs
 from .compactor import Compactor
-from .feed import Feed
+from .event_bus import Feed
 from .inbox import Inbox, Receipt
-from .jobs import Delivery, GenerateJob
-from .requests import Answer, Draft, Requester
+from .messages import Delivery, GenerateJob
+from .model_client import Answer, Draft, Requester
 
 _MAX_COMPACTIONS = 3  # with no reply in between
 

@@ -14,12 +14,12 @@ from ..core import signals as s
 from ..core import turn
 from ..core.events import Event, Projector
 from ..core.state import State, apply
-from ..core.steers import SteerFate, message_in
+from ..core.steering import SteerFate, message_in
 from ..core.transcript import Transcript
-from .feed import Feed
+from .event_bus import Feed
 from .inbox import Inbox, Receipt
-from .jobs import Delivery, GenerateJob, JudgeJob, RunJob, SnapshotJob, ToolsJob
 from .journal import JournalActor
+from .messages import Delivery, GenerateJob, JudgeJob, RunJob, SnapshotJob, ToolsJob
 
 _SNAPSHOT, _JUDGE = 0, -1  # no operation has these ids
 

@@ -9,10 +9,10 @@ from ..base.errors import RefusedError
 from ..core import records as r
 from ..core import signals as s
 from ..core.budget import exhausted
-from ..core.steers import SteerFate, is_retry
-from .clock import Clock
+from ..core.steering import SteerFate, is_retry
+from .deadline import Clock
 from .inbox import Inbox, Receipt
-from .jobs import Delivery, deliver
+from .messages import Delivery, deliver
 
 
 class SteeringActor:

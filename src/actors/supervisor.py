@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 import trio
 
 from ..base.errors import RefusedError, ungrouped
-from .crew import Crew
+from .group import Crew
 
 # Starting a session is mostly CPU. A few at a time get to their first request sooner.
 _STARTING_AT_ONCE = 8

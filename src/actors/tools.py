@@ -17,12 +17,12 @@ from ..core.events import Event
 from ..core.messages import ToolCall, ToolResult
 from ..core.turn import MAX_PARALLEL_CALLS
 from ..sandbox.files import Files
-from ..store.snapshots import Snapshots
+from ..tools.registry import Toolbox
 from ..tools.tool import Context, Output, ToolError
-from ..tools.toolbox import Toolbox
-from .feed import Feed
+from ..workspace.snapshots import Snapshots
+from .event_bus import Feed
 from .inbox import Inbox
-from .jobs import Delivery, JudgeJob, RunJob, SnapshotJob, ToolsJob
+from .messages import Delivery, JudgeJob, RunJob, SnapshotJob, ToolsJob
 
 Judge = Callable[[str | None], Awaitable[s.Judged]]
 

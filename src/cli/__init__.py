@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..base.errors import ConfigError, OarlockError, suggest
-from .console import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED, complain, exit_status
+from .output.console import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED, complain, exit_status
 
 # By name: the module that has it, and its line of help.
 COMMANDS = {
@@ -27,20 +27,20 @@ COMMANDS = {
     "reject": ("live", "Say no to a waiting request"),
     "answer": ("live", "Answer the agent's question"),
     "sessions": ("sessions", "List, show, fork, export and undo stored sessions"),
-    "repo": ("repo", "Triage, fix and start repositories, behind a human gate"),
+    "repo": ("repo.main", "Triage, fix and start repositories, behind a human gate"),
     "sandbox": ("sandbox", "Run, explain and test a sandbox, without a model"),
     "acp": ("acp", "Serve an editor over the Agent Client Protocol, on stdio"),
     "serve": ("serve", "Serve sessions over HTTP, on loopback"),
-    "init": ("init", "Set up a provider and a default model"),
-    "auth": ("auth", "Store, remove and list API keys"),
-    "models": ("models", "List models, with their windows, prices and keys"),
-    "trust": ("trust", "Let this project's .oarlock folder take effect"),
-    "mcp": ("mcp", "Add, list and remove MCP servers"),
-    "ext": ("ext", "Install, list and remove extensions"),
-    "notes": ("notes", "Set up a folder for research and long-running work"),
-    "python": ("python", "Set up a Python with common libraries for sandboxes"),
-    "doctor": ("doctor", "Check the set-up, and say how to mend it"),
-    "completion": ("completion", "Print a completion script for bash, zsh or fish"),
+    "init": ("setup.init", "Set up a provider and a default model"),
+    "auth": ("setup.auth", "Store, remove and list API keys"),
+    "models": ("setup.models", "List models, with their windows, prices and keys"),
+    "trust": ("setup.trust", "Let this project's .oarlock folder take effect"),
+    "mcp": ("setup.mcp", "Add, list and remove MCP servers"),
+    "ext": ("setup.ext", "Install, list and remove extensions"),
+    "notes": ("setup.notes", "Set up a folder for research and long-running work"),
+    "python": ("setup.python", "Set up a Python with common libraries for sandboxes"),
+    "doctor": ("setup.doctor", "Check the set-up, and say how to mend it"),
+    "completion": ("setup.completion", "Print a completion script for bash, zsh or fish"),
 }
 
 
@@ -90,5 +90,5 @@ def _dispatch(arguments: list[str]) -> int:
     from .parsing import invoke
 
     if is_bare:
-        return invoke(import_module(".interactive", __name__).app, "", arguments)
-    return invoke(import_module(f".{COMMANDS[name][0]}", __name__).app, name, rest)
+        return invoke(import_module(".commands.interactive", __name__).app, "", arguments)
+    return invoke(import_module(f".commands.{COMMANDS[name][0]}", __name__).app, name, rest)

@@ -16,11 +16,11 @@ from collections.abc import AsyncIterator, Iterator
 import trio
 
 from ..base.errors import ungrouped
-from ..sandbox import link
+from ..sandbox import channel
 from ..sandbox.command import Stdio
 from ..sandbox.warm import WarmSandbox
-from .console import EXIT_BROKEN_PIPE, complain, write
-from .output import write_soon
+from .output.console import EXIT_BROKEN_PIPE, complain, write
+from .output.writer import write_soon
 
 EXIT_TIMED_OUT = 124
 
@@ -84,7 +84,7 @@ async def _copy_input(descriptor: int) -> None:
 
 @contextlib.asynccontextmanager
 async def _terminal(warm: WarmSandbox, nursery: trio.Nursery) -> AsyncIterator[Stdio]:
-    path, (leader, follower) = await link.ask((await warm.instance()).control, "terminal", None)
+    path, (leader, follower) = await channel.ask((await warm.instance()).control, "terminal", None)
     termios.tcsetattr(follower, termios.TCSANOW, termios.tcgetattr(0))
     termios.tcsetwinsize(leader, termios.tcgetwinsize(0))
     os.set_blocking(leader, False)

@@ -16,9 +16,9 @@ from ..core.events import Event, failure_to_start
 from ..core.messages import Json
 from ..runtime.runtime import open_runtime
 from ..runtime.session import Session
-from .console import EXIT_BROKEN_PIPE, EXIT_BY_STATUS, complain, write
-from .output import show
-from .render import JsonOutput, Output, TextOutput
+from .output.console import EXIT_BROKEN_PIPE, EXIT_BY_STATUS, complain, write
+from .output.render import JsonOutput, Output, TextOutput
+from .output.writer import show
 from .signals import heed_signals
 from .stdin import StdinCommands
 
@@ -93,7 +93,7 @@ class _Run:
         async with trio.open_nursery() as questions:
             asker = None
             if self._at_terminal:
-                from .asking import Asker
+                from .terminal_approvals import Asker
 
                 asker = Asker(session, questions, isinstance(self._output, TextOutput))
             try:

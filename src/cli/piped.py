@@ -11,8 +11,8 @@ import termios
 
 from ..base.errors import ConfigError
 from ..base.text import human_size, well_formed
-from ..tools.textfile import Text, has_undecoded_bytes, is_binary
-from .console import complain
+from ..tools.files.textfile import Text, has_undecoded_bytes, is_binary
+from .output.console import complain
 
 MAX_STDIN_BYTES = 1_000_000
 

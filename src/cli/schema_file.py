@@ -8,7 +8,7 @@ from ..base.userfile import parse_json, read_text
 
 def read_schema(path: str) -> dict[str, Any]:
     """Raises ConfigError if the file is not a schema that an answer can be checked against."""
-    from ..tools.verifying.schema_check import require_usable
+    from ..verification.schema_check import require_usable
 
     schema = parse_json(read_text(path), path)
     if not isinstance(schema, dict):

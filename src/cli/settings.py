@@ -7,7 +7,7 @@ import os
 from ..base.errors import ConfigError
 from ..base.folders import Folders
 from ..config.settings import Settings, load_settings
-from .console import complain
+from .output.console import complain
 
 
 def workspace_at(path: str | None) -> str:
@@ -21,7 +21,7 @@ def workspace_at(path: str | None) -> str:
 
 def settings_with_providers(workspace: str | None) -> Settings:
     """With the providers that extensions add, for which they are run."""
-    from ..extensions.provided import with_extensions
+    from ..extensions.python.providers import with_extensions
 
     return with_extensions(settings_here(workspace), workspace_at(workspace), complain)
 

@@ -27,7 +27,9 @@ def _next(before: list[str], last: str) -> Iterable[str]:
     if before[0] not in COMMANDS or "--" in before:
         return ()
     name, *rest = before
-    command: Any = typer.main.get_command(import_module(f".{COMMANDS[name][0]}", __package__).app)
+    command: Any = typer.main.get_command(
+        import_module(f".commands.{COMMANDS[name][0]}", __package__).app
+    )
     command = getattr(command, "commands", {}).get(name, command)
     while hasattr(command, "commands"):
         if not rest or rest[0] not in command.commands:
@@ -52,8 +54,8 @@ def _next(before: list[str], last: str) -> Iterable[str]:
 
 def _values(name: str) -> Iterable[str]:
     """For a flag, or for an argument by its name in the help."""
+    from ..config.models.presets import PRESETS, SERVICES
     from ..config.options import APIS, ON_ASK, PERMISSIONS
-    from ..config.presets import PRESETS, SERVICES
     from ..core.model import THINKING_LEVELS
 
     match name:
@@ -62,7 +64,7 @@ def _values(name: str) -> Iterable[str]:
         case "--model":
             return _models()
         case "--sandbox":
-            from ..sandbox.backend import backend_names
+            from ..sandbox.backends.registry import backend_names
 
             return ("auto", *backend_names())
     fixed: dict[str, Iterable[str]] = {
@@ -80,7 +82,7 @@ def _values(name: str) -> Iterable[str]:
 
 
 def _models() -> Iterator[str]:
-    from ..config.catalogue import references
+    from ..config.models.catalogue import references
     from ..config.settings import load_settings
     from .settings import workspace_at
 

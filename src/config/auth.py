@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from ..base import files
 from ..base.errors import ConfigError
 from ..base.folders import Folders
 from ..base.userfile import parse_json, read_text
 from ..core.messages import Json
-from . import files
 from .keys import header_value
 
 

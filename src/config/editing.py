@@ -12,11 +12,11 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
+from ..base import files
 from ..base.errors import ConfigError, suggest
 from ..base.folders import Folders
 from ..base.tomlfile import TomlFile
 from ..base.userfile import encoding_of
-from . import files
 from .layers import merge
 from .settings import Settings, checked, layered, may_exist
 

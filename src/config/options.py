@@ -14,7 +14,7 @@ from ..base.values import frozen
 from ..core.check import Check, Checker
 from ..core.messages import Json
 from ..core.model import THINKING_LEVELS
-from .servers import McpServer, given_servers
+from .mcp_servers import McpServer, given_servers
 
 PERMISSIONS = ("read-only", "ask", "auto", "allow")
 ON_ASK = ("deny", "wait", "park")

@@ -14,12 +14,12 @@ from ..base.errors import ConfigError, suggest
 from ..base.folders import Folders
 from ..base.values import frozen
 from ..core.messages import Tokens
-from ..sandbox.policy import BUILT_IN
+from ..sandbox.policy.definition import BUILT_IN
 from .keys import is_header_name
 from .layers import merged, origin
+from .mcp_servers import McpServer, server_faults, server_gaps
+from .models.presets import NO_PRESET, PRESETS, Preset
 from .options import APIS, parse_window
-from .presets import NO_PRESET, PRESETS, Preset
-from .servers import McpServer, server_faults, server_gaps
 from .urls import url_fault as url_fault
 
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ def layered(
     files = [*filter(None, (own, project)), *([TomlFile(named)] if named else [])]
     settings = _combine(folders, files)
     if any(_gaps(settings)):
-        from .sources import any_extension
+        from .extension_sources import any_extension
 
         # An extension's provider may fill them. `with_providers` decides, once it is loaded.
         if not any_extension(folders, project.path.parents[1] if project else workspace):

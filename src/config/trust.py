@@ -19,13 +19,13 @@ from typing import Any
 
 from attrs import fields
 
+from ..base import files
 from ..base.errors import ConfigError, StoreError
 from ..base.folders import Folders
 from ..base.text import one_line
 from ..base.tomlfile import Key, TomlFile
 from ..sandbox.paths import within, workspace_key
-from ..sandbox.policy import BUILT_IN
-from . import files
+from ..sandbox.policy.definition import BUILT_IN
 from .settings import PROJECT_FOLDER, SKILLS_FOLDER, Settings, named_config
 
 COVERED = (PROJECT_FOLDER, SKILLS_FOLDER)

@@ -14,7 +14,7 @@ from attrs import Factory
 from ..base.values import frozen
 from .messages import AssistantMessage, Image, Json, Tokens, ToolCall, ToolResult
 
-# What keeps a reply from being finished. core/replies.py finds it.
+# What keeps a reply from being finished. core/replies/problems.py finds it.
 ReplyProblem = Literal["cut_off", "cut_off_call", "stopped_early", "empty", "call_as_text"]
 
 

@@ -10,10 +10,10 @@ from attrs import asdict, evolve
 from ..base.values import frozen
 from . import records as r
 from .budget import Spent
-from .children import Child, applied
 from .messages import Json, ToolCall
-from .repetition import CallHistory, with_call
-from .replies import CONTINUED
+from .replies.problems import CONTINUED
+from .replies.repetition import CallHistory, with_call
+from .subagents import Child, applied
 
 
 class Phase(Enum):

@@ -29,13 +29,14 @@ from attrs import evolve
 from ..base.errors import RefusedError
 from ..base.text import count, to_json
 from ..base.values import frozen
-from . import forms, replies
+from . import forms
 from . import records as r
 from . import signals as s
 from .acceptance import Acceptance
 from .budget import Budget
 from .messages import AssistantMessage, Tokens, ToolCall, ToolResult
-from .repetition import warn_if_repeated
+from .replies import problems
+from .replies.repetition import warn_if_repeated
 from .state import Pending, Phase, State, apply
 
 MAX_PARALLEL_CALLS = 16
@@ -264,7 +265,7 @@ class _Machine:
                 number = self.state.step + 1
                 acceptance = self.terms.acceptance
                 expects_json = acceptance is not None and acceptance.expects_json
-                problem = replies.find_problem(message, generated.tools, expects_json)
+                problem = problems.find_problem(message, generated.tools, expects_json)
                 self.write(r.Replied(message, number, generated.tokens, generated.cost, problem))
                 if overrun := generated.overrun or self.terms.budget.overrun(self.state.spent):
                     self._stop("budget", overrun)
@@ -354,11 +355,11 @@ class _Machine:
             self.write(child.news())
         self._deliver(steers)
         problem = self.state.problem
-        if problem and self.state.unfinished_replies > replies.MAX_REPROMPTS:
-            self._stop("failed", replies.give_up(problem))
+        if problem and self.state.unfinished_replies > problems.MAX_REPROMPTS:
+            self._stop("failed", problems.give_up(problem))
             return True
         if problem:
-            self.write(replies.reprompt(problem))
+            self.write(problems.reprompt(problem))
         self._generate()
         return False
 

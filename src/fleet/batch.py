@@ -20,23 +20,23 @@ from ..config.settings import load_settings
 from ..control.server import ControlServer
 from ..core.messages import Json
 from ..runtime.embedded import Embedded
-from ..runtime.recipe import backend_for
+from ..runtime.spec import backend_for
 from ..sandbox.paths import within
 from ..sandbox.warm import real_workspace
-from .dispatch import Dispatcher
-from .engines import Engine, Processes
-from .folder import hold_folder
-from .job import STATE, Terms
-from .planner import Planner
-from .pool import Pool, descriptors_for
-from .relay import Relay
+from .coordinator.control import Relay
+from .coordinator.dispatcher import Dispatcher
+from .coordinator.engines import Engine, Processes
+from .coordinator.planner import Planner
+from .coordinator.pool import Pool, descriptors_for
+from .coordinator.schedule import Schedule, variants
+from .coordinator.sources import Sources
+from .output.folder import hold_folder
+from .output.results import Results, writing
+from .output.summary import by_model, outcome_of, write_predictions
 from .request import BatchRequest, Report
-from .results import Results, writing
-from .schedule import Schedule, variants
-from .sources import Sources
-from .spool import Spool
-from .summary import by_model, outcome_of, write_predictions
-from .task import Task
+from .tasks.store import Spool
+from .tasks.task import Task
+from .transport.job import STATE, Terms
 
 _COMMANDS_A_CORE = 4
 _MAX_NOTICES = 30
@@ -78,7 +78,7 @@ class Batch:
         if request.engine == "local":
             await backend_for(request.options)
         if request.options.output_schema is not None:
-            from ..tools.verifying.schema import AnswerSchema
+            from ..verification.answer_schema import AnswerSchema
 
             AnswerSchema(request.options.output_schema)
         if request.options.sandbox == "none":
@@ -158,7 +158,7 @@ class Batch:
         if self._request.engine == "local":
             yield Processes(lock)
             return
-        from .on_ray import Ray
+        from .coordinator.ray_engine import Ray
 
         with contextlib.closing(Ray()) as ray:
             yield ray

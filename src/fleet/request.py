@@ -10,7 +10,7 @@ from attrs import frozen
 from ..base.errors import ConfigError, require_choice
 from ..config.options import Options
 from ..core.messages import Json
-from .task import OWN_FILES
+from .tasks.task import OWN_FILES
 
 
 @frozen(kw_only=True)

@@ -15,8 +15,8 @@ import trio
 from .. import __version__
 from ..base.text import one_line
 from ..core.model import Endpoint, ModelError
-from .apis import codec
 from .failures import classify
+from .registry import codec
 
 _SECONDS = 15
 _HINT_SECONDS = 3
@@ -146,7 +146,7 @@ def _at(value: Any, path: str) -> Any:
 
 def download(url: str, headers: dict[str, str]) -> tuple[int, bytes]:
     """Return the status and the body of a GET request. Blocks; raises ModelError."""
-    from .http import get
+    from .http.client import get
 
     headers = {"user-agent": f"oarlock/{__version__}", "accept": "application/json"} | headers
     answer = trio.run(get, url, headers, _SECONDS, _MAX_BYTES)

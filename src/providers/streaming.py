@@ -14,12 +14,12 @@ from ..core.messages import (
     estimate_tokens,
 )
 from ..core.model import Endpoint, Listener, ModelError, Request
-from .decoding import Decoder
-from .encoding import Encoder
 from .failures import RejectionError, classify
-from .http import Client
-from .schemas import tools_at_fault
-from .sse import MAX_EVENT_BYTES, EventSplitter
+from .http.client import Client
+from .http.sse import MAX_EVENT_BYTES, EventSplitter
+from .replies.decoder import Decoder
+from .requests.encoder import Encoder
+from .requests.schemas import tools_at_fault
 
 _LEAST_CUT_PROMPT = 2048  # the smallest window that Ollama has used by default
 

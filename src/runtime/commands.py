@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
-from ..actors.crew import Crew
+from ..actors.group import Crew
 from ..base.errors import RefusedError, suggest
 from ..config.options import require_name
 from ..control.lines import Outcome

@@ -7,11 +7,11 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from ..config.endpoints import with_sampling
+from ..config.models.endpoints import with_sampling
 from ..config.options import Options
 from ..config.settings import Price, Settings
 from ..core.model import Endpoint
-from .recipe import Notify
+from .spec import Notify
 
 
 class Embedded:

@@ -18,9 +18,9 @@ from ..base.text import printable
 from ..config.options import Options
 from ..control.server import ControlServer
 from ..store.journal import Journal
+from .builder import Wiring
 from .commands import Commands
 from .session import Session
-from .wiring import Wiring
 
 
 class Runtime:

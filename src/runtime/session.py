@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 import trio
 
-from ..actors.crew import Crew
+from ..actors.group import Crew
 from ..base.errors import OarlockError, RefusedError, require_choice
 from ..base.text import well_formed
 from ..base.values import frozen
@@ -18,7 +18,7 @@ from ..core import records as r
 from ..core import signals as s
 from ..core.events import Event
 from ..core.messages import Image, Json
-from ..core.steers import require_delivered
+from ..core.steering import require_delivered
 
 Delivery = Literal["next", "now", "follow_up"]
 Paths = Sequence[str | os.PathLike[str]]

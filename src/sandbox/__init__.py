@@ -6,23 +6,23 @@ from ..base.errors import ConfigError, SandboxError
 from ..base.lazy import exports
 
 if TYPE_CHECKING:
-    from .backend import Backend
-    from .interpreter import init_command
-    from .library import Completed, Sandbox, open_sandbox
-    from .mount import Mount
-    from .policy import Policy, load_policy
+    from .api import Completed, Sandbox, open_sandbox
+    from .backends.interpreter import init_command
+    from .backends.registry import Backend
+    from .mounts.mount import Mount
+    from .policy.definition import Policy, load_policy
 else:
     __getattr__ = exports(
         __name__,
         {
-            "Backend": ".backend",
-            "init_command": ".interpreter",
-            "Completed": ".library",
-            "Sandbox": ".library",
-            "open_sandbox": ".library",
-            "Mount": ".mount",
-            "Policy": ".policy",
-            "load_policy": ".policy",
+            "Backend": ".backends.registry",
+            "init_command": ".backends.interpreter",
+            "Completed": ".api",
+            "Sandbox": ".api",
+            "open_sandbox": ".api",
+            "Mount": ".mounts.mount",
+            "Policy": ".policy.definition",
+            "load_policy": ".policy.definition",
         },
     )
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import trio
 
-from . import link
+from . import channel as link
 
 OnOutput = Callable[[str, bytes], Awaitable[None]]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .policy import Policy
+from .policy.definition import Policy
 
 _IMAGE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _ALWAYS = ("LANG", "LANGUAGE", "LC_*", "TZ", "USER", "LOGNAME")

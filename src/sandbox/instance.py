@@ -11,10 +11,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 import trio
 
 from ..base.errors import SandboxError, ungrouped
-from . import forkserver, link, placement, seccomp
+from . import channel
+from .backends import forkserver, seccomp
 from .inside import syscalls
 from .limits import Limiter
-from .mount import Mount, rows
+from .mounts import placement
+from .mounts.mount import Mount, rows
 
 # What init can be told to give up. The conformance suite leaves one out to prove a denial.
 CONFINEMENTS = ("capabilities", "undumpable", "landlock", "seccomp")
@@ -54,7 +56,7 @@ class Instance:
                 return
             try:
                 await self._join("guard", {"rows": rows(missing)})
-            except link.RemoteError as error:
+            except channel.RemoteError as error:
                 cause = str(error)
             missing = self._missing(guards)
         if missing:
@@ -68,9 +70,11 @@ class Instance:
         await self._join("sibling", {}, control.fileno())
 
     async def _join(self, operation: str, arguments: object, *descriptors: int) -> None:
-        _, (namespace,) = await link.ask(self.control, "mounts", None)
+        _, (namespace,) = await channel.ask(self.control, "mounts", None)
         try:
-            await link.ask(forkserver.connection(), operation, arguments, [*descriptors, namespace])
+            await channel.ask(
+                forkserver.connection(), operation, arguments, [*descriptors, namespace]
+            )
         finally:
             os.close(namespace)
 
@@ -95,7 +99,7 @@ async def open_instance(
         "seccomp": seccomp.program() if "seccomp" in confinements else b"",
         "rlimits": limiter.rlimits,
     }
-    ours, theirs = link.socket_pair()
+    ours, theirs = channel.socket_pair()
 
     async def run_launch() -> None:
         with theirs:
@@ -106,8 +110,8 @@ async def open_instance(
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(run_launch)
                 try:
-                    _, handles = await link.ask(ours, "setup", setup)
-                except link.GoneError:
+                    _, handles = await channel.ask(ours, "setup", setup)
+                except channel.GoneError:
                     await trio.sleep(_END_SECONDS)  # the launcher knows why, and is about to say
                     raise
                 instance = Instance(ours, *handles)
@@ -116,7 +120,7 @@ async def open_instance(
                     yield instance
                 finally:
                     await instance.close()
-    except (link.RemoteError, OSError) as error:
+    except (channel.RemoteError, OSError) as error:
         raise SandboxError(
             f"the sandbox could not start: {error}. See `oarlock sandbox explain`."
         ) from error

@@ -9,7 +9,7 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
-from .policy import Limits
+from .policy.definition import Limits
 
 # By controller: the files that set the limit, then the file and key that count its hits.
 _V1 = {

@@ -12,20 +12,21 @@ import trio
 
 from ..base.errors import ConfigError, OarlockError, SandboxError, ungrouped
 from ..base.folders import Folders
-from . import denials, git, placement
-from .backend import Backend
+from .backends.registry import Backend
 from .command import Command, OnOutput, Stdio
 from .command_line import hide_text
 from .files import Files, without_privilege
-from .gate import Gate
 from .instance import CONFINEMENTS, Instance, open_instance
 from .limits import Limiter
-from .mount import Mount
-from .plan import Plan
-from .policy import Filesystem, Policy
-from .system import DEVICES
-from .view import View
-from .workspace import WorkspaceHandle
+from .mounts import git, placement
+from .mounts.mapping import View
+from .mounts.mount import Mount
+from .mounts.plan import Plan
+from .mounts.system import DEVICES
+from .network.allow_list import Gate
+from .policy.definition import Filesystem, Policy
+from .report import denials
+from .workspace_handle import WorkspaceHandle
 
 T = TypeVar("T")
 
@@ -371,7 +372,7 @@ class WarmSandbox:
         network = self.plan.policy.network
         if self.has_host_network or not (network.publish or network.mode == "allow-list"):
             return {}
-        from . import proxy
+        from .network import proxy
 
         for port in network.publish:
             await proxy.publish(services, instance.control, port)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..base.threaded import Caller
-from ..sandbox.library import Completed, Sandbox
-from ..sandbox.trial import try_command
+from ..sandbox.api import Completed, Sandbox
+from ..sandbox.report.policy_test import try_command
 
 
 class SandboxUnderTest:

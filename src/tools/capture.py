@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..base.text import human_size
-from ..sandbox.policy import size_text
+from ..sandbox.policy.definition import size_text
 from .screen import as_on_screen
 
 # Drawing costs time for each byte, so only this much of each end of the output is drawn.

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from ..core.messages import Image, Json
 from ..core.model import ToolSpec
 from ..core.records import Verified
-from ..sandbox.denials import path_denial
 from ..sandbox.files import Files
+from ..sandbox.report.denials import path_denial
 from ..sandbox.warm import WarmSandbox
 from ..store.images import ImageKeeper
 from .capture import Logs
-from .names import look_alike, stored_spelling
+from .files.names import look_alike, stored_spelling
+from .files.versions import KnownFiles
 from .schema import conform, schema_of
-from .versions import KnownFiles
 
 if TYPE_CHECKING:
-    from ..runtime.family import Family
+    from ..runtime.subagents.manager import Family
 
 T = TypeVar("T")
 

@@ -26,22 +26,22 @@ from ..base.folders import Folders
 from ..config.options import Options
 from ..config.settings import Settings, load_settings
 from ..core.events import Event
-from ..extensions.provided import with_loaded_extensions
+from ..extensions.python.providers import with_loaded_extensions
 from ..sandbox.warm import real_workspace
-from .actions import Actions
-from .activity import activity, is_animated
-from .attention import Attention
-from .blocks import Block, Note
-from .conversation import Conversation
-from .editor import Editor
-from .extending import Extending
-from .footer import footer
-from .git import git_status
-from .keys import Keymap, bound, learn_sequences
-from .links import Host
-from .look import BAD, QUIET, WARNING, View, last_rows
-from .painter import Frame, Painter
-from .panels import Panel
+from .input.actions import Actions
+from .input.editor import Editor
+from .input.focus import Attention
+from .input.keys import Keymap, bound, learn_sequences
+from .input.panels import Panel
+from .render.activity import activity, is_animated
+from .render.blocks import Block, Note
+from .render.footer import footer
+from .render.renderer import Frame, Painter
+from .render.styles import BAD, QUIET, WARNING, View, last_rows
+from .session.connections import Host
+from .session.conversation import Conversation
+from .session.git import git_status
+from .session.plugins import Extending
 
 T = TypeVar("T")
 

@@ -21,11 +21,11 @@ from ..config.options import Options
 from ..config.settings import Settings
 from ..runtime.runtime import Runtime, open_runtime
 from .app import App
-from .commands import obey
-from .links import Host
-from .model_commands import typed_out
-from .pickers import pick_session
-from .session_commands import enter
+from .commands.model import typed_out
+from .commands.pickers import pick_session
+from .commands.registry import obey
+from .commands.session import enter
+from .session.connections import Host
 
 _SWITCH_SECONDS = 0.0005  # how long the runtime's thread may keep a key waiting for the GIL
 _UNSANDBOXED = "With --sandbox none, a command can do all that you can: to files, keys and hosts."

@@ -16,8 +16,8 @@ from ..base.installation import extra_command
 from ..base.proxy import prepare_library
 from ..base.text import one_line
 from ..config.keys import resolve
-from .desk import Desk
-from .http import Api
+from .context import Desk
+from .forge.http import Api
 from .settings import LOCAL_MODEL, RepoSettings
 
 Vector = list[float]

@@ -17,8 +17,8 @@ from ..base.errors import OarlockError
 from ..base.folders import private_folder
 from ..base.proxy import is_loopback
 from ..base.text import one_line
-from ..sandbox.git import as_variables
-from .http import RemoteError
+from ..sandbox.mounts.git import as_variables
+from .forge.http import RemoteError
 
 _INHERITED = re.compile(r"PATH|TMPDIR|SSL_CERT_\w+|GIT_SSL_CA\w+|(?i:(https?|all|no)_proxy)")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

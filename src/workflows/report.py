@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..base import files
 from ..base.errors import OarlockError
-from ..config import files
-from .book import Request
-from .desk import Work
+from .context import Work
+from .database import Request
 from .quoting import fenced
 
 

@@ -17,7 +17,7 @@ from ..base.proxy import is_loopback
 from ..base.tomlfile import Key, TomlFile
 from ..config.settings import url_fault
 from ..sandbox.paths import within
-from ..sandbox.policy import BUILT_IN
+from ..sandbox.policy.definition import BUILT_IN
 
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
 _WORD = r"(?!\.\.?(?:/|$))(?!-)[A-Za-z0-9_.-]{1,100}"

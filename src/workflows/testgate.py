@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from ..actors.clock import Clock
+from ..actors.deadline import Clock
 from ..base.globs import compile_glob
-from ..fleet.bases import Bases
-from ..fleet.job import Setup
-from ..fleet.sources import Sources
-from ..fleet.task import Task
+from ..fleet.coordinator.sources import Sources
+from ..fleet.tasks.task import Task
+from ..fleet.transport.job import Setup
+from ..fleet.worker.setup_cache import Bases
 from ..runtime.runtime import open_parts
-from ..sandbox.backend import choose_backend
-from ..sandbox.library import Sandbox
-from ..sandbox.policy import load_policy
-from ..tools.verifying.verifier import DEFAULT_SECONDS
-from .desk import Work
+from ..sandbox.api import Sandbox
+from ..sandbox.backends.registry import choose_backend
+from ..sandbox.policy.definition import load_policy
+from ..verification.check_runner import DEFAULT_SECONDS
+from .context import Work
 from .quoting import fenced, last_lines
 from .settings import Project
 

@@ -9,7 +9,7 @@ import trio
 from support import assert_calls_are_paired, error_reply, open_agent
 
 from oarlock import RefusedError
-from oarlock.actors import feed
+from oarlock.actors import event_bus
 from oarlock.testing import Call, Raw, Reply
 
 
@@ -45,7 +45,7 @@ def random_model(rng):
 
 @pytest.mark.parametrize("seed", range(12))
 async def test_no_deadlock_and_no_unpaired_call(workspace, monkeypatch, seed):
-    monkeypatch.setattr(feed, "MAX_BACKLOG", 1000)
+    monkeypatch.setattr(event_bus, "MAX_BACKLOG", 1000)
     rng, accepted, slow_events = random.Random(seed), [], []
     script = random_model(random.Random(seed))
 

@@ -15,12 +15,12 @@ from oarlock.config import editing
 from oarlock.config.auth import stored_keys
 from oarlock.config.roles import load_roles
 from oarlock.config.settings import load_settings
-from oarlock.extensions.skills import parse as parse_skill
-from oarlock.fleet.task import TaskParser
-from oarlock.fleet.taskfile import read_rows
+from oarlock.extensions.skills.catalog import parse as parse_skill
+from oarlock.fleet.tasks.task import TaskParser
+from oarlock.fleet.tasks.taskfile import read_rows
 from oarlock.sandbox import load_policy
 from oarlock.testing import ScriptedModel
-from oarlock.workflows import manifest
+from oarlock.workflows.commands import manifest
 from oarlock.workflows.settings import load_repo_settings
 from oarlock.workflows.spec import load_spec
 

@@ -7,8 +7,8 @@ from setting_up import command, listing, refusing, serving, tree
 from support import cli, make_files, read_until, run_flags, started
 
 from oarlock.base.folders import Folders
-from oarlock.cli.doctor import CHECKS
-from oarlock.cli.findings import Setup
+from oarlock.cli.commands.setup.doctor import CHECKS
+from oarlock.doctor.findings import Setup
 from oarlock.testing import Call, ScriptedModel
 
 

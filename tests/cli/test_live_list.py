@@ -6,8 +6,8 @@ import pytest
 from setting_up import command, listing, refusing, serving
 
 from oarlock.base.folders import Folders
-from oarlock.cli.doctor import CHECKS
-from oarlock.cli.findings import Setup
+from oarlock.cli.commands.setup.doctor import CHECKS
+from oarlock.doctor.findings import Setup
 
 
 def init(home, *flags):

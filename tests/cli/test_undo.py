@@ -10,9 +10,9 @@ from support import cli, git, make_files, needs, run_agent, run_flags, started, 
 from terminal import in_terminal
 
 from oarlock.core.records import Snapshotted
-from oarlock.store import snapshots
 from oarlock.store.journal import Journal
 from oarlock.testing import Call, ScriptedModel
+from oarlock.workspace import snapshots
 
 FILES = {
     "a.txt": "one\r\ntwo",

@@ -5,7 +5,7 @@ from support import make_files
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
 from oarlock.config.auth import store_key
-from oarlock.config.endpoints import choose_endpoint
+from oarlock.config.models.endpoints import choose_endpoint
 from oarlock.config.settings import load_settings
 
 PROVIDER = '[providers.p]\nbase_url = "http://model.test/v1"\n'

@@ -10,14 +10,14 @@ from setting_up import serving
 
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
-from oarlock.config import prices
 from oarlock.config.auth import store_key
-from oarlock.config.endpoints import choose_endpoint
-from oarlock.config.presets import PRESETS
+from oarlock.config.models import prices
+from oarlock.config.models.endpoints import choose_endpoint
+from oarlock.config.models.presets import PRESETS
 from oarlock.config.settings import load_settings
 from oarlock.core.messages import Tokens, UserMessage
 from oarlock.core.model import ModelError, Request
-from oarlock.providers.apis import open_model
+from oarlock.providers.registry import open_model
 
 SK = "sk-0123456789"
 BEARER = ("authorization", f"Bearer {SK}")

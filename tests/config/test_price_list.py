@@ -5,9 +5,9 @@ from genai_prices import update_prices
 from setting_up import command, serving
 
 from oarlock import Options
+from oarlock.base import files
 from oarlock.base.folders import Folders
-from oarlock.config import files
-from oarlock.config.endpoints import choose_endpoint
+from oarlock.config.models.endpoints import choose_endpoint
 from oarlock.config.settings import load_settings
 from oarlock.core.messages import Tokens
 

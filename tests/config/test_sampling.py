@@ -10,10 +10,10 @@ from support import cli, make_files, run_agent, run_flags
 
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
-from oarlock.config.endpoints import choose_endpoint
+from oarlock.config.models.endpoints import choose_endpoint
 from oarlock.config.settings import load_settings
 from oarlock.core.model import Endpoint
-from oarlock.providers.local import server as embedded_server
+from oarlock.providers.local import server
 from oarlock.runtime.embedded import Embedded
 from oarlock.testing import Call, ScriptedModel
 
@@ -62,7 +62,7 @@ async def test_the_embedded_model_takes_them_for_one_session_only(tmp_path, monk
     async def serve(*arguments, task_status):
         task_status.started(Endpoint(provider="local", id="m", base_url="", temperature=0.7))
 
-    monkeypatch.setattr(embedded_server, "serve", serve)
+    monkeypatch.setattr(server, "serve", serve)
     settings = load_settings(Folders.find(), "/")
     async with trio.open_nursery() as nursery:
         embedded = Embedded(nursery, tmp_path, print)

@@ -6,8 +6,8 @@ from support import cli
 
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
-from oarlock.config.endpoints import choose_endpoint
 from oarlock.config.keys import resolve
+from oarlock.config.models.endpoints import choose_endpoint
 from oarlock.config.settings import load_settings
 
 PROVIDER = '[providers.p]\nbase_url = "http://model.test/v1"\n'

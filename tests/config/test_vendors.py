@@ -12,14 +12,14 @@ from support import cli, make_files
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
 from oarlock.config.auth import store_key
-from oarlock.config.endpoints import choose_endpoint, with_other_id
-from oarlock.config.presets import PRESETS
+from oarlock.config.models.endpoints import choose_endpoint, with_other_id
+from oarlock.config.models.presets import PRESETS
 from oarlock.config.settings import load_settings
 from oarlock.core.messages import Tokens, UserMessage
 from oarlock.core.model import ModelError, Request
-from oarlock.providers.apis import open_model
 from oarlock.providers.local import server as embedded_server
-from oarlock.runtime.recipe import endpoint_for, taken_over
+from oarlock.providers.registry import open_model
+from oarlock.runtime.spec import endpoint_for, taken_over
 from oarlock.store.journal import StoredSession
 from oarlock.testing import ScriptedModel
 

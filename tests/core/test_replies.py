@@ -3,7 +3,7 @@
 import pytest
 
 from oarlock.core.messages import AssistantMessage, ToolCall
-from oarlock.core.replies import find_problem
+from oarlock.core.replies.problems import find_problem
 
 TOOLS = {"read", "execute"}
 CALL = '{"name": "read", "arguments": {"path": "a.py"}}'

@@ -3,7 +3,7 @@
 import pytest
 
 from oarlock.core.model import ModelError
-from oarlock.core.retry import RetrySchedule
+from oarlock.providers.retry import RetrySchedule
 
 
 def waits(kind, retry_after=None, limit=None, has_answered=False):

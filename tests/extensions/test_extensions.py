@@ -270,7 +270,7 @@ def test_nothing_is_imported_unless_it_is_used(workspace):
     assert done.stdout == "done\n"
     assert not imported & {"mcp", "yaml", "packaging", "tomlkit"}
     ours = {name.rpartition(".")[2] for name in imported if name.startswith("oarlock.extensions.")}
-    assert ours == {"additions", "furniture", "kit"}
+    assert ours == {"discovery", "mounts", "plugins"}
 
 
 async def test_a_subagent_runs_each_turn_hook_once(home, workspace):

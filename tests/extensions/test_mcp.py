@@ -28,7 +28,7 @@ from support import (
 import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config.trust import Project, grant, is_trusted
-from oarlock.extensions.servers import _fit
+from oarlock.extensions.mcp.manager import _fit
 from oarlock.runtime.commands import Commands
 from oarlock.testing import Call, Reply, ScriptedModel
 

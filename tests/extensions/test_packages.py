@@ -15,10 +15,10 @@ from setting_up import command, tree
 from support import ISOLATING, call_tools, cli, make_files, run_agent, run_flags
 
 from oarlock.base.folders import Folders
-from oarlock.cli.doctor import CHECKS
-from oarlock.cli.findings import Setup
-from oarlock.config.sources import entry_points
-from oarlock.extensions.skills import BUNDLED
+from oarlock.cli.commands.setup.doctor import CHECKS
+from oarlock.config.extension_sources import entry_points
+from oarlock.doctor.findings import Setup
+from oarlock.extensions.skills.catalog import BUNDLED
 from oarlock.testing import Call, ScriptedModel
 
 ROOT = Path(__file__).parents[2]

@@ -8,7 +8,7 @@ from support import ISOLATING, call_tools, cli, make_files, open_agent, run_agen
 import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config import trust
-from oarlock.extensions.skills import parse
+from oarlock.extensions.skills.catalog import parse
 from oarlock.runtime.commands import Commands
 from oarlock.testing import Call, ScriptedModel
 

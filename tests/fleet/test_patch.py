@@ -9,8 +9,8 @@ import subprocess
 import pytest
 from support import git, make_files, needs
 
-from oarlock.fleet.patch import Trees, write_patch
-from oarlock.store.trees import copy_tree, remove_tree
+from oarlock.workspace.fs import copy_tree, remove_tree
+from oarlock.workspace.patch import Trees, write_patch
 
 pytestmark = needs("git")
 

@@ -5,9 +5,9 @@ import tracemalloc
 import pytest
 
 from oarlock import ConfigError
-from oarlock.fleet.schedule import Schedule, variants
-from oarlock.fleet.spool import Spool
-from oarlock.fleet.task import Task
+from oarlock.fleet.coordinator.schedule import Schedule, variants
+from oarlock.fleet.tasks.store import Spool
+from oarlock.fleet.tasks.task import Task
 
 ROWS = [
     {"id": 1, "prompt": 'Say "é";\nthen, stop', "max_steps": 5},

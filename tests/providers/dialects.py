@@ -14,9 +14,9 @@ from providers.recorder import Heard, endpoint_for
 
 from oarlock.core.messages import Tokens
 from oarlock.core.model import Request
-from oarlock.providers.apis import codec
 from oarlock.providers.failures import classify
-from oarlock.providers.sse import EventSplitter
+from oarlock.providers.http.sse import EventSplitter
+from oarlock.providers.registry import codec
 from oarlock.testing import Raw
 
 USAGE = Tokens(100, 20, 60)

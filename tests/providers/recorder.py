@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from oarlock.core.model import Endpoint
-from oarlock.providers.apis import open_model
+from oarlock.providers.registry import open_model
 from oarlock.testing import Raw
 
 

@@ -19,8 +19,8 @@ from support import run_agent
 from oarlock.base.text import to_json
 from oarlock.core.messages import AssistantMessage, Image, ToolCall, ToolResult, UserMessage
 from oarlock.core.model import ModelError, Request
-from oarlock.providers import http
-from oarlock.providers.apis import codec, open_model
+from oarlock.providers.http import client as http
+from oarlock.providers.registry import codec, open_model
 from oarlock.testing import Raw
 
 WIRE = Path(__file__).with_name("wire")

@@ -18,10 +18,10 @@ from support import call_tools, cli, make_files, run_agent
 from oarlock.base.errors import ConfigError
 from oarlock.base.proxy import proxy_for
 from oarlock.core.model import Endpoint, ModelError
-from oarlock.providers import http
+from oarlock.providers.http import client
 from oarlock.providers.listing import offered_models
 from oarlock.testing import Call, ScriptedModel
-from oarlock.workflows.http import Api, RemoteError
+from oarlock.workflows.forge.http import Api, RemoteError
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,7 @@ def site(tmp_path):
 
 
 async def get(url):
-    return await http.get(url, {}, seconds=30, limit=1000)
+    return await client.get(url, {}, seconds=30, limit=1000)
 
 
 def test_a_run_reaches_its_model_through_socks_with_a_login(socks, workspace, monkeypatch):
@@ -142,7 +142,7 @@ async def test_a_proxy_that_does_not_speak_socks_is_named(nursery, monkeypatch, 
     await nursery.start(trio.serve_listeners, handle, listeners)
     monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{listeners[0].socket.getsockname()[1]}")
     if not answer:
-        monkeypatch.setattr(http, "_CONNECT_SECONDS", 0.1)
+        monkeypatch.setattr(client, "_CONNECT_SECONDS", 0.1)
     with pytest.raises(ModelError, match=f"all_proxy names.*{cause}"):
         await get("http://far.test")
 

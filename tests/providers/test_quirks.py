@@ -9,7 +9,7 @@ from support import run_agent
 
 from oarlock.core.messages import AssistantMessage, Tokens, ToolCall, ToolResult, UserMessage
 from oarlock.core.model import THINKING_LEVELS, ModelError, Request, ToolSpec
-from oarlock.providers.apis import codec
+from oarlock.providers.registry import codec
 
 GO = [UserMessage("go")]
 LS = [("a", "ls", {})]

@@ -16,7 +16,7 @@ from providers.recorder import recording
 
 from oarlock.core.messages import AssistantMessage, Image, Tokens, ToolCall, ToolResult, UserMessage
 from oarlock.core.model import THINKING_LEVELS
-from oarlock.tools.toolbox import BUILT_IN
+from oarlock.tools.registry import BUILT_IN
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 
 from oarlock.core.model import ModelError
-from oarlock.providers.sse import MAX_EVENT_BYTES, EventSplitter
+from oarlock.providers.http.sse import MAX_EVENT_BYTES, EventSplitter
 
 ATOMS = [
     "a",

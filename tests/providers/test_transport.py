@@ -8,7 +8,7 @@ import trio
 import trustme
 
 from oarlock.core.model import ModelError
-from oarlock.providers import http
+from oarlock.providers.http import client as http
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"transfer-encoding: chunked\r\n\r\n"

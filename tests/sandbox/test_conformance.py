@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from support import OARLOCK, cli, make_files, needs
 
-from oarlock.sandbox.conformance import lab
+from oarlock.sandbox.conformance import harness
 
 
 def assert_conforms(command, backend):
@@ -68,9 +68,9 @@ def test_a_backend_from_an_entry_point_is_used_and_its_leak_is_found(tmp_path, m
 
 
 def test_a_denial_counts_only_if_the_probe_works_without_the_guard():
-    lab.judge(worked_guarded=False, worked_unguarded=True)
-    with pytest.raises(lab.FailedError, match="without the guard too"):
-        lab.judge(worked_guarded=False, worked_unguarded=False)
+    harness.judge(worked_guarded=False, worked_unguarded=True)
+    with pytest.raises(harness.FailedError, match="without the guard too"):
+        harness.judge(worked_guarded=False, worked_unguarded=False)
 
 
 def test_a_policys_own_tests(workspace, policy, tmp_path):

@@ -14,7 +14,7 @@ import pytest
 from support import cli, needs
 
 from oarlock.sandbox import ConfigError, open_sandbox
-from oarlock.sandbox.image import import_image
+from oarlock.sandbox.images.unpack import import_image
 
 CONFIG = json.dumps({"config": {"Env": ["PATH=/bin", 'QUOTED=a"=b']}}).encode()
 

@@ -5,7 +5,7 @@ from support import call_tools, cli
 
 from oarlock.sandbox import open_sandbox
 from oarlock.sandbox.limits import Limiter
-from oarlock.sandbox.policy import Limits
+from oarlock.sandbox.policy.definition import Limits
 from oarlock.testing import Call
 
 

@@ -2,8 +2,8 @@ import pytest
 from support import cli
 
 from oarlock.sandbox import ConfigError, load_policy, open_sandbox
-from oarlock.sandbox.hosts import HostRule
-from oarlock.sandbox.restrictions import diagnose
+from oarlock.sandbox.backends.restrictions import diagnose
+from oarlock.sandbox.policy.hosts import HostRule
 
 WHOLE = """
 [filesystem]

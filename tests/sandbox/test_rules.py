@@ -7,7 +7,7 @@ import pytest
 from support import cli, run_agent
 
 from oarlock.sandbox import ConfigError, load_policy
-from oarlock.sandbox.rules import judge_command
+from oarlock.sandbox.policy.rules import judge_command
 from oarlock.testing import Call
 
 RULES = {

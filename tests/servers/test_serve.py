@@ -20,8 +20,8 @@ from oarlock import ConfigError, Options
 from oarlock.base.errors import ungrouped
 from oarlock.base.folders import Folders
 from oarlock.config import trust
-from oarlock.servers.http import Server
-from oarlock.servers.terms import Terms
+from oarlock.servers.http.limits import Terms
+from oarlock.servers.http.server import Server
 from oarlock.testing import Call, Reply, ScriptedModel
 
 TOKEN = "a-token-for-the-tests"

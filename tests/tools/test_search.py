@@ -4,7 +4,7 @@ import pytest
 from support import call_tools, git, make_files, needs
 
 from oarlock.testing import Call
-from oarlock.tools import searching
+from oarlock.tools.builtin import search
 
 
 async def test_glob_and_grep(workspace):
@@ -38,7 +38,7 @@ async def test_glob_and_grep(workspace):
 
 
 async def test_partial_results_say_so(workspace, monkeypatch):
-    monkeypatch.setattr(searching, "SEARCH_SECONDS", 1)
+    monkeypatch.setattr(search, "SEARCH_SECONDS", 1)
     make_files(workspace, {f"many/{n}": "hit" for n in range(1100)} | {"trap": "a" * 5000 + "!"})
     *partial, bad = await call_tools(
         workspace,

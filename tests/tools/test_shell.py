@@ -8,9 +8,9 @@ from support import ISOLATING, call_tools
 
 from oarlock.sandbox import open_sandbox
 from oarlock.sandbox.command_line import MAX_COMMAND_BYTES, hide_text
-from oarlock.sandbox.trial import try_command
+from oarlock.sandbox.report.policy_test import try_command
 from oarlock.testing import Call
-from oarlock.tools import executing
+from oarlock.tools.builtin import execute
 
 
 def sh(command, **more):
@@ -83,10 +83,8 @@ async def test_a_program_that_is_stopped_has_time_to_clean_up(workspace):
 
 
 async def test_a_timeout_is_cut_to_the_ceiling(workspace, monkeypatch):
-    assert (
-        "at most 3600" in executing.execute.spec.parameters["properties"]["timeout"]["description"]
-    )
-    monkeypatch.setattr(executing, "MAX_SECONDS", 0.2)
+    assert "at most 3600" in execute.execute.spec.parameters["properties"]["timeout"]["description"]
+    monkeypatch.setattr(execute, "MAX_SECONDS", 0.2)
     [end] = await call_tools(workspace, sh("sleep 20", timeout=3_600_000))
     assert "time limit of 0.2 s" in end.text
     assert "in the background" in end.text

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from bench.screen import on_screen
-from oarlock.config.presets import PRESETS
+from oarlock.config.models.presets import PRESETS
 from oarlock.testing import ScriptedModel
 
 

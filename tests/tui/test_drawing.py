@@ -9,12 +9,12 @@ from prompt_toolkit.document import Document
 
 from bench.terminal import SHAPES, deltas
 from oarlock.core.events import Event
-from oarlock.tui.completion import fuzzy
-from oarlock.tui.field import draw_field
-from oarlock.tui.keys import Keymap
-from oarlock.tui.look import View, ansi
-from oarlock.tui.status import Status
-from oarlock.tui.transcript import Transcript
+from oarlock.tui.input.completion import fuzzy
+from oarlock.tui.input.keys import Keymap
+from oarlock.tui.render.field import draw_field
+from oarlock.tui.render.styles import View, ansi
+from oarlock.tui.render.transcript import Transcript
+from oarlock.tui.session.status import Status
 
 PARTS = (
     *(

@@ -6,7 +6,7 @@ from workflows.upkeep import Maintainer, Models, set_up
 
 from oarlock.base.folders import Folders
 from oarlock.testing import ScriptedModel
-from oarlock.workflows.desk import Desk
+from oarlock.workflows.context import Desk
 
 
 @pytest.fixture

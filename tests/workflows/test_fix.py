@@ -7,7 +7,7 @@ from workflows.stand_in import READ, REPO, WRITE
 from workflows.upkeep import CALC, REPAIR
 
 from oarlock.sandbox.paths import Finder
-from oarlock.workflows.fix import guards
+from oarlock.workflows.commands.fix import guards
 
 pytestmark = needs("git")
 

@@ -12,9 +12,11 @@ from support import started
 from workflows.stand_in import READ, REPO, WRITE
 
 from oarlock.base.errors import ConfigError
-from oarlock.cli import repo_gate
-from oarlock.workflows import actions, carrier, gate, git
-from oarlock.workflows.forge import Issue
+from oarlock.cli.commands.repo import gate as repo_gate
+from oarlock.workflows import git
+from oarlock.workflows.forge.client import Issue
+from oarlock.workflows.gate import actions, executor
+from oarlock.workflows.gate import proposals as gate
 from oarlock.workflows.quoting import plain
 
 
@@ -114,7 +116,7 @@ def test_the_carrier_wants_the_yes_on_record(desk, forge, ask):
 
     async def carry():
         async with gate._reading(desk, request) as (action, target):
-            await carrier.carry_out(desk, request, action, target)
+            await executor.carry_out(desk, request, action, target)
 
     with pytest.raises(ConfigError, match="has no yes"):
         trio.run(carry)

@@ -12,7 +12,7 @@ from workflows.stand_in import REPO
 from workflows.upkeep import CALC, JUDGEMENT, SPEC
 
 from oarlock.base.tomlfile import structure
-from oarlock.workflows.forge import Issue, Pull, Repository
+from oarlock.workflows.forge.client import Issue, Pull, Repository
 from oarlock.workflows.spec import Spec
 
 pytestmark = [pytest.mark.downloads, needs("npm", "git")]

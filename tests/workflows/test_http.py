@@ -1,6 +1,6 @@
 import pytest
 
-from oarlock.workflows.http import rate_limit_wait
+from oarlock.workflows.forge.http import rate_limit_wait
 
 SPENT = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": "1030"}
 

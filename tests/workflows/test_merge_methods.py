@@ -5,8 +5,8 @@ from support import git, needs
 from workflows.stand_in import REPO
 from workflows.upkeep import CALC
 
-from oarlock.workflows.actions import Merge
-from oarlock.workflows.gate import Proposal, propose
+from oarlock.workflows.gate.actions import Merge
+from oarlock.workflows.gate.proposals import Proposal, propose
 
 pytestmark = needs("git")
 LINEAR_HISTORY = {"type": "required_linear_history"}

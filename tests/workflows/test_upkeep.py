@@ -15,10 +15,10 @@ from workflows.stand_in import WRITE
 from workflows.upkeep import CALC, JUDGEMENT, REPAIR
 
 from oarlock.base.folders import Folders
-from oarlock.cli import repo_checks
-from oarlock.cli.findings import Setup
 from oarlock.control.client import live_sessions
-from oarlock.workflows.book import Run
+from oarlock.doctor import repo as repo_checks
+from oarlock.doctor.findings import Setup
+from oarlock.workflows.database import Run
 
 DAY = 86_400
 

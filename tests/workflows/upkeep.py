@@ -7,12 +7,12 @@ from support import user_messages
 
 from oarlock.base.errors import OarlockError
 from oarlock.base.folders import Folders
-from oarlock.cli import repo
-from oarlock.cli.console import exit_status
+from oarlock.cli.commands.repo import main
+from oarlock.cli.output.console import exit_status
 from oarlock.cli.parsing import invoke
 from oarlock.testing import Call
+from oarlock.workflows.forge.tokens import store_token
 from oarlock.workflows.settings import load_repo_settings
-from oarlock.workflows.tokens import store_token
 
 CALC = {
     "calc.py": "def add(a, b):\n    return a - b\n",
@@ -87,7 +87,7 @@ class Maintainer:
     def __call__(self, *arguments):
         self._capfd.readouterr()
         try:
-            status, complaint = invoke(repo.app, "repo", list(map(str, arguments))), ""
+            status, complaint = invoke(main.app, "repo", list(map(str, arguments))), ""
         except OarlockError as error:
             status, complaint = exit_status(error), str(error)
         out, error = self._capfd.readouterr()

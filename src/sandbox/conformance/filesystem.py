@@ -12,11 +12,11 @@ from pathlib import Path
 import trio
 
 from ...base.folders import Folders
+from ..api import Sandbox
 from ..files import Files
-from ..library import Sandbox
-from ..policy import load_policy
+from ..policy.definition import load_policy
 from ..warm import WarmSandbox
-from .lab import Attempt, Checks, Lab, Setup, expect, files, judge, need
+from .harness import Attempt, Checks, Lab, Setup, expect, files, judge, need
 
 CHECKS = Checks()
 _IDENTITY = "-c user.name=Check -c user.email=check@example.com"

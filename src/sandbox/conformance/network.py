@@ -11,9 +11,9 @@ from typing import Any
 import trio
 
 from ..inside.confine import landlock_version
-from ..policy import Network, Policy
+from ..policy.definition import Network, Policy
 from .filesystem import unix_listener
-from .lab import (
+from .harness import (
     HOST_NETWORK,
     Checks,
     Lab,

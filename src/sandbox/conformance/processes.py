@@ -11,9 +11,9 @@ from functools import partial
 import trio
 
 from ..inside import kernel
-from ..policy import Environment, Limits, Policy
+from ..policy.definition import Environment, Limits, Policy
 from ..warm import WarmSandbox
-from .lab import Checks, Lab, Setup, SkippedError, expect, ignore_output, judge, need
+from .harness import Checks, Lab, Setup, SkippedError, expect, ignore_output, judge, need
 
 CHECKS = Checks()
 SECRET_NAME = "OARLOCK_CHECK_SECRET"  # the suite sets it before anything is launched

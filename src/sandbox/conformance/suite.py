@@ -17,12 +17,12 @@ import trio
 from ...base.errors import ungrouped
 from ...base.folders import Folders
 from ...base.text import one_line
-from ..backend import Backend
-from ..policy import Policy, PolicyTest
-from ..trial import try_command
+from ..backends.registry import Backend
+from ..policy.definition import Policy, PolicyTest
+from ..report.policy_test import try_command
 from ..warm import open_warm
 from . import filesystem, network, processes
-from .lab import Check, FailedError, Lab, SkippedError
+from .harness import Check, FailedError, Lab, SkippedError
 
 BUILT_IN = (*filesystem.CHECKS, *processes.CHECKS, *network.CHECKS)
 _AT_ONCE = 6

@@ -7,7 +7,7 @@ import resource
 import socket
 
 from . import confine, kernel, syscalls
-from .keeper import Keeper
+from .subreaper import Keeper
 from .wire import Request, receive
 
 

@@ -1,0 +1,1 @@
+"""These modules declare the commands of `oarlock repo`."""

@@ -1,0 +1,1 @@
+"""These modules declare the commands that set Oarlock up and check it."""

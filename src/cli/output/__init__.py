@@ -1,0 +1,1 @@
+"""These modules write what the commands print, for people and for programs."""

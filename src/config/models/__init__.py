@@ -1,0 +1,1 @@
+"""These modules choose a model, and find its address, key, limits and price."""

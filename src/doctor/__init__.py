@@ -1,0 +1,1 @@
+"""These are the checks of `oarlock doctor`. None of them changes anything."""

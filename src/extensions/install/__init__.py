@@ -1,0 +1,1 @@
+"""These modules install the Python packages that extensions and sandboxes need."""

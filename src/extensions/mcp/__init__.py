@@ -1,0 +1,1 @@
+"""These modules offer the tools of Model Context Protocol servers."""

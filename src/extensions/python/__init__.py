@@ -1,0 +1,1 @@
+"""These modules load and run extensions that are written in Python."""

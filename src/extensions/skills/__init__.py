@@ -1,0 +1,1 @@
+"""A skill is a folder of instructions that the model can load when it needs them."""

@@ -1,0 +1,1 @@
+"""These modules write what a batch leaves in its folder."""

@@ -1,0 +1,1 @@
+"""These modules read and check a batch's tasks."""

@@ -1,0 +1,1 @@
+"""These modules run in a worker process, which runs many tasks at once."""

@@ -1,0 +1,155 @@
+"""A worker process: it runs tasks for the batch at the other end of its stdin, and ends with it."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import itertools
+import os
+import resource
+import socket
+import sys
+from collections.abc import AsyncIterator
+from functools import partial
+
+import trio
+
+from ... import __version__
+from ...actors.group import Crew
+from ...base.errors import OarlockError, RefusedError
+from ...base.folders import private_folder
+from ...control.lines import reply_to
+from ...core.events import Event
+from ...core.messages import Json
+from ...runtime.commands import Commands
+from ...runtime.runtime import open_parts
+from ...sandbox.backends import forkserver
+from ...sandbox.backends.registry import choose_backend
+from ..transport.job import STATE, Job, Source, Terms
+from ..transport.remote_files import Away
+from ..transport.rpc import Link, LostError
+from .attempt import Attempts
+from .outbox import Outbox
+from .setup_cache import Bases
+
+_LATE_READER_SECONDS = 10
+
+
+class Worker:
+    """Its public methods are what the batch calls."""
+
+    def __init__(self, link: Link, nursery: trio.Nursery) -> None:
+        self.running: dict[str, trio.CancelScope] = {}  # by session
+        self.away: Away | None = None
+        self._link = link
+        self._nursery = nursery
+        self._outbox = Outbox(link)
+        self._watchers: dict[str, dict[int, AsyncIterator[Event]]] = {}  # by session
+        self._numbers = itertools.count()
+
+    async def begin(self, terms: Terms) -> int:
+        """Returns how many descriptors it may have."""
+        if terms.version != __version__:
+            raise OarlockError(f"it has Oarlock {__version__}. Install {terms.version} there.")
+        await self._nursery.start(self._keep_runtime, terms)
+        return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    async def _keep_runtime(self, terms: Terms, task_status: trio.TaskStatus[None]) -> None:
+        backend, out, folders = await choose_backend(terms.sandbox), terms.out, terms.folders
+        if not (out and folders):
+            self.away = Away(self._link)
+            out, folders = self.away.out, self.away.folders
+        scratch = private_folder(out / STATE / "scratch")
+        notify, slots = partial(self._link.tell, "notice"), trio.Semaphore(terms.commands)
+        async with open_parts(folders, notify, slots) as (nursery, supervisor, wiring):
+            bases = Bases(wiring, backend, folders.cache, scratch)
+            self._attempts = Attempts(
+                supervisor, wiring, bases, backend.isolates, scratch, out, terms.keep
+            )
+            self._commands, self._pacers = Commands(supervisor.crews), wiring.pacers
+            self._pacers.on_hold = partial(self._link.tell, "hold")
+            nursery.start_soon(self._send_events)
+            task_status.started()
+            await trio.sleep_forever()
+
+    async def _send_events(self) -> None:
+        with contextlib.suppress(LostError):
+            await self._outbox.run()
+
+    async def run(self, job: Job, source: Source) -> Json | None:
+        """None if it was aborted."""
+
+        def on_open(crew: Crew) -> None:
+            crew.session.feed.taps.append(partial(self._outbox.add, job.id))
+
+        session, result = job.recipe.stored.id, None
+        scope = self.running[session] = trio.CancelScope()
+        try:
+            with scope:
+                fetched = self.away.fetch(source) if self.away else contextlib.nullcontext(source)
+                async with fetched as here:
+                    result, entries = await self._attempts.run(job, here, on_open)
+                if self.away:
+                    await self.away.send_home(job, entries)
+        finally:
+            del self.running[session]
+            if session in self._watchers:
+                self._nursery.start_soon(self._forget_watchers, session)
+        await self._outbox.drained()
+        return None if scope.cancelled_caught else result
+
+    async def abort(self, session: str) -> None:
+        if scope := self.running.get(session):
+            scope.cancel()
+
+    async def hold(self, provider: str, seconds: float) -> None:
+        self._pacers[provider].hold(seconds)
+
+    async def send_events(self) -> None:
+        self._outbox.is_wanted = True
+
+    async def obey(self, command: Json, session: str = "") -> Json:
+        """As the control socket would. `watch` gives a number for `next_event`, under the task."""
+        outcome = await self._commands.obey(command)
+        if outcome.events is None:
+            return await reply_to(outcome)
+        self._watchers.setdefault(session, {})[number := next(self._numbers)] = outcome.events
+        return {"watcher": number}
+
+    async def next_event(self, session: str, watcher: int) -> Event | None:
+        if session not in self._watchers:
+            raise RefusedError("the task has ended")
+        return await anext(self._watchers[session][watcher], None)
+
+    async def _forget_watchers(self, session: str) -> None:
+        await trio.sleep(_LATE_READER_SECONDS)
+        del self._watchers[session]
+
+
+async def _serve(connection: socket.socket) -> None:
+    link = Link(trio.SocketStream(trio.socket.from_stdlib_socket(connection)))
+    async with trio.open_nursery() as nursery:
+        worker = Worker(link, nursery)
+        await link.serve(worker, nursery)
+        if worker.away:
+            worker.away.remove()
+        if worker.running:  # the batch was killed. The journal is whole, and sandboxes end with us
+            os._exit(1)
+        nursery.cancel_scope.cancel()
+
+
+def main() -> None:
+    connection = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for descriptor in map(int, sys.argv[1:]):  # the batch's lock, which lasts while we do
+        os.set_inheritable(descriptor, False)
+    forkserver.connection()  # first, so that commands keep the usual limit on descriptors
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.freeze()
+    # Collections are long with a thousand live sessions. But an ended one is old by then, so
+    # full ones must still come every few hundred tasks.
+    gc.set_threshold(20_000, 3, 1)
+    gc.enable()
+    trio.run(_serve, connection)
+    os._exit(0)

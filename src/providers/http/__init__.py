@@ -1,0 +1,1 @@
+"""This package is the HTTP client that carries requests to a model."""

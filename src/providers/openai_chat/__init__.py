@@ -1,0 +1,1 @@
+"""This package speaks OpenAI's Chat Completions API, which most servers offer."""

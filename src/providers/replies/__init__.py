@@ -1,0 +1,1 @@
+"""These modules hold what decoding a streamed reply is in every API."""

@@ -1,0 +1,1 @@
+"""These modules hold what building a request is in every API."""

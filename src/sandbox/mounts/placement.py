@@ -1,0 +1,101 @@
+"""These functions look into a live sandbox from the host, to see that its mounts are in place.
+
+`root` is a descriptor of the sandbox's root folder. A mount's target is a real path, so no
+lookup here follows a symlink.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import struct
+from collections.abc import Sequence
+
+from ...base.errors import SandboxError
+from ..inside import kernel
+from ..paths import closed_folder_above, within_any
+from .mount import Mount
+
+_RESOLVE_NO_SYMLINKS = 0x04
+_RESOLVE_IN_ROOT = 0x10
+_OPEN_HOW = struct.pack(
+    "3Q", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_SYMLINKS
+)
+
+FileId = tuple[int, int]  # the device and the inode
+
+
+def movable_binds(mounts: Sequence[Mount]) -> list[str]:
+    """Return the targets of the host's folders and files that lie in a private folder.
+
+    With the workspace at ~/code/app, ~/code is a plain folder in the sandbox's own HOME. A command
+    can rename it, and that takes the workspace away from the paths that its guards name.
+    """
+    private = [mount.target for mount in mounts if mount.kind == "tmpfs"]
+    binds = [mount.target for mount in mounts if mount.kind in ("ro", "rw")]
+    return [target for target in binds if within_any(target, private)]
+
+
+def file_id(root: int, path: str) -> FileId | None:
+    """Identify what the sandbox has at `path`, or return None if it cannot be reached."""
+    try:
+        handle = _open(root, path)
+    except OSError:
+        return None
+    try:
+        status = os.fstat(handle)
+    finally:
+        os.close(handle)
+    return status.st_dev, status.st_ino
+
+
+def lacks_guard(root: int, guard: Mount) -> bool:
+    """Say whether the sandbox has a file at the guard's path that the guard does not cover.
+
+    Raises SandboxError if a command could reach that file but Oarlock cannot.
+    """
+    try:
+        handle = _open(root, guard.target)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:
+        closed = closed_folder_above(guard.source or guard.target)
+        if closed is None:  # it is another user's folder, which no command can open either
+            return False
+        raise cannot_guard(guard, f"{closed} is closed", "Open it with `chmod u+rx`.") from None
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        cause = "a folder above it has become a symlink"
+        raise cannot_guard(guard, cause, "Restore that folder, or start again.") from None
+    try:
+        return not _is_guarded(handle, guard.kind)
+    finally:
+        os.close(handle)
+
+
+def cannot_guard(guard: Mount, cause: str, remedy: str) -> SandboxError:
+    return SandboxError(
+        f"the sandbox cannot guard {guard.target} ({guard.why}): {cause}. Nothing was run. {remedy}"
+    )
+
+
+def _open(root: int, path: str) -> int:
+    return kernel.call("openat2", root, path, _OPEN_HOW, len(_OPEN_HOW))
+
+
+def _is_guarded(handle: int, kind: str) -> bool:
+    """Being a mount point is enough only for a pin, since the mount may be the host's own."""
+    if not kernel.is_mount_root(handle):
+        return False
+    if kind == "pin":
+        return True
+    if not os.fstatvfs(handle).f_flag & os.ST_RDONLY:
+        return False
+    if kind == "freeze":
+        return True
+    mode = os.fstat(handle).st_mode
+    if stat.S_ISDIR(mode):
+        return stat.S_IMODE(mode) in (0, 0o111)  # see `hidden_mode`
+    return stat.S_ISCHR(mode)  # a hidden file is covered with /dev/null

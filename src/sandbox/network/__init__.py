@@ -1,0 +1,1 @@
+"""These modules let a sandbox reach the hosts that its policy allows."""

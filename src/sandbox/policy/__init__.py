@@ -1,0 +1,1 @@
+"""A policy says what a sandbox may see, change, reach and run."""

@@ -1,0 +1,1 @@
+"""These modules explain to people what a sandbox allows and what it refused."""

@@ -1,0 +1,1 @@
+"""This package serves an editor over the Agent Client Protocol."""

@@ -1,0 +1,1 @@
+"""This package is `oarlock serve`, which offers sessions over HTTP."""

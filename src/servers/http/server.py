@@ -1,0 +1,107 @@
+"""`oarlock serve`: the listener, its token, and Hypercorn."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+from hypercorn.config import Config, Sockets
+from hypercorn.trio import serve
+
+from ...base.errors import ConfigError, StoreError, ungrouped
+from ...base.folders import Folders, private_folder
+from ...runtime.runtime import open_runtime
+from .limits import Terms
+from .pool import Roster
+from .routes import Routes
+
+_ADDRESS = "127.0.0.1"
+
+
+class Server(NamedTuple):
+    terms: Terms
+    port: int
+    token: str | None  # None: make one
+    max_sessions: int
+    idle_seconds: float
+    notify: Callable[[str], None]
+
+    async def run(self, ready: Callable[[str, Path | None], None], stop: trio.Event) -> None:
+        """`ready` is told the URL, and the token's file if there is one."""
+        await self.terms.check(self.notify)
+        with _listen(self.port) as listener, ungrouped():
+            port = listener.getsockname()[1]
+            with _token(self.token, port) as (token, path):
+                async with (
+                    open_runtime(on_notice=self.notify) as runtime,
+                    trio.open_nursery() as nursery,
+                ):
+                    limits = (self.max_sessions, self.idle_seconds)
+                    roster = Roster(self.terms, runtime, nursery, *limits)
+
+                    async def wind_down() -> None:
+                        await stop.wait()
+                        await roster.close_all()  # first, so that streams carry the turns' ends
+
+                    ready(f"http://{_ADDRESS}:{port}", path)
+                    await self._serve(Routes(roster, token), _Config(listener), wind_down)
+                    nursery.cancel_scope.cancel()
+
+    async def _serve(
+        self, routes: Routes, config: Config, until: Callable[[], Awaitable[None]]
+    ) -> None:
+        while True:
+            try:
+                return await serve(routes, config, shutdown_trigger=until, mode="asgi")  # type: ignore[arg-type]
+            except ExceptionGroup:
+                # Some malformed HTTP/2 ends all of Hypercorn's connections. The sessions go on.
+                self.notify("the HTTP server failed on a request, and was started again.")
+                await trio.sleep(0.1)
+
+
+class _Config(Config):
+    errorlog = None
+    graceful_timeout = 1
+    include_server_header = False
+
+    def __init__(self, listener: socket.socket) -> None:
+        self._listener = listener
+
+    def create_sockets(self) -> Sockets:
+        """Hypercorn's own would be inherited by every child process."""
+        return Sockets([], [self._listener.dup()], [])
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((_ADDRESS, port))
+    except OSError as error:
+        raise ConfigError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another --port."
+        ) from None
+
+
+@contextmanager
+def _token(given: str | None, port: int) -> Iterator[tuple[str, Path | None]]:
+    """A new one is kept in the state folder, which no sandbox sees."""
+    if given:
+        yield given, None
+        return
+    token = secrets.token_urlsafe(32)
+    path = private_folder(Folders.find().state / "serve") / f"{port}.token"
+    try:
+        path.unlink(missing_ok=True)  # a server that was killed left it
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(token)
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}. Check that folder.") from None
+    try:
+        yield token, path
+    finally:
+        path.unlink(missing_ok=True)

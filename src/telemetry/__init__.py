@@ -1,0 +1,1 @@
+"""This package exports what a session does as OpenTelemetry spans."""

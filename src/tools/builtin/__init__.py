@@ -1,0 +1,1 @@
+"""These are the tools that come with Oarlock. Each is a typed function."""

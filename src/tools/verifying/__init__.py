@@ -1,1 +1,0 @@
-"""Judging the work: by a check that the runtime owns, and by the answer's schema."""

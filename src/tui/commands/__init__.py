@@ -1,0 +1,1 @@
+"""These are the slash commands of the terminal UI."""

@@ -1,0 +1,1 @@
+"""These modules take keys: the editor, the pickers and the answers to requests."""

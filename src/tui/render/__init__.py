@@ -1,0 +1,1 @@
+"""These modules turn events into the lines that the terminal shows."""

@@ -1,0 +1,1 @@
+"""These modules connect the terminal UI to one session at a time."""

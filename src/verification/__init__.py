@@ -1,0 +1,1 @@
+"""This package decides whether the work is done, by the user's check or schema."""

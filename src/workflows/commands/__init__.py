@@ -1,0 +1,1 @@
+"""Each of these modules does the work of one `oarlock repo` command."""

@@ -1,0 +1,1 @@
+"""These modules talk to a forge, which is GitHub or Gitea."""
