@@ -9,7 +9,7 @@ import time
 from collections import Counter
 
 from oarlock.base.errors import OarlockError
-from oarlock.control.target import Target
+from oarlock.control.target import SessionTarget
 from oarlock.testing import Call, Reply, ScriptedModel
 
 from .contenders import OARLOCK
@@ -32,7 +32,7 @@ def torture(workspace, seed, kills):
         return "done" if finishing.is_set() else Reply(["a", "b"], calls=calls, pace=0.005)
 
     def send(text, delivery):
-        Target(name).send("steer", text=text, id=text, delivery=delivery, wait=False)
+        SessionTarget(name).send("steer", text=text, id=text, delivery=delivery, wait=False)
         acknowledged.append((text, delivery))
 
     def steer(rng):

@@ -11,7 +11,7 @@ from statistics import median, quantiles
 import trio
 
 import oarlock
-from oarlock.control.target import Target
+from oarlock.control.target import SessionTarget
 from oarlock.testing.script import Reply, opening
 
 from . import agents, contenders
@@ -103,7 +103,7 @@ def steered_session(scratch, neighbours):
 
 def latencies(name, arrivals):
     found, rng = [], random.Random(0)
-    with contextlib.closing(Target(name).connect()) as connection:
+    with contextlib.closing(SessionTarget(name).connect()) as connection:
         streaming = [
             s for s in connection.ask({"command": "ps"})["sessions"] if s["state"] == "model"
         ]

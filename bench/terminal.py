@@ -14,8 +14,8 @@ from statistics import median
 
 from oarlock.core.events import Event
 from oarlock.testing import Reply, ScriptedModel
-from oarlock.tui.render.styles import View, ansi
-from oarlock.tui.render.transcript import Transcript
+from oarlock.tui.render.styles import Viewport, ansi
+from oarlock.tui.render.transcript import TranscriptView
 
 from .report import figure, target
 from .screen import on_screen
@@ -126,7 +126,7 @@ def idle_cost(terminal):
 
 def drawing_cost(shape, number):
     """CPU seconds to turn an answer into terminal output, with a frame every few deltas."""
-    transcript, view, began = Transcript(), View(120), time.process_time()
+    transcript, view, began = TranscriptView(), Viewport(120), time.process_time()
     pieces = deltas(shape, number)
     for start in range(0, number, DELTAS_A_FRAME):
         for piece in pieces[start : start + DELTAS_A_FRAME]:

@@ -13,22 +13,26 @@ from ..core import signals as s
 from ..core.messages import Json, ToolResult
 from ..tools.builtin.ask_user import form_of
 from ..tools.permission import Permission
-from ..tools.registry import Toolbox
-from ..tools.tool import Context, Effect, Tool, ToolError
-from .inbox import Inbox, Receipt
-from .messages import Delivery, deliver
+from ..tools.registry import ToolRegistry
+from ..tools.tool import Tool, ToolContext, ToolError, ToolKind
+from .inbox import Ack, Inbox
+from .messages import Envelope, deliver
 
 
-class Answer(NamedTuple):
+class UserDecision(NamedTuple):
     answer: r.Answered
-    receipt: Receipt
+    receipt: Ack
 
 
 class ApprovalsActor:
     def __init__(
-        self, permission: Permission, toolbox: Toolbox, context: Context, session: Inbox[Delivery]
+        self,
+        permission: Permission,
+        toolbox: ToolRegistry,
+        context: ToolContext,
+        session: Inbox[Envelope],
     ) -> None:
-        self.inbox = Inbox[s.Check | Answer](1)
+        self.inbox = Inbox[s.Authorize | UserDecision](1)
         self._permission = permission
         self._toolbox = toolbox
         self._context = context
@@ -38,20 +42,20 @@ class ApprovalsActor:
     async def run(self) -> NoReturn:
         while True:
             for message in await self.inbox.receive():
-                if isinstance(message, Answer):
+                if isinstance(message, UserDecision):
                     await self._pass_on(message)
                 else:
-                    checked = s.Checked(message.call, await self._verdict(message))
-                    await self._session.send(Delivery(checked))
+                    checked = s.Authorized(message.call, await self._verdict(message))
+                    await self._session.send(Envelope(checked))
 
-    async def _pass_on(self, message: Answer) -> None:
+    async def _pass_on(self, message: UserDecision) -> None:
         try:
             await deliver(self._session, message.answer)
         except RefusedError as refusal:
             message.receipt.settle(refusal)
         message.receipt.settle()
 
-    async def _verdict(self, check: s.Check) -> ToolResult | r.Asked | None:
+    async def _verdict(self, check: s.Authorize) -> ToolResult | r.Asked | None:
         call = check.call
         try:
             tool, arguments = self._toolbox.prepare(call)
@@ -62,7 +66,7 @@ class ApprovalsActor:
                 await self._toolbox.hooks.before_tool(tool.name, arguments)
             if self.hooking.cancelled_caught:
                 raise ToolError("Not run: the turn was cancelled.", "interrupted")
-            if tool.effect is Effect.ASKS:
+            if tool.effect is ToolKind.ASKS:
                 return r.Asked(call.id, call, arguments["question"], fields=form_of(arguments))
             if (
                 verdict == "allow"
@@ -75,15 +79,15 @@ class ApprovalsActor:
                 shown = await tool.preview(self._context._replace(call_id=call.id), **arguments)
         except (ToolError, SandboxError) as error:
             if isinstance(error, SandboxError):  # no later call would fare better
-                self._session.flag(Delivery(s.Stop("failed", r.Failed(str(error), error.kind))))
+                self._session.flag(Envelope(s.Stop("failed", r.Failed(str(error), error.kind))))
             return ToolResult(call.id, call.name, well_formed(str(error)), error.kind)
         return r.Asked(call.id, call, well_formed(shown), reason, grant)
 
 
 def _grant(tool: Tool, arguments: Json, isolated: bool) -> str:
     """A yes for the session covers the same command, changes to the same file, or a whole tool."""
-    if tool.effect is Effect.ACTS:
+    if tool.effect is ToolKind.ACTS:
         return to_json(["tool", tool.name])
-    if tool.effect is Effect.CHANGES:
+    if tool.effect is ToolKind.CHANGES:
         return to_json(["delete" if tool.name == "delete" else "change", arguments["path"]])
     return to_json([tool.name, arguments["command"], bool(arguments.get("network")), isolated])

@@ -21,7 +21,7 @@ _ENOUGH_ROOM = 16_384
 _SHARED_REPLY_LIMIT = 32_000
 
 
-class Purse:
+class SharedBudget:
     def __init__(self, budget: Budget, committed: Callable[[], Spent]) -> None:
         self.budget = budget
         self.is_shared = False

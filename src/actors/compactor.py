@@ -15,8 +15,8 @@ from ..core.model import ModelError
 from ..core.transcript import requests_in
 from ..tools.capture import Logs
 from .inbox import Inbox
-from .messages import Delivery, GenerateJob, deliver
-from .model_client import Answer, Draft, Requester
+from .messages import Envelope, GenerateJob, deliver
+from .model_client import ModelClient, ModelResponse, PartialReply
 
 _MAX_HALVINGS = 3  # of a request for a summary that itself overflows
 
@@ -24,7 +24,7 @@ _MAX_HALVINGS = 3  # of a request for a summary that itself overflows
 class Compactor:
     """This does the part of compaction that needs the model or the disk."""
 
-    def __init__(self, requester: Requester, session: Inbox[Delivery], logs: Logs) -> None:
+    def __init__(self, requester: ModelClient, session: Inbox[Envelope], logs: Logs) -> None:
         self._requester = requester
         self._session = session
         self._logs = logs
@@ -92,7 +92,7 @@ class Compactor:
 
     async def _ask_for_summary(
         self, messages: Sequence[Message], window: int, spent: Tokens | None = None
-    ) -> Answer:
+    ) -> ModelResponse:
         """`spent` is what a first, unfinished summary used. The second must then be brief."""
         halvings = 1
         while True:
@@ -101,14 +101,14 @@ class Compactor:
             if spent:  # it is in no record yet, and the budget must pay for both
                 charged += spent.prompt + spent.completion
             try:
-                return await self._requester.ask(request, Draft(None), charged)
+                return await self._requester.ask(request, PartialReply(None), charged)
             except ModelError as error:
                 if error.kind != "overflow" or halvings == _MAX_HALVINGS:
                     raise
             halvings += 1
 
     async def _notify(self, text: str) -> None:
-        await self._session.send(Delivery(r.Noticed(text)))
+        await self._session.send(Envelope(r.Notice(text)))
 
     def _save_history(self, messages: Sequence[Message]) -> str:
         """Write `messages` to a file, and return its path as the model sees it."""

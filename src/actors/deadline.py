@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import trio
 
 
-class Clock:
+class TurnDeadline:
     def __init__(self, seconds: float | None) -> None:
         self.seconds = seconds or math.inf
         self._deadline = math.inf
@@ -41,10 +41,10 @@ class Clock:
         self._deadline = self._alarm.deadline = deadline
 
 
-class Queue:
+class CommandSlots:
     """Waiting for a place among a batch's commands is not a task's own time."""
 
-    def __init__(self, places: trio.Semaphore, clock: Clock) -> None:
+    def __init__(self, places: trio.Semaphore, clock: TurnDeadline) -> None:
         self._places, self._clock = places, clock
 
     async def __aenter__(self) -> None:

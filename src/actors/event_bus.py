@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from ..core.events import GENERAL, Event, Projector
+from ..core.events import GENERAL, Event, EventProjector
 from ..core.records import Entry, branch
 
 # Takes a `seq`, and gives the session's entries after it.
@@ -19,7 +19,7 @@ MAX_BACKLOG = 1 << 20  # roughly bytes
 _EVENT_OVERHEAD = 256
 
 
-class Feed:
+class EventBus:
     def __init__(self, session: str, read: ReadJournal, seq: int) -> None:
         self.session = session
         self.read = read
@@ -27,10 +27,10 @@ class Feed:
         self.unrecorded: list[Event] = []  # the end of a turn that the journal could not take
         self.closed = False
         self.taps: list[Callable[[Event], None]] = []  # each hears every event, and never blocks
-        self._watchers = weakref.WeakSet[Watcher]()
+        self._watchers = weakref.WeakSet[Subscription]()
 
-    def watch(self, after: int | None = None, lossless: bool = False) -> Watcher:
-        watcher = Watcher(self, self.opened_at if after is None else after, lossless)
+    def watch(self, after: int | None = None, lossless: bool = False) -> Subscription:
+        watcher = Subscription(self, self.opened_at if after is None else after, lossless)
         self._watchers.add(watcher)
         return watcher
 
@@ -56,13 +56,13 @@ def _seq(event: Event, default: float) -> float:
     return event.data.get("seq", default) if event.agent == GENERAL else default
 
 
-class Watcher:
+class Subscription:
     """An async iterator. If it falls behind it drops deltas, and reads the rest from the journal.
 
     A lossless one drops only command output: what it holds, the transcript holds anyway.
     """
 
-    def __init__(self, feed: Feed, after: int, lossless: bool) -> None:
+    def __init__(self, feed: EventBus, after: int, lossless: bool) -> None:
         self.bell = trio.Event()
         self._feed = feed
         self._lossless = lossless
@@ -71,7 +71,7 @@ class Watcher:
         self._backlog: deque[Event] = deque()
         self._size = 0
         self._skipped: dict[tuple[str, str | None, str, str], int] = {}
-        self._projector, self._projected = Projector(feed.session), 0
+        self._projector, self._projected = EventProjector(feed.session), 0
         self._last_words_taken = False
 
     def offer(self, event: Event) -> None:
@@ -96,7 +96,7 @@ class Watcher:
         self._held_up_to = _seq(event, self._held_up_to)
         self._size += len(event.text) + _EVENT_OVERHEAD
 
-    def __aiter__(self) -> Watcher:
+    def __aiter__(self) -> Subscription:
         return self
 
     async def __anext__(self) -> Event:

@@ -15,25 +15,25 @@ from ..core import records as r
 from ..core import signals as s
 from ..core.messages import Json
 from ..core.model import Request
-from ..extensions.discovery import Additions
+from ..extensions.discovery import DiscoveredPlugins
 from ..store.journal import StoredSession
-from ..tools.tool import Context
-from .approvals import Answer, ApprovalsActor
-from .inbox import Receipt
-from .messages import Delivery, deliver
+from ..tools.tool import ToolContext
+from .approvals import ApprovalsActor, UserDecision
+from .inbox import Ack
+from .messages import Envelope, deliver
 from .model import ModelActor
-from .session import Ending, SessionActor, Workers
+from .session import SessionActor, TurnResult, Workers
 from .steering import SteeringActor
 from .tools import ToolsActor
 
 _WIND_DOWN_SECONDS = 8  # a command gets 3 to end by itself, and 2 more to die
 
 
-class Extending(Protocol):
+class PluginCommands(Protocol):
     """The session's skills, extensions and MCP servers. Its methods raise RefusedError."""
 
     @property
-    def additions(self) -> Additions:
+    def additions(self) -> DiscoveredPlugins:
         """As they are now, which a reload may have changed."""
 
     def expanded(self, text: str) -> str:
@@ -43,14 +43,14 @@ class Extending(Protocol):
 
 
 @define
-class Role:
+class SubagentRole:
     """What makes a session a subagent."""
 
-    parent: Crew
+    parent: SessionGroup
     name: str
 
 
-class Crew:
+class SessionGroup:
     def __init__(
         self,
         stored: StoredSession,
@@ -60,9 +60,9 @@ class Crew:
         tools: ToolsActor,
         approvals: ApprovalsActor,
         steering: SteeringActor,
-        context: Context,
-        extras: Extending,
-        role: Role | None,
+        context: ToolContext,
+        extras: PluginCommands,
+        role: SubagentRole | None,
     ) -> None:
         self.stored = stored
         self.setting = setting
@@ -71,7 +71,7 @@ class Crew:
         self.extras = extras
         self.role = role
         self.purse = model.purse
-        self.children: dict[str, Crew] = {}  # those that are working, by id
+        self.children: dict[str, SessionGroup] = {}  # those that are working, by id
         self._model, self._tools = model, tools
         self._approvals, self._steering = approvals, steering
         self._callers: set[trio.CancelScope] = set()
@@ -114,22 +114,22 @@ class Crew:
 
     async def command(self, command: s.Command) -> None:
         """Returns once it is committed. Raises RefusedError."""
-        receipt = Receipt()
+        receipt = Ack()
         if isinstance(command, s.Prompt | r.SteerQueued) and command.text:
             command = evolve(command, text=self.extras.expanded(command.text))
         with self._while_alive():
             if isinstance(command, r.Answered):
-                await self._approvals.inbox.command(Answer(command, receipt))
+                await self._approvals.inbox.command(UserDecision(command, receipt))
             else:
-                await self._steering.inbox.command(Delivery(command, receipt))
+                await self._steering.inbox.command(Envelope(command, receipt))
             await receipt.wait()
 
-    async def record(self, news: s.FamilyNews) -> None:
+    async def record(self, news: s.SubagentUpdate) -> None:
         """Returns once it is committed. Raises RefusedError."""
         with self._while_alive():
             await deliver(self.session.inbox, news)
 
-    def asker(self, request: str | None) -> Crew:
+    def asker(self, request: str | None) -> SessionGroup:
         """The one, of this session and its subagents, whose request that is."""
         asking = {
             q.id: c for c in (self, *self.children.values()) if (q := c.session.state.question)
@@ -138,7 +138,7 @@ class Crew:
             raise RefusedError(f"several requests are waiting. Give an id: {', '.join(asking)}.")
         return asking.get(request or next(iter(asking), ""), self)
 
-    async def prompt(self, prompt: s.Prompt) -> Ending:
+    async def prompt(self, prompt: s.Prompt) -> TurnResult:
         """Run a turn and its follow-ups. If the caller is cancelled, so is the turn."""
         endings = self.session.endings
         number = len(endings)

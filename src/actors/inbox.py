@@ -61,7 +61,7 @@ def _drain(channel: trio.MemoryReceiveChannel[T]) -> Iterator[T]:
         return
 
 
-class Receipt:
+class Ack:
     """Tells a sender that its message has taken effect, or why it has not."""
 
     def __init__(self) -> None:

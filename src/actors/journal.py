@@ -10,7 +10,7 @@ import trio
 from ..base.errors import StoreError
 from ..core.records import Entry
 from ..store.journal import Journal, StoredSession
-from .inbox import Inbox, Receipt
+from .inbox import Ack, Inbox
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _CAPACITY = 1024
 class Append(NamedTuple):
     session: str
     entries: Sequence[Entry]
-    receipt: Receipt
+    receipt: Ack
     new: StoredSession | None = None
 
 
@@ -32,14 +32,14 @@ class JournalActor:
 
     async def append(self, session: str, entries: Sequence[Entry]) -> None:
         """Returns once they are on disk. Raises StoreError."""
-        await self._inbox.send(Append(session, entries, receipt := Receipt()))
+        await self._inbox.send(Append(session, entries, receipt := Ack()))
         await receipt.wait()
 
     async def save(self, session: StoredSession) -> None:
         """Raises ConfigError if its name is taken. With none, it shares the next flush."""
         if session.name:
             return await self.use(lambda journal: journal.save(session))
-        await self._inbox.send(Append(session.id, (), receipt := Receipt(), session))
+        await self._inbox.send(Append(session.id, (), receipt := Ack(), session))
         return await receipt.wait()
 
     async def use(self, work: Callable[[Journal], T]) -> T:

@@ -8,14 +8,14 @@ import trio
 
 from ..core import signals as s
 from ..core.messages import Message, ToolCall
-from .inbox import Inbox, Receipt
+from .inbox import Ack, Inbox
 
 
-class Delivery(NamedTuple):
+class Envelope(NamedTuple):
     """An input for the turn machine. The receipt is settled once its records are committed."""
 
     input: s.Input
-    receipt: Receipt | None = None
+    receipt: Ack | None = None
 
 
 class GenerateJob(NamedTuple):
@@ -37,15 +37,15 @@ class SnapshotJob(NamedTuple):
     interrupt: trio.CancelScope
 
 
-class JudgeJob(NamedTuple):
+class VerifyJob(NamedTuple):
     answer: str | None
     interrupt: trio.CancelScope
 
 
-ToolsJob = RunJob | SnapshotJob | JudgeJob
+ToolsJob = RunJob | SnapshotJob | VerifyJob
 
 
-async def deliver(inbox: Inbox[Delivery], input: s.Input) -> None:
+async def deliver(inbox: Inbox[Envelope], input: s.Input) -> None:
     """Send a command, and wait until it is committed. Raises RefusedError."""
-    await inbox.command(Delivery(input, receipt := Receipt()))
+    await inbox.command(Envelope(input, receipt := Ack()))
     await receipt.wait()

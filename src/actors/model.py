@@ -19,10 +19,10 @@ from ..core.model import ModelError, Request
 from ..store.artifacts import Artifacts
 from ..tools.capture import Logs
 from .compactor import Compactor
-from .event_bus import Feed
-from .inbox import Inbox, Receipt
-from .messages import Delivery, GenerateJob
-from .model_client import Answer, Draft, Requester
+from .event_bus import EventBus
+from .inbox import Ack, Inbox
+from .messages import Envelope, GenerateJob
+from .model_client import ModelClient, ModelResponse, PartialReply
 
 _MAX_COMPACTIONS = 3  # with no reply in between
 
@@ -32,14 +32,14 @@ RoomMade = r.Compacted | r.OutputDropped
 class ModelActor:
     def __init__(
         self,
-        requester: Requester,
+        requester: ModelClient,
         request: Request,
         revise: Callable[[], Awaitable[Request]],
-        session: Inbox[Delivery],
-        feed: Feed,
+        session: Inbox[Envelope],
+        feed: EventBus,
         logs: Logs,
         artifacts: Artifacts,
-        charge: Callable[[r.ChildSpent], Awaitable[None]] | None,
+        charge: Callable[[r.SubagentSpent], Awaitable[None]] | None,
     ) -> None:
         """`request` has the system prompt and the tools; `revise` gives them anew for a job."""
         self.inbox = Inbox[GenerateJob](1)
@@ -57,8 +57,8 @@ class ModelActor:
     async def run(self) -> NoReturn:
         while True:
             for job in await self.inbox.receive():
-                draft, operation = Draft(self._feed), job.order.operation
-                outcome: Answer | RoomMade | r.Failed | None = None
+                draft, operation = PartialReply(self._feed), job.order.operation
+                outcome: ModelResponse | RoomMade | r.Failed | None = None
                 with job.interrupt:
                     try:
                         outcome = await self._work(job, draft)
@@ -68,7 +68,7 @@ class ModelActor:
                     text, name = "".join(draft.pieces), self._requester.endpoint.name
                     message = AssistantMessage(text, stop="interrupted", model=name)
                     generated = s.Generated(operation, message)
-                elif isinstance(outcome, Answer):
+                elif isinstance(outcome, ModelResponse):
                     reply, tokens, overrun = outcome
                     cost = self._requester.cost(tokens)
                     tools = frozenset(tool.name for tool in self.request.tools)
@@ -77,24 +77,24 @@ class ModelActor:
                     generated = s.Generated(operation, outcome)
                 self._compactions = self._compactions + 1 if isinstance(outcome, RoomMade) else 0
                 for notice in draft.notices:
-                    await self._session.send(Delivery(r.Noticed(notice)))
+                    await self._session.send(Envelope(r.Notice(notice)))
                 if self.purse.is_shared:
                     await self._settle(generated)
                 else:
-                    await self._session.send(Delivery(generated))
+                    await self._session.send(Envelope(generated))
 
     async def _settle(self, generated: s.Generated) -> None:
         """What was set aside for a request is free once the parent's journal has its cost."""
         spent = generated.outcome if isinstance(generated.outcome, r.Compacted) else generated
         if self._charge and spent.tokens.prompt:
             with contextlib.suppress(RefusedError):
-                await self._charge(r.ChildSpent(spent.tokens, spent.cost))
+                await self._charge(r.SubagentSpent(spent.tokens, spent.cost))
             self.purse.release(self._requester)
-        await self._session.send(Delivery(generated, receipt := Receipt()))
+        await self._session.send(Envelope(generated, receipt := Ack()))
         await receipt.wait()
         self.purse.release(self._requester)
 
-    async def _work(self, job: GenerateJob, draft: Draft) -> Answer | RoomMade | None:
+    async def _work(self, job: GenerateJob, draft: PartialReply) -> ModelResponse | RoomMade | None:
         if job.order.compact:
             compacted = await self._compactor.summarise(job)
             if not compacted:

@@ -13,20 +13,20 @@ from ..core import records as r
 from ..core.events import Event
 from ..core.messages import CHARACTERS_PER_TOKEN, AssistantMessage, Tokens, estimate_tokens
 from ..core.model import Model, ModelError, Request
-from ..providers.rate_limit import Pacers
+from ..providers.rate_limit import RateLimiters
 from ..providers.retry import MAX_DELAY_SECONDS, RetrySchedule
-from .budget import Purse
-from .event_bus import Feed
+from .budget import SharedBudget
+from .event_bus import EventBus
 from .inbox import Inbox
-from .messages import Delivery, deliver
+from .messages import Envelope, deliver
 
 _LOW_OUTPUT_LIMIT = 16_384  # a model whose limit is not known is taken to write this much
 
 
-class Draft:
+class PartialReply:
     """Hears a reply as it streams. Deltas go straight to the feed, past the session."""
 
-    def __init__(self, feed: Feed | None) -> None:
+    def __init__(self, feed: EventBus | None) -> None:
         self.pieces: list[str] = []
         self.notices: list[str] = []
         self.size = 0
@@ -58,15 +58,15 @@ class Draft:
             self._feed.publish(Event(kind, text=piece))
 
 
-class Answer(NamedTuple):
+class ModelResponse(NamedTuple):
     reply: AssistantMessage
     tokens: Tokens
     overrun: r.Failed | None  # the budget that cut it short
 
 
-class Requester:
+class ModelClient:
     def __init__(
-        self, model: Model, purse: Purse, pacers: Pacers, session: Inbox[Delivery]
+        self, model: Model, purse: SharedBudget, pacers: RateLimiters, session: Inbox[Envelope]
     ) -> None:
         self.endpoint = model.endpoint
         self._model = model
@@ -80,10 +80,10 @@ class Requester:
             return tokens.billed
         return self.endpoint.cost(tokens) if self.endpoint.cost else None
 
-    async def ask(self, request: Request, draft: Draft, known: int = 0) -> Answer:
+    async def ask(self, request: Request, draft: PartialReply, known: int = 0) -> ModelResponse:
         """`known` is the least that the prompt's tokens can be. Raises ModelError."""
         if not (self.purse.budget.is_metered or self.purse.is_shared):
-            return Answer(*await self._retrying(request, draft), None)
+            return ModelResponse(*await self._retrying(request, draft), None)
         prompt = max(known, request.estimated_tokens())
         room, overrun = await self.purse.draw(self, self.endpoint, prompt)
         if room < math.inf:
@@ -96,11 +96,13 @@ class Requester:
                 tokens = evolve(tokens, prompt=prompt, completion=completion)
             own_limit = self.endpoint.max_tokens or self.endpoint.output_limit or _LOW_OUTPUT_LIMIT
             was_cut = reply.stop == "length" and room <= max(own_limit, tokens.completion)
-            return Answer(reply, tokens, overrun if was_cut else None)
+            return ModelResponse(reply, tokens, overrun if was_cut else None)
         reply = AssistantMessage("".join(draft.pieces), stop="length", model=self.endpoint.name)
-        return Answer(reply, Tokens(prompt, draft.size // CHARACTERS_PER_TOKEN), overrun)
+        return ModelResponse(reply, Tokens(prompt, draft.size // CHARACTERS_PER_TOKEN), overrun)
 
-    async def _retrying(self, request: Request, draft: Draft) -> tuple[AssistantMessage, Tokens]:
+    async def _retrying(
+        self, request: Request, draft: PartialReply
+    ) -> tuple[AssistantMessage, Tokens]:
         provider = self.endpoint.provider or self.endpoint.base_url
         pacer = self._pacers[provider]
         schedule = RetrySchedule(self.endpoint.retries, self._has_answered)

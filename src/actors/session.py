@@ -12,14 +12,14 @@ from ..base.errors import OarlockError, RefusedError
 from ..core import records as r
 from ..core import signals as s
 from ..core import turn
-from ..core.events import Event, Projector
+from ..core.events import Event, EventProjector
 from ..core.state import State, apply
-from ..core.steering import SteerFate, message_in
+from ..core.steering import SteerStatus, message_in
 from ..core.transcript import Transcript
-from .event_bus import Feed
-from .inbox import Inbox, Receipt
+from .event_bus import EventBus
+from .inbox import Ack, Inbox
 from .journal import JournalActor
-from .messages import Delivery, GenerateJob, JudgeJob, RunJob, SnapshotJob, ToolsJob
+from .messages import Envelope, GenerateJob, RunJob, SnapshotJob, ToolsJob, VerifyJob
 
 _SNAPSHOT, _JUDGE = 0, -1  # no operation has these ids
 
@@ -28,27 +28,31 @@ class Workers(NamedTuple):
     """How work is handed out. None of these may block."""
 
     generate: Callable[[GenerateJob], None]
-    check: Callable[[s.Check], None]
+    check: Callable[[s.Authorize], None]
     run: Callable[[ToolsJob], None]
 
 
-class Ending(NamedTuple):
+class TurnResult(NamedTuple):
     event: Event
     failure: r.Failed | None
 
 
 class SessionActor:
     def __init__(
-        self, terms: turn.Terms, journal: JournalActor, feed: Feed, entries: Sequence[r.Entry]
+        self,
+        terms: turn.TurnConfig,
+        journal: JournalActor,
+        feed: EventBus,
+        entries: Sequence[r.Entry],
     ) -> None:
-        self.inbox = Inbox[Delivery](turn.MAX_PARALLEL_CALLS + 2)
+        self.inbox = Inbox[Envelope](turn.MAX_PARALLEL_CALLS + 2)
         self.feed = feed
         # What follows is as of the last commit, and others may read it.
         self.state = State()
-        self.projector = Projector(feed.session)
-        self.steers: dict[str, SteerFate] = {}
+        self.projector = EventProjector(feed.session)
+        self.steers: dict[str, SteerStatus] = {}
         self.answers: dict[str, r.Answered] = {}
-        self.endings: list[Ending] = []  # one for each prompt, after its follow-ups
+        self.endings: list[TurnResult] = []  # one for each prompt, after its follow-ups
         self.changed = trio.Event()
         self.kept: list[r.Entry] | None = None  # given a list, it adds what it commits
         self.dismiss: Callable[[], None] = lambda: None  # stops its subagents
@@ -70,7 +74,7 @@ class SessionActor:
         records = []
         while True:
             effects: list[s.Effect] = []
-            receipts: list[Receipt] = []
+            receipts: list[Ack] = []
             for input, receipt in await self.inbox.receive():
                 try:
                     state, written, asked = turn.step(self._terms, state, input)
@@ -83,7 +87,7 @@ class SessionActor:
                 receipts += [receipt] if receipt else []
                 self._forget_interrupt(input)
             # A check changes nothing and is soon answered, so its records can share a flush.
-            if receipts or not effects or not all(isinstance(e, s.Check) for e in effects):
+            if receipts or not effects or not all(isinstance(e, s.Authorize) for e in effects):
                 await self._commit(state, records)
                 records = []
             for effect in effects:
@@ -101,7 +105,7 @@ class SessionActor:
         entries = self._stamp([failure, r.TurnEnded("failed", "")])
         events = [event for entry in entries if (event := self._absorb(entry))]
         self.feed.unrecorded = events
-        self.endings.append(Ending(events[-1], failure))
+        self.endings.append(TurnResult(events[-1], failure))
 
     async def _commit(self, state: State, records: list[r.Record], announce: bool = True) -> None:
         if entries := self._stamp(records):
@@ -115,7 +119,7 @@ class SessionActor:
             self.feed.publish(event)
             goes_on = isinstance(following, r.TurnStarted) and following.follow_up
             if isinstance(entry.record, r.TurnEnded) and announce and not goes_on:
-                self.endings.append(Ending(event, self.failure))
+                self.endings.append(TurnResult(event, self.failure))
         if not announce:  # what recovery writes belongs to the run that died
             self.feed.opened_at = self.feed.committed
         self.state = state
@@ -152,20 +156,20 @@ class SessionActor:
                     interrupt=scope,
                 )
                 workers.generate(job)
-            case s.Check():
+            case s.Authorize():
                 workers.check(effect)
-            case s.Run(call):
+            case s.RunTool(call):
                 scope = self._interrupts[call.id] = trio.CancelScope()
                 workers.run(RunJob(call, scope))
-            case s.Snapshot(after):
+            case s.TakeSnapshot(after):
                 scope = trio.CancelScope()
                 if not after:  # what a turn has changed is recorded even if it is cancelled
                     self._interrupts[_SNAPSHOT] = scope
                 workers.run(SnapshotJob(after, scope))
-            case s.Judge(answer):
+            case s.Verify(answer):
                 scope = self._interrupts[_JUDGE] = trio.CancelScope()
-                workers.run(JudgeJob(answer, scope))
-            case s.Dismiss():
+                workers.run(VerifyJob(answer, scope))
+            case s.StopSubagents():
                 self.dismiss()
             case s.Interrupt():
                 for scope in self._interrupts.values():
@@ -174,5 +178,5 @@ class SessionActor:
     def _forget_interrupt(self, input: s.Input) -> None:
         if isinstance(input, s.Generated):
             self._interrupts.pop(input.operation, None)
-        elif isinstance(input, s.Finished):
+        elif isinstance(input, s.ToolFinished):
             self._interrupts.pop(input.result.call_id, None)

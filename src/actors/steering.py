@@ -9,40 +9,40 @@ from ..base.errors import RefusedError
 from ..core import records as r
 from ..core import signals as s
 from ..core.budget import exhausted
-from ..core.steering import SteerFate, is_retry
-from .deadline import Clock
-from .inbox import Inbox, Receipt
-from .messages import Delivery, deliver
+from ..core.steering import SteerStatus, is_retry
+from .deadline import TurnDeadline
+from .inbox import Ack, Inbox
+from .messages import Envelope, deliver
 
 
 class SteeringActor:
     def __init__(
         self,
-        session: Inbox[Delivery],
-        fates: Mapping[str, SteerFate],
-        clock: Clock,
+        session: Inbox[Envelope],
+        fates: Mapping[str, SteerStatus],
+        clock: TurnDeadline,
     ) -> None:
         """`fates` is the session's committed view of its messages, by id."""
-        self.inbox = Inbox[Delivery]()
+        self.inbox = Inbox[Envelope]()
         self._session = session
         self._fates = fates
         self._clock = clock
-        self._cancelled = Receipt()
+        self._cancelled = Ack()
 
-    def cancel(self) -> Receipt:
+    def cancel(self) -> Ack:
         """Needs no free slot: all who cancel before the next look at the inbox share one flag."""
-        self.inbox.flag(Delivery(s.Stop("cancelled"), self._cancelled))
+        self.inbox.flag(Envelope(s.Stop("cancelled"), self._cancelled))
         return self._cancelled
 
     async def run(self) -> NoReturn:
         while True:
-            commands: list[Delivery] = []
+            commands: list[Envelope] = []
             with self._clock.alarm():
                 commands = await self.inbox.receive()
             if any(receipt is self._cancelled for _, receipt in commands):
-                self._cancelled = Receipt()
+                self._cancelled = Ack()
             if self._clock.has_just_run_out():
-                commands.insert(0, Delivery(self._out_of_time()))
+                commands.insert(0, Envelope(self._out_of_time()))
             for command, receipt in commands:
                 refusal = None
                 try:

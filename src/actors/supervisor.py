@@ -9,30 +9,30 @@ from contextlib import AbstractAsyncContextManager
 import trio
 
 from ..base.errors import RefusedError, ungrouped
-from .group import Crew
+from .group import SessionGroup
 
 # Starting a session is mostly CPU. A few at a time get to their first request sooner.
 _STARTING_AT_ONCE = 8
 
-Assemble = Callable[[], AbstractAsyncContextManager[Crew]]
+Assemble = Callable[[], AbstractAsyncContextManager[SessionGroup]]
 
 
 class Supervisor:
     def __init__(self, nursery: trio.Nursery) -> None:
-        self.crews: dict[str, Crew] = {}
+        self.crews: dict[str, SessionGroup] = {}
         self._nursery = nursery
         self._admission = trio.Semaphore(_STARTING_AT_ONCE)
-        self._leases: dict[Crew, tuple[trio.Event, trio.Event]] = {}
+        self._leases: dict[SessionGroup, tuple[trio.Event, trio.Event]] = {}
         self._closing = False
 
-    async def open(self, assemble: Assemble) -> Crew:
+    async def open(self, assemble: Assemble) -> SessionGroup:
         if self._closing:
             raise RefusedError("the runtime is closed. Open sessions inside its block.")
         async with self._admission:
-            crew: Crew = await self._nursery.start(self._keep, assemble)
+            crew: SessionGroup = await self._nursery.start(self._keep, assemble)
             return crew
 
-    async def close(self, crew: Crew) -> None:
+    async def close(self, crew: SessionGroup) -> None:
         """Cancel its turn, commit that, and release all that it holds."""
         if lease := self._leases.get(crew):
             released, closed = lease
@@ -47,7 +47,7 @@ class Supervisor:
         for crew in list(self._leases):
             await self.close(crew)
 
-    async def _keep(self, assemble: Assemble, task_status: trio.TaskStatus[Crew]) -> None:
+    async def _keep(self, assemble: Assemble, task_status: trio.TaskStatus[SessionGroup]) -> None:
         released, closed = trio.Event(), trio.Event()
         crew = None
         try:

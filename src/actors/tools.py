@@ -17,25 +17,25 @@ from ..core.events import Event
 from ..core.messages import ToolCall, ToolResult
 from ..core.turn import MAX_PARALLEL_CALLS
 from ..sandbox.files import Files
-from ..tools.registry import Toolbox
-from ..tools.tool import Context, Output, ToolError
+from ..tools.registry import ToolRegistry
+from ..tools.tool import ToolContext, ToolError, ToolOutput
 from ..workspace.snapshots import Snapshots
-from .event_bus import Feed
+from .event_bus import EventBus
 from .inbox import Inbox
-from .messages import Delivery, JudgeJob, RunJob, SnapshotJob, ToolsJob
+from .messages import Envelope, RunJob, SnapshotJob, ToolsJob, VerifyJob
 
-Judge = Callable[[str | None], Awaitable[s.Judged]]
+Judge = Callable[[str | None], Awaitable[s.VerifyFinished]]
 
 
 class ToolsActor:
     def __init__(
         self,
-        toolbox: Toolbox,
-        context: Context,
+        toolbox: ToolRegistry,
+        context: ToolContext,
         snapshots: Path,
         judge: Judge | None,
-        session: Inbox[Delivery],
-        feed: Feed,
+        session: Inbox[Envelope],
+        feed: EventBus,
     ) -> None:
         self.inbox = Inbox[ToolsJob](MAX_PARALLEL_CALLS)
         self._toolbox = toolbox
@@ -56,12 +56,12 @@ class ToolsActor:
                     else:
                         calls.start_soon(self._pass_judgement, job)
 
-    async def _pass_judgement(self, job: JudgeJob) -> None:
+    async def _pass_judgement(self, job: VerifyJob) -> None:
         assert self._judge
-        judged = s.Judged(interrupted=True)
+        judged = s.VerifyFinished(interrupted=True)
         with job.interrupt:
             judged = await self._judge(job.answer)
-        await self._session.send(Delivery(judged))
+        await self._session.send(Envelope(judged))
 
     async def _snapshot(self, job: SnapshotJob) -> None:
         def take(files: Files) -> str:
@@ -74,14 +74,12 @@ class ToolsActor:
                 record = r.Snapshotted(await self._context.sandbox.with_files(take), job.after)
             except (OarlockError, OSError) as error:
                 record = r.Snapshotted("", job.after)
-                await self._session.send(
-                    Delivery(r.Noticed(f"This turn cannot be undone: {error}"))
-                )
-        await self._session.send(Delivery(s.Snapped(record)))
+                await self._session.send(Envelope(r.Notice(f"This turn cannot be undone: {error}")))
+        await self._session.send(Envelope(s.SnapshotFinished(record)))
 
     async def _attend(self, job: RunJob) -> None:
         call, began = job.call, time.monotonic()
-        partial = [Output("", {})]
+        partial = [ToolOutput("", {})]
         context = self._context._replace(
             call_id=call.id, keep=partial.append, show=lambda *output: self._show(call, *output)
         )
@@ -89,32 +87,35 @@ class ToolsActor:
         with job.interrupt:
             output, error = await self._run(call, context)
             hooks = self._toolbox.hooks
-            partial.append(Output("", output.details))  # a hook may be there to hide the text
+            partial.append(ToolOutput("", output.details))  # a hook may be there to hide the text
             text = await hooks.after_tool(call.name, call.shown(), output.text, error)
             result = output._replace(text=text), error
         if result is None:
             text, details, _ = partial[-1]
             text = f"{text}\n[Interrupted before it finished.]".lstrip("\n")
-            result = Output(text, details | {"termination_reason": "interrupted"}), "interrupted"
+            result = (
+                ToolOutput(text, details | {"termination_reason": "interrupted"}),
+                "interrupted",
+            )
         (text, details, images), error = result
         details = details | {"duration_ms": round((time.monotonic() - began) * 1000)}
         finished = ToolResult(call.id, call.name, well_formed(text), error, details, images)
-        await self._session.send(Delivery(s.Finished(finished)))
+        await self._session.send(Envelope(s.ToolFinished(finished)))
 
-    async def _run(self, call: ToolCall, context: Context) -> tuple[Output, str | None]:
+    async def _run(self, call: ToolCall, context: ToolContext) -> tuple[ToolOutput, str | None]:
         """The output, and the kind of error if it is one."""
         try:
             await trio.lowlevel.checkpoint_if_cancelled()
             tool, arguments = self._toolbox.prepare(call)
             output = await tool.run(context, **arguments)
         except ToolError as error:
-            return Output(str(error), error.details), error.kind
+            return ToolOutput(str(error), error.details), error.kind
         except SandboxError as error:  # no later call would fare better
-            self._session.flag(Delivery(s.Stop("failed", r.Failed(str(error), error.kind))))
-            return Output(str(error), {}), error.kind
+            self._session.flag(Envelope(s.Stop("failed", r.Failed(str(error), error.kind))))
+            return ToolOutput(str(error), {}), error.kind
         except Exception as error:
-            return Output(f"{call.name} failed: {error!r}", {}), "internal"
-        return Output(output, {}) if isinstance(output, str) else output, None
+            return ToolOutput(f"{call.name} failed: {error!r}", {}), "internal"
+        return ToolOutput(output, {}) if isinstance(output, str) else output, None
 
     def _show(self, call: ToolCall, stream: str, text: str, skipped: int) -> None:
         data = {"id": call.id, "stream": stream, "skipped_bytes": skipped}

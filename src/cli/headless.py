@@ -17,7 +17,7 @@ from ..core.messages import Json
 from ..runtime.runtime import open_runtime
 from ..runtime.session import Session
 from .output.console import EXIT_BROKEN_PIPE, EXIT_BY_STATUS, complain, write
-from .output.render import JsonOutput, Output, TextOutput
+from .output.render import EventRenderer, JsonOutput, TextOutput
 from .output.writer import show
 from .signals import heed_signals
 from .stdin import StdinCommands
@@ -44,7 +44,7 @@ def failure_as_event(as_json: bool) -> Iterator[None]:
 
 class _Run:
     def __init__(
-        self, output: Output, images: list[str], at_terminal: bool, takes_commands: bool
+        self, output: EventRenderer, images: list[str], at_terminal: bool, takes_commands: bool
     ) -> None:
         self._images = images
         self._output = output
@@ -93,9 +93,9 @@ class _Run:
         async with trio.open_nursery() as questions:
             asker = None
             if self._at_terminal:
-                from .terminal_approvals import Asker
+                from .terminal_approvals import TerminalApprover
 
-                asker = Asker(session, questions, isinstance(self._output, TextOutput))
+                asker = TerminalApprover(session, questions, isinstance(self._output, TextOutput))
             try:
                 async for event in events:
                     if asker:

@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from ..base.errors import ConfigError, RefusedError, ungrouped
-from ..control.lines import LineSplitter, Outcome, carry_out, reply_to
+from ..control.lines import CommandReply, LineSplitter, carry_out, reply_to
 from ..core.messages import Json
-from ..runtime.commands import Commands
+from ..runtime.commands import CommandHandler
 from ..runtime.session import Result, Session
 
 
@@ -40,12 +40,12 @@ class StdinCommands:
     async def _first_prompt(self) -> str:
         prompts: list[str] = []
 
-        async def take(command: Json) -> Outcome:
+        async def take(command: Json) -> CommandReply:
             text = command.get("text")
             if command.get("command") != "prompt" or not (isinstance(text, str) and text.strip()):
                 raise RefusedError('no turn has begun. Send {"command": "prompt", "text": "…"}.')
             prompts.append(text)
-            return Outcome({})
+            return CommandReply({})
 
         while not prompts:
             if not await self._has_line():
@@ -54,7 +54,7 @@ class StdinCommands:
         return prompts[0]
 
     async def _obey_all(self, session: Session, waiters: trio.Nursery) -> None:
-        commands = Commands.of(session)
+        commands = CommandHandler.of(session)
         with self._while_running():
             await anext(session.events())  # the turn has begun
         while await self._has_line():
@@ -64,7 +64,7 @@ class StdinCommands:
             else:
                 await self._answer(outcome)
 
-    async def _answer(self, outcome: Outcome) -> None:
+    async def _answer(self, outcome: CommandReply) -> None:
         await self._reply(await reply_to(outcome))
 
     async def _has_line(self) -> bool:

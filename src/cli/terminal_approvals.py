@@ -20,7 +20,7 @@ from .output.render import TextOutput
 _CHOICES = "  [y] yes  [s] yes, for this session  [n REASON] no: "
 
 
-class Asker:
+class TerminalApprover:
     def __init__(self, session: Session, nursery: trio.Nursery, shown: bool) -> None:
         """`shown`: whether the run's own output shows the person what is asked."""
         self._output, self._shown = TextOutput(), shown

@@ -7,13 +7,13 @@ import sys
 
 from ..base.errors import RefusedError
 from ..base.text import visible
-from ..store.offline import Stored
+from ..store.offline import OfflineSession
 from ..workspace import history
 from ..workspace.undo import Change
 from .output.console import complain, say, say_json, write
 
 
-def show_diff(stored: Stored, number: int | None, as_json: bool) -> None:
+def show_diff(stored: OfflineSession, number: int | None, as_json: bool) -> None:
     patches, left_out = history.patches(stored, number)
     if as_json:
         files = [{"path": c.path, "change": _kind(c), "patch": text} for c, text in patches.items()]
@@ -23,7 +23,7 @@ def show_diff(stored: Stored, number: int | None, as_json: bool) -> None:
     return _name_left_out(left_out)
 
 
-def undo(stored: Stored, number: int | None, yes: bool, as_json: bool) -> None:
+def undo(stored: OfflineSession, number: int | None, yes: bool, as_json: bool) -> None:
     try:
         undone = history.undo(stored, number, lambda doubt: _confirm(doubt, yes))
     except history.NothingToUndoError as nothing:

@@ -18,7 +18,7 @@ GROUP = "oarlock.extensions"
 MAIN = "extension.py"
 
 
-class Source(NamedTuple):
+class ExtensionSource(NamedTuple):
     name: str
     origin: str  # a folder, or a package's name
     target: str = ""  # an entry point's `module:attribute`
@@ -32,7 +32,9 @@ def any_extension(folders: Folders, workspace: str | Path | None) -> bool:
     return any(subfolders(top / "extensions") for top in tops) or bool(entry_points())
 
 
-def find_sources(folders: Folders, workspace: str, given: Sequence[str] = ()) -> list[Source]:
+def find_sources(
+    folders: Folders, workspace: str, given: Sequence[str] = ()
+) -> list[ExtensionSource]:
     """Of two with one name, the later counts. Raises ConfigError if one of `given` is none."""
     for folder in given:
         if not os.path.isfile(f"{folder}/{MAIN}"):
@@ -61,14 +63,14 @@ def _read(path: Path) -> bytes:
         return file.read()
 
 
-def _in_folder(folder: Path, read: Callable[[Path], bytes] = _read) -> Source:
+def _in_folder(folder: Path, read: Callable[[Path], bytes] = _read) -> ExtensionSource:
     try:
         paths = dict.fromkeys((folder / MAIN, *_python_files(folder)))
         files = tuple((str(path.relative_to(folder)), read(path)) for path in paths)
     except OSError as error:
         fault = f"cannot read {error.filename}: {error.strerror}"
-        return Source(folder.name, str(folder), fault=fault)
-    return Source(folder.name, str(folder), files=files)
+        return ExtensionSource(folder.name, str(folder), fault=fault)
+    return ExtensionSource(folder.name, str(folder), files=files)
 
 
 def _python_files(folder: Path) -> Iterator[Path]:
@@ -79,16 +81,16 @@ def _python_files(folder: Path) -> Iterator[Path]:
 
 
 @cache
-def entry_points() -> tuple[Source, ...]:
+def entry_points() -> tuple[ExtensionSource, ...]:
     """importlib.metadata takes longer to import than this takes to show that it is not needed."""
     if not (declaring := list(_declaring())):
         return ()
     from importlib.metadata import PathDistribution
 
-    found: dict[str, Source] = {}
+    found: dict[str, ExtensionSource] = {}
     for package in map(PathDistribution, declaring):
         for point in package.entry_points.select(group=GROUP):
-            found.setdefault(point.name, Source(point.name, package.name, point.value))
+            found.setdefault(point.name, ExtensionSource(point.name, package.name, point.value))
     return tuple(sorted(found.values()))
 
 

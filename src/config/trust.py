@@ -33,7 +33,7 @@ _MAX_ENTRIES = 10_000
 _MAX_READ_BYTES = 4 << 20
 
 
-class Project:
+class ProjectTrust:
     """What a workspace offers, read once, so that what is used is what was checked.
 
     Raises ConfigError if there is too much of it.
@@ -150,11 +150,11 @@ def is_trusted(folders: Folders, workspace: str) -> bool:
     return trusted_project(folders, workspace) is not None
 
 
-def trusted_project(folders: Folders, workspace: str) -> Project | None:
+def trusted_project(folders: Folders, workspace: str) -> ProjectTrust | None:
     workspace = os.path.realpath(workspace)
     if (trusted := recorded(folders, workspace)) is not None:
         with contextlib.suppress(ConfigError):
-            if not (project := Project(folders, workspace)).changes(trusted):
+            if not (project := ProjectTrust(folders, workspace)).changes(trusted):
                 return project
     return None
 
@@ -167,7 +167,7 @@ def recorded(folders: Folders, workspace: str) -> dict[str, str] | None:
     return None
 
 
-def grant(folders: Folders, project: Project) -> None:
+def grant(folders: Folders, project: ProjectTrust) -> None:
     record = {"workspace": project.workspace, "files": project.digests}
     files.replace(_record_path(folders, project.workspace), json.dumps(record).encode())
 
@@ -192,7 +192,7 @@ def project_layer(
         return None, {}, ()
     if (trusted := recorded(folders, workspace)) is not None:
         try:
-            project = Project(folders, workspace)
+            project = ProjectTrust(folders, workspace)
         except ConfigError:
             changes = [PROJECT_FOLDER]
         else:

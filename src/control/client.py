@@ -24,7 +24,7 @@ class NoAnswerError(OarlockError):
     """The command was sent, and may or may not have taken effect."""
 
 
-class Connection:
+class ControlClient:
     def __init__(self, path: Path) -> None:
         """Raises OSError."""
         self.path = path
@@ -88,7 +88,7 @@ def live_sessions(state: Path, silent: list[str]) -> Iterator[tuple[Path, Json]]
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as waiting:
         for path in folder_of(state).glob("*.sock"):
             try:
-                connection = stack.enter_context(contextlib.closing(Connection(path)))
+                connection = stack.enter_context(contextlib.closing(ControlClient(path)))
             except ConnectionRefusedError:
                 path.unlink(missing_ok=True)  # its process was killed
             except (FileNotFoundError, BlockingIOError):
@@ -110,7 +110,7 @@ def sweep(state: Path) -> None:
     for path in folder_of(state).glob("*.sock"):
         if not Path("/proc", path.name.partition("-")[0]).exists():
             try:
-                Connection(path).close()  # it may be alive in another PID namespace
+                ControlClient(path).close()  # it may be alive in another PID namespace
             except ConnectionRefusedError:
                 path.unlink(missing_ok=True)
             except OSError:

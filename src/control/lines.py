@@ -11,14 +11,14 @@ from ..core.messages import Json, finite_json
 from .address import MAX_COMMAND_BYTES
 
 
-class Outcome(NamedTuple):
+class CommandReply(NamedTuple):
     fields: Json
     events: AsyncIterator[Event] | None = None
     # What the reply waits for. It may depend on later commands, so they do not wait with it.
     until: Callable[[], Awaitable[None]] | None = None
 
 
-Obey = Callable[[Json], Awaitable[Outcome]]
+Obey = Callable[[Json], Awaitable[CommandReply]]
 
 
 class LineSplitter:
@@ -55,7 +55,7 @@ def parse(line: bytes | None) -> Json:
         ) from None
 
 
-async def carry_out(line: bytes | None, obey: Obey) -> Outcome:
+async def carry_out(line: bytes | None, obey: Obey) -> CommandReply:
     """Whatever `line` holds, the outcome is a reply."""
     echo: Json = {}
     try:
@@ -63,11 +63,11 @@ async def carry_out(line: bytes | None, obey: Obey) -> Outcome:
         echo = {"request": command.pop("request")} if "request" in command else {}
         outcome = await obey(command)
     except Exception as error:  # no command may harm the run
-        return Outcome(_failure(error) | echo)
+        return CommandReply(_failure(error) | echo)
     return outcome._replace(fields={"ok": True} | outcome.fields | echo)
 
 
-async def reply_to(outcome: Outcome) -> Json:
+async def reply_to(outcome: CommandReply) -> Json:
     try:
         if outcome.until:
             await outcome.until()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..base.errors import ConfigError
 from ..base.folders import Folders
-from .client import Connection, Json, live_sessions
+from .client import ControlClient, Json, live_sessions
 
 _LEAST_PREFIX = 6
 
@@ -23,9 +23,9 @@ class Located:
         self.state = Path(self.live.get("journal") or usual) if self.live else usual
         self.id: str = self.live["id"] if self.live else _look_up(usual, reference)
 
-    def connect(self) -> Connection | None:
+    def connect(self) -> ControlClient | None:
         with suppress(OSError):
-            return Connection(self._socket) if self._socket else None
+            return ControlClient(self._socket) if self._socket else None
         return None
 
 

@@ -15,7 +15,7 @@ from ..base.folders import private_folder
 from ..base.text import to_json
 from .address import folder_of, short_path
 from .client import sweep
-from .lines import LineSplitter, Obey, Outcome, carry_out, reply_to
+from .lines import CommandReply, LineSplitter, Obey, carry_out, reply_to
 
 _LAST_REPLIES_SECONDS = 0.25
 _GONE = (trio.BrokenResourceError, trio.ClosedResourceError)
@@ -74,7 +74,7 @@ class ControlServer:
                             return  # `watch` uses the connection up
 
     async def _answer(
-        self, stream: trio.SocketStream, sending: trio.Lock, outcome: Outcome, done: trio.Event
+        self, stream: trio.SocketStream, sending: trio.Lock, outcome: CommandReply, done: trio.Event
     ) -> None:
         reply = await reply_to(outcome)
         with contextlib.suppress(*_GONE):

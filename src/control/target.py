@@ -12,7 +12,7 @@ from .lookup import Located
 Json = dict[str, Any]
 
 
-class Target(Located):
+class SessionTarget(Located):
     def waiting(self) -> Json:
         """Its open request and its undelivered messages."""
         if self.live:
@@ -44,14 +44,14 @@ class Target(Located):
 
     def _stored_steer(self, fields: Json) -> Json | None:
         from ..core.records import SteerQueued
-        from ..core.steering import SteerFate, is_retry, message_in, require_delivered
+        from ..core.steering import SteerStatus, is_retry, message_in, require_delivered
         from ..store.offline import reading
 
         steer = SteerQueued(fields["id"], fields["text"], fields["delivery"])
         fates = []
         # A batch, or a task that has not begun, is in no journal.
         with suppress(ConfigError), reading(self.state, self.id) as stored:
-            fates = [e.record for e in stored.branch if isinstance(e.record, SteerFate)]
+            fates = [e.record for e in stored.branch if isinstance(e.record, SteerStatus)]
         fate = {message_in(fate).id: fate for fate in fates}.get(steer.id)
         if not (fate and is_retry(steer, fate)):
             return None

@@ -57,7 +57,7 @@ def describe_compaction(event: Event) -> str:
     return "summarised the conversation"
 
 
-class Projector:
+class EventProjector:
     """Gives each entry's event. Feed it entries in order, from the start of a turn."""
 
     def __init__(self, session: str) -> None:
@@ -72,7 +72,7 @@ class Projector:
     def event(self, entry: r.Entry) -> Event | None:
         """None for a record that is only for Oarlock's own use."""
         self._tally(entry.record)
-        if isinstance(entry.record, r.Snapshotted | r.Branched | r.Labelled | r.ChildSpent):
+        if isinstance(entry.record, r.Snapshotted | r.Branched | r.Labelled | r.SubagentSpent):
             return None
         kind, tool, text, data = self._describe(entry.record)
         return Event(kind, tool=tool, text=text, data=data | {"seq": entry.seq, "ts": entry.ts})
@@ -90,7 +90,7 @@ class Projector:
             case (
                 r.Replied(tokens=tokens, cost=cost)
                 | r.Compacted(tokens=tokens, cost=cost)
-                | r.ChildSpent(tokens, cost)
+                | r.SubagentSpent(tokens, cost)
             ):
                 self._tokens += tokens
                 self._cost = self._cost if cost is None else (self._cost or 0) + cost
@@ -153,7 +153,7 @@ class Projector:
                 return "compaction_end", None, "", data | {"method": "drop_output"}
             case r.Reprompted(text, problem):
                 return "user_message", None, text, {"problem": problem}
-            case r.Undone(text=text) | r.Noted(text=text) | r.SentBack(text):
+            case r.Undone(text=text) | r.OutcomeNoted(text=text) | r.AnswerRejected(text):
                 return "user_message", None, text, {}
             case r.Verified():
                 data = asdict(record)
@@ -163,15 +163,15 @@ class Projector:
                     data.pop("evidence"),
                     data | {"changed": [*record.changed]},
                 )
-            case r.ChildStarted(id, name, session):
+            case r.SubagentStarted(id, name, session):
                 return "subagent_start", None, "", {"id": id, "name": name, "session": session}
-            case r.ChildRenamed(id, name):
+            case r.SubagentRenamed(id, name):
                 return "subagent_renamed", None, "", {"id": id, "name": name}
-            case r.ChildEnded(id, status, text):
+            case r.SubagentEnded(id, status, text):
                 return "subagent_end", None, text, {"id": id, "status": status}
-            case r.ChildTold(id, text):
+            case r.SubagentReported(id, text):
                 return "subagent_report", None, text, {"id": id}
-            case r.Noticed(text):
+            case r.Notice(text):
                 return "notice", None, text, {}
             case r.Failed(text, kind, retryable):
                 return "error", None, text, {"error_kind": kind, "retryable": retryable}

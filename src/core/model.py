@@ -84,7 +84,7 @@ class ModelError(OarlockError):
         self.retry_after = retry_after
 
 
-class Listener(Protocol):
+class ReplyListener(Protocol):
     """Hears a reply as it streams. No method may block."""
 
     def text(self, piece: str) -> None: ...
@@ -101,7 +101,7 @@ class Model(Protocol):
     endpoint: Endpoint
 
     async def generate(
-        self, request: Request, listener: Listener
+        self, request: Request, listener: ReplyListener
     ) -> tuple[AssistantMessage, Tokens]:
         """Make one attempt. Returns a whole reply or raises ModelError, never a partial call."""
 

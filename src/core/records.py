@@ -162,14 +162,14 @@ class Verified:
 
 
 @frozen
-class SentBack:
+class AnswerRejected:
     """A final answer was not accepted, and the model is told why."""
 
     text: str
 
 
 @frozen
-class ChildStarted:
+class SubagentStarted:
     """A subagent begins a cycle. Its conversation is the session `session`."""
 
     id: str
@@ -179,13 +179,13 @@ class ChildStarted:
 
 
 @frozen
-class ChildRenamed:
+class SubagentRenamed:
     id: str
     name: str
 
 
 @frozen
-class ChildSpent:
+class SubagentSpent:
     """One request of a subagent's."""
 
     tokens: Tokens
@@ -193,7 +193,7 @@ class ChildSpent:
 
 
 @frozen
-class ChildEnded:
+class SubagentEnded:
     id: str
     status: str  # "completed", "no_answer", "failed" or "cancelled"
     text: str
@@ -201,7 +201,7 @@ class ChildEnded:
 
 
 @frozen
-class ChildTold:
+class SubagentReported:
     id: str
     text: str
 
@@ -213,7 +213,7 @@ class Undone:
 
 
 @frozen
-class Noted:
+class OutcomeNoted:
     """A person's word on what a call of unknown outcome did."""
 
     call_id: str
@@ -232,7 +232,7 @@ class Labelled:
 
 
 @frozen
-class Noticed:
+class Notice:
     text: str
 
 
@@ -273,17 +273,17 @@ Record = (
     | OutputDropped
     | Snapshotted
     | Verified
-    | SentBack
-    | ChildStarted
-    | ChildRenamed
-    | ChildSpent
-    | ChildEnded
-    | ChildTold
+    | AnswerRejected
+    | SubagentStarted
+    | SubagentRenamed
+    | SubagentSpent
+    | SubagentEnded
+    | SubagentReported
     | Undone
-    | Noted
+    | OutcomeNoted
     | Branched
     | Labelled
-    | Noticed
+    | Notice
     | Failed
     | Concluded
     | TurnEnded
@@ -308,17 +308,17 @@ KINDS: dict[str, type[Record]] = {
     "output_dropped": OutputDropped,
     "snapshotted": Snapshotted,
     "verified": Verified,
-    "sent_back": SentBack,
-    "child_started": ChildStarted,
-    "child_renamed": ChildRenamed,
-    "child_spent": ChildSpent,
-    "child_ended": ChildEnded,
-    "child_told": ChildTold,
+    "sent_back": AnswerRejected,
+    "child_started": SubagentStarted,
+    "child_renamed": SubagentRenamed,
+    "child_spent": SubagentSpent,
+    "child_ended": SubagentEnded,
+    "child_told": SubagentReported,
     "undone": Undone,
-    "noted": Noted,
+    "noted": OutcomeNoted,
     "branched": Branched,
     "labelled": Labelled,
-    "noticed": Noticed,
+    "noticed": Notice,
     "failed": Failed,
     "concluded": Concluded,
     "turn_ended": TurnEnded,

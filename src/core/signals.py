@@ -52,7 +52,7 @@ class Generated:
 
 
 @frozen
-class Checked:
+class Authorized:
     """The one answer to a `Check`: a refusal, a question for a person, or None to go ahead."""
 
     call: ToolCall
@@ -60,21 +60,21 @@ class Checked:
 
 
 @frozen
-class Finished:
+class ToolFinished:
     """The one answer to a `Run`."""
 
     result: ToolResult
 
 
 @frozen
-class Snapped:
+class SnapshotFinished:
     """The one answer to a `Snapshot`: None if it was interrupted."""
 
     record: r.Snapshotted | None
 
 
 @frozen
-class Judged:
+class VerifyFinished:
     """The one answer to a `Judge`."""
 
     misfit: str = ""  # why the answer does not fit the schema
@@ -84,9 +84,18 @@ class Judged:
 
 
 Command = Prompt | r.SteerQueued | Withdraw | r.Paused | Stop | Compact | AskHost | r.Answered
-Progress = r.Retried | r.CompactionStarted | r.Noticed | r.Verified
-FamilyNews = r.ChildStarted | r.ChildRenamed | r.ChildSpent | r.ChildEnded
-Input = Command | Progress | FamilyNews | Generated | Checked | Finished | Snapped | Judged
+Progress = r.Retried | r.CompactionStarted | r.Notice | r.Verified
+SubagentUpdate = r.SubagentStarted | r.SubagentRenamed | r.SubagentSpent | r.SubagentEnded
+Input = (
+    Command
+    | Progress
+    | SubagentUpdate
+    | Generated
+    | Authorized
+    | ToolFinished
+    | SnapshotFinished
+    | VerifyFinished
+)
 
 
 @frozen
@@ -96,28 +105,28 @@ class Generate:
 
 
 @frozen
-class Check:
+class Authorize:
     call: ToolCall
     grants: frozenset[str]
 
 
 @frozen
-class Run:
+class RunTool:
     call: ToolCall
 
 
 @frozen
-class Snapshot:
+class TakeSnapshot:
     after: bool
 
 
 @frozen
-class Judge:
+class Verify:
     answer: str | None  # None: the turn has ended without one, so only the check is run
 
 
 @frozen
-class Dismiss:
+class StopSubagents:
     """Stop every subagent. Each answers with its `ChildEnded`."""
 
 
@@ -126,4 +135,4 @@ class Interrupt:
     """Cut short all that is in flight. Each piece still gives its one answer."""
 
 
-Effect = Generate | Check | Run | Snapshot | Judge | Dismiss | Interrupt
+Effect = Generate | Authorize | RunTool | TakeSnapshot | Verify | StopSubagents | Interrupt

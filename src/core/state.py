@@ -13,10 +13,10 @@ from .budget import Spent
 from .messages import Json, ToolCall
 from .replies.problems import CONTINUED
 from .replies.repetition import CallHistory, with_call
-from .subagents import Child, applied
+from .subagents import Subagent, applied
 
 
-class Phase(Enum):
+class CallPhase(Enum):
     QUEUED = auto()
     CHECKING = auto()  # with the approvals actor
     ASKING = auto()  # with a person
@@ -25,11 +25,11 @@ class Phase(Enum):
 
 
 @frozen
-class Pending:
+class PendingCall:
     """A tool call that has no result yet."""
 
     call: ToolCall
-    phase: Phase = Phase.QUEUED
+    phase: CallPhase = CallPhase.QUEUED
     asked: r.Asked | None = None
     answer: r.Answered | None = None
 
@@ -44,10 +44,10 @@ class State:
     # Rebuilt from the journal:
     in_turn: bool = False
     unanswered: bool = False  # the model has yet to reply to the last message
-    calls: tuple[Pending, ...] = ()
+    calls: tuple[PendingCall, ...] = ()
     queue: tuple[r.SteerQueued, ...] = ()
     grants: frozenset[str] = frozenset()
-    children: tuple[Child, ...] = ()
+    children: tuple[Subagent, ...] = ()
     paused: bool = False
     step: int = 0  # replies in this turn
     spent: Spent = Spent()  # since the prompt, follow-ups included
@@ -74,7 +74,7 @@ class State:
 
     @property
     def running(self) -> list[ToolCall]:
-        return [pending.call for pending in self.calls if pending.phase is Phase.RUNNING]
+        return [pending.call for pending in self.calls if pending.phase is CallPhase.RUNNING]
 
     @property
     def unfinished(self) -> bool:
@@ -82,11 +82,11 @@ class State:
         return self.unanswered or bool(self.calls or self.queue or self.untold or self.problem)
 
     @property
-    def live_children(self) -> list[Child]:
+    def live_children(self) -> list[Subagent]:
         return [child for child in self.children if child.is_live]
 
     @property
-    def untold(self) -> Child | None:
+    def untold(self) -> Subagent | None:
         """One whose end the model has yet to hear of."""
         return next((child for child in self.children if child.told < len(child.ends)), None)
 
@@ -117,10 +117,10 @@ class State:
         """Return the call with this id, if it has no result yet."""
         return next((p.call for p in self.calls if p.call.id == call_id), None)
 
-    def moved(self, call_id: str, phase: Phase, **changes: Any) -> State:
+    def moved(self, call_id: str, phase: CallPhase, **changes: Any) -> State:
         """A running call stays so: it may ask about a host, but it is never run twice."""
         calls = tuple(
-            evolve(p, phase=p.phase if p.phase is Phase.RUNNING else phase, **changes)
+            evolve(p, phase=p.phase if p.phase is CallPhase.RUNNING else phase, **changes)
             if p.call.id == call_id
             else p
             for p in self.calls
@@ -134,7 +134,7 @@ def apply(state: State, record: r.Record) -> State:
             spent = state.spent if follow_up else Spent()
             # A resumed session may have other rules, so a stored yes is checked again.
             calls = tuple(
-                evolve(p, phase=Phase.QUEUED) if p.is_approved else p for p in state.calls
+                evolve(p, phase=CallPhase.QUEUED) if p.is_approved else p for p in state.calls
             )
             state = evolve(state, in_turn=True, calls=calls, step=0, spent=spent, sent_back=0)
             state = evolve(state, unfinished_replies=0, recent_calls=())
@@ -143,24 +143,24 @@ def apply(state: State, record: r.Record) -> State:
             return _with_new_message(state)
         case r.Reprompted():
             return evolve(state, unanswered=True, problem=None)
-        case r.ChildStarted() | r.ChildRenamed() | r.ChildEnded():
+        case r.SubagentStarted() | r.SubagentRenamed() | r.SubagentEnded():
             return evolve(state, children=applied(state.children, record))
-        case r.ChildTold():
+        case r.SubagentReported():
             return evolve(_with_new_message(state), children=applied(state.children, record))
-        case r.ChildSpent(tokens, cost):
+        case r.SubagentSpent(tokens, cost):
             return evolve(state, spent=state.spent.plus(tokens, cost, steps=1))
-        case r.SentBack():
+        case r.AnswerRejected():
             return evolve(state, unanswered=True, sent_back=state.sent_back + 1)
         case r.Compacted(tokens=tokens, cost=cost):
             return evolve(state, spent=state.spent.plus(tokens, cost))
         case r.Replied():
             return _replied(state, record)
         case r.Asked():
-            return state.moved(record.call.id, Phase.ASKING, asked=record, answer=None)
+            return state.moved(record.call.id, CallPhase.ASKING, asked=record, answer=None)
         case r.Answered():
             return _answered(state, record)
         case r.CallStarted(call):
-            return evolve(state.moved(call.id, Phase.RUNNING), changed=True)
+            return evolve(state.moved(call.id, CallPhase.RUNNING), changed=True)
         case r.CallEnded(result):
             ended = state.call(result.call_id)
             if ended:
@@ -195,7 +195,7 @@ def _replied(state: State, reply: r.Replied) -> State:
     is_continued = reply.problem in CONTINUED or reply.problem == "empty"
     return evolve(
         state,
-        calls=tuple(map(Pending, message.calls)),
+        calls=tuple(map(PendingCall, message.calls)),
         unanswered=message.stop == "interrupted",
         step=reply.step,
         spent=state.spent.plus(reply.tokens, reply.cost, steps=1),
@@ -213,4 +213,4 @@ def _answered(state: State, answer: r.Answered) -> State:
         return state
     if answer.approved and answer.for_session:
         state = evolve(state, grants=state.grants | {asked.grant})
-    return state.moved(asked.call.id, Phase.ANSWERED, answer=answer)
+    return state.moved(asked.call.id, CallPhase.ANSWERED, answer=answer)

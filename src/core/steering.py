@@ -5,14 +5,14 @@ from __future__ import annotations
 from ..base.errors import OarlockError, RefusedError
 from .records import SteerApplied, SteerQueued, SteerWithdrawn
 
-SteerFate = SteerQueued | SteerApplied | SteerWithdrawn
+SteerStatus = SteerQueued | SteerApplied | SteerWithdrawn
 
 
-def message_in(fate: SteerFate) -> SteerQueued:
+def message_in(fate: SteerStatus) -> SteerQueued:
     return fate if isinstance(fate, SteerQueued) else fate.steer
 
 
-def is_retry(steer: SteerQueued, fate: SteerFate | None) -> bool:
+def is_retry(steer: SteerQueued, fate: SteerStatus | None) -> bool:
     """`fate` is that of an earlier message with the same id. Raises RefusedError."""
     if fate and message_in(fate) != steer:
         raise RefusedError(f"the id {steer.id!r} was used for another message. Pick a new one.")
@@ -21,7 +21,7 @@ def is_retry(steer: SteerQueued, fate: SteerFate | None) -> bool:
     return fate is not None
 
 
-def require_delivered(fate: SteerFate) -> None:
+def require_delivered(fate: SteerStatus) -> None:
     id = message_in(fate).id
     if isinstance(fate, SteerWithdrawn):
         raise OarlockError(f"message {id} was withdrawn before it was delivered")

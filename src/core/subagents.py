@@ -23,10 +23,10 @@ _WORDS = {
 
 
 @frozen
-class Child:
-    start: r.ChildStarted  # of its latest cycle
+class Subagent:
+    start: r.SubagentStarted  # of its latest cycle
     name: str
-    ends: tuple[r.ChildEnded, ...] = ()
+    ends: tuple[r.SubagentEnded, ...] = ()
     told: int = 0  # how many of those the model knows of
     is_live: bool = True
 
@@ -43,31 +43,31 @@ class Child:
         facts = {"id": self.id, "name": self.name, "session": self.start.session}
         return facts | {"status": self.status, "cycle": cycle}
 
-    def news(self) -> r.ChildTold:
+    def news(self) -> r.SubagentReported:
         """Of the first end that is untold."""
         end, cycle = self.ends[self.told], self.told + 1
         text = f"[The subagent {self.name} ({self.id}) {_WORDS[end.status]}, cycle {cycle}.]"
         text += f"\n{end.text[:_TOLD_CHARACTERS]}"
         if len(end.text) > _TOLD_CHARACTERS:
             text += f"\n[More follows: read it, with offset={_TOLD_CHARACTERS}.]"
-        return r.ChildTold(self.id, text.rstrip())
+        return r.SubagentReported(self.id, text.rstrip())
 
 
-ChildRecord = r.ChildStarted | r.ChildRenamed | r.ChildEnded | r.ChildTold
+SubagentRecord = r.SubagentStarted | r.SubagentRenamed | r.SubagentEnded | r.SubagentReported
 
 
-def applied(children: tuple[Child, ...], record: ChildRecord) -> tuple[Child, ...]:
-    if isinstance(record, r.ChildStarted) and all(child.id != record.id for child in children):
-        return (*children, Child(record, record.name))
+def applied(children: tuple[Subagent, ...], record: SubagentRecord) -> tuple[Subagent, ...]:
+    if isinstance(record, r.SubagentStarted) and all(child.id != record.id for child in children):
+        return (*children, Subagent(record, record.name))
     return tuple(_changed(child, record) if child.id == record.id else child for child in children)
 
 
-def _changed(child: Child, record: ChildRecord) -> Child:
+def _changed(child: Subagent, record: SubagentRecord) -> Subagent:
     match record:
-        case r.ChildStarted():
+        case r.SubagentStarted():
             return evolve(child, start=record, is_live=True)
-        case r.ChildRenamed(name=name):
+        case r.SubagentRenamed(name=name):
             return evolve(child, name=name)
-        case r.ChildEnded():
+        case r.SubagentEnded():
             return evolve(child, ends=(*child.ends, record), is_live=False)
     return evolve(child, told=child.told + 1)

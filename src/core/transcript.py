@@ -15,9 +15,14 @@ def message_of(record: r.Record) -> Message | None:
     match record:
         case r.Prompted(text, images) | r.SteerApplied(r.SteerQueued(text=text, images=images)):
             return UserMessage(text, images, is_request=True)
-        case r.Undone(text=text) | r.SentBack(text) | r.ChildTold(text=text) | r.Reprompted(text):
+        case (
+            r.Undone(text=text)
+            | r.AnswerRejected(text)
+            | r.SubagentReported(text=text)
+            | r.Reprompted(text)
+        ):
             return UserMessage(text)
-        case r.Noted(call_id, text):
+        case r.OutcomeNoted(call_id, text):
             return UserMessage(f"I checked what the call {call_id} did: {text}", is_request=True)
         case r.Replied(message):
             return message

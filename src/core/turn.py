@@ -32,12 +32,12 @@ from ..base.values import frozen
 from . import forms
 from . import records as r
 from . import signals as s
-from .acceptance import Acceptance
+from .acceptance import AcceptancePolicy
 from .budget import Budget
 from .messages import AssistantMessage, Tokens, ToolCall, ToolResult
 from .replies import problems
 from .replies.repetition import warn_if_repeated
-from .state import Pending, Phase, State, apply
+from .state import CallPhase, PendingCall, State, apply
 
 MAX_PARALLEL_CALLS = 16
 MAX_QUEUED_MESSAGES = 1000
@@ -54,7 +54,7 @@ _NOT_RUN = {
 
 
 @frozen
-class Terms:
+class TurnConfig:
     """What stays fixed while a session is open."""
 
     start: r.TurnStarted
@@ -62,12 +62,12 @@ class Terms:
     budget: Budget = Budget()
     on_ask: str = "deny"  # or "wait", "park"
     snapshot_tools: Set[str] = frozenset()  # those that may change the workspace
-    acceptance: Acceptance | None = None
+    acceptance: AcceptancePolicy | None = None
     request_prefix: str = ""  # keeps a subagent's requests apart from its parent's
 
 
 # For a stored session, which takes commands but runs nothing.
-AT_REST = Terms(r.TurnStarted("", "", ""))
+AT_REST = TurnConfig(r.TurnStarted("", "", ""))
 
 
 class Step(NamedTuple):
@@ -76,7 +76,7 @@ class Step(NamedTuple):
     effects: list[s.Effect]
 
 
-def step(terms: Terms, state: State, input: s.Input) -> Step:
+def step(terms: TurnConfig, state: State, input: s.Input) -> Step:
     """Raises RefusedError for a command that does not fit the state, which then stands."""
     machine = _Machine(terms, state)
     machine.take(input)
@@ -91,10 +91,10 @@ def recover(state: State) -> Step:
     # The calls after one that was cut off may have counted on it.
     for pending in state.calls if state.running else ():
         machine.close(
-            pending, "unknown_outcome" if pending.phase is Phase.RUNNING else "interrupted"
+            pending, "unknown_outcome" if pending.phase is CallPhase.RUNNING else "interrupted"
         )
     for child in state.live_children:
-        machine.write(r.ChildEnded(child.id, "failed", "Oarlock stopped while it was working."))
+        machine.write(r.SubagentEnded(child.id, "failed", "Oarlock stopped while it was working."))
     if state.in_turn:
         machine.write(r.Failed("Oarlock stopped in the middle of this turn.", "crash", True))
         machine.write(r.TurnEnded("failed", state.answer))
@@ -110,14 +110,14 @@ def cut_off(state: State) -> Step:
         machine.write(r.SteerWithdrawn(steer))
     for child in state.live_children:
         text = "The user went back to before it ended."
-        machine.write(r.ChildEnded(child.id, "cancelled", text))
+        machine.write(r.SubagentEnded(child.id, "cancelled", text))
     if state.in_turn:
         machine.write(r.TurnEnded("cancelled", state.answer))
     return Step(machine.state, machine.records, machine.effects)
 
 
 class _Machine:
-    def __init__(self, terms: Terms, state: State) -> None:
+    def __init__(self, terms: TurnConfig, state: State) -> None:
         self.terms = terms
         self.state = state
         self.records: list[r.Record] = []
@@ -133,21 +133,21 @@ class _Machine:
         match input:
             case s.Generated():
                 self._generated(input)
-            case s.Checked(call, verdict) if self._phase_of(call.id) is Phase.CHECKING:
+            case s.Authorized(call, verdict) if self._phase_of(call.id) is CallPhase.CHECKING:
                 self._checked(call, verdict)
-            case s.Finished(result) if self._phase_of(result.call_id) is Phase.RUNNING:
+            case s.ToolFinished(result) if self._phase_of(result.call_id) is CallPhase.RUNNING:
                 self._drop_question(result.call_id, "ended")
                 self._end_call(result)
             case s.AskHost(id, host):
                 self._ask_host(id, host)
-            case s.Judged():
+            case s.VerifyFinished():
                 self._judged(input)
-            case r.Retried() | r.CompactionStarted() | r.Noticed() | r.Verified():
+            case r.Retried() | r.CompactionStarted() | r.Notice() | r.Verified():
                 self.write(input)
-            case r.ChildStarted():
+            case r.SubagentStarted():
                 self._require_turn()
                 self.write(input)
-            case r.ChildRenamed() | r.ChildSpent() | r.ChildEnded():
+            case r.SubagentRenamed() | r.SubagentSpent() | r.SubagentEnded():
                 self.write(input)
             case s.Prompt():
                 self._prompt(input)
@@ -159,7 +159,7 @@ class _Machine:
                 self._require_turn()
                 if paused != self.state.paused:
                     self.write(input)
-            case s.Snapped(record):
+            case s.SnapshotFinished(record):
                 self.state = evolve(self.state, snapping=False)
                 if record:
                     self.write(record)
@@ -172,7 +172,7 @@ class _Machine:
             case r.Answered():
                 self._answer(input)
 
-    def _phase_of(self, call_id: str) -> Phase | None:
+    def _phase_of(self, call_id: str) -> CallPhase | None:
         return next((p.phase for p in self.state.calls if p.call.id == call_id), None)
 
     def _require_turn(self) -> None:
@@ -229,14 +229,14 @@ class _Machine:
                 self.write(failure)
             self.state = evolve(self.state, ending=status)
             if self.state.live_children:
-                self.effects.append(s.Dismiss())
+                self.effects.append(s.StopSubagents())
             if not (self.state.judging and status == "budget"):  # it would only be run again
                 self.effects.append(s.Interrupt())
         elif status == "cancelled":  # a last check is not waited for
             self.state = evolve(self.state, judged=True)
             self.effects.append(s.Interrupt())
 
-    def _judged(self, judged: s.Judged) -> None:
+    def _judged(self, judged: s.VerifyFinished) -> None:
         self.state = evolve(self.state, judging=False)
         if judged.interrupted or not (acceptance := self.terms.acceptance):
             return
@@ -247,7 +247,7 @@ class _Machine:
         if self.state.ending:
             return
         match acceptance.ruling(judged, self.state.sent_back):
-            case r.SentBack() as complaint:
+            case r.AnswerRejected() as complaint:
                 self.write(complaint)
             case r.Failed() if self._steers():  # the model gets to go on with them
                 self.state = evolve(self.state, judged=False)
@@ -280,9 +280,9 @@ class _Machine:
         if isinstance(verdict, ToolResult):
             self._settle(call, verdict)
         elif verdict is None or any(p.is_approved and p.asked == verdict for p in self.state.calls):
-            self.state = self.state.moved(call.id, Phase.ANSWERED)
+            self.state = self.state.moved(call.id, CallPhase.ANSWERED)
         elif self.state.ending or self._steers():
-            self.state = self.state.moved(call.id, Phase.QUEUED)
+            self.state = self.state.moved(call.id, CallPhase.QUEUED)
         else:
             self._ask(evolve(verdict, id=self.terms.request_prefix + verdict.id))
 
@@ -311,10 +311,10 @@ class _Machine:
             self._close_waiting("interrupted" if state.ending else "skipped")
             state = self.state
         phases = {pending.phase for pending in state.calls}
-        if state.generating or state.snapping or state.judging or Phase.CHECKING in phases:
+        if state.generating or state.snapping or state.judging or CallPhase.CHECKING in phases:
             return False
         if state.ending:
-            is_quiet = Phase.RUNNING not in phases and not state.live_children
+            is_quiet = CallPhase.RUNNING not in phases and not state.live_children
             return (
                 is_quiet and self._is_judged() and self._is_recorded() and self._end(state.ending)
             )
@@ -324,21 +324,21 @@ class _Machine:
 
     def _advance_calls(self) -> bool:
         running = self.state.running
-        head = next((p for p in self.state.calls if p.phase is not Phase.RUNNING), None)
-        if head is None or head.phase is Phase.ASKING or len(running) >= MAX_PARALLEL_CALLS:
+        head = next((p for p in self.state.calls if p.phase is not CallPhase.RUNNING), None)
+        if head is None or head.phase is CallPhase.ASKING or len(running) >= MAX_PARALLEL_CALLS:
             return False
         if running and not {c.name for c in (*running, head.call)} <= self.terms.read_only_tools:
             return False
-        if head.phase is Phase.QUEUED:
-            self.state = self.state.moved(head.call.id, Phase.CHECKING)
-            self.effects.append(s.Check(head.call, self.state.grants))
+        if head.phase is CallPhase.QUEUED:
+            self.state = self.state.moved(head.call.id, CallPhase.CHECKING)
+            self.effects.append(s.Authorize(head.call, self.state.grants))
         elif result := _result_of_answer(head):
             self._settle(head.call, result)
         elif head.call.name in self.terms.snapshot_tools and not self.state.snapshot:
             self._snapshot(after=False)
         else:
             self.write(r.CallStarted(head.call))
-            self.effects.append(s.Run(head.call))
+            self.effects.append(s.RunTool(head.call))
         return True
 
     def _at_safe_point(self) -> bool:
@@ -380,7 +380,7 @@ class _Machine:
         if state.judged or not acceptance or state.ending not in ("", *acceptance.checked_after):
             return True
         self.state = evolve(state, judging=True)
-        self.effects.append(s.Judge(None if state.ending else state.answer))
+        self.effects.append(s.Verify(None if state.ending else state.answer))
         return False
 
     def _generate(self) -> None:
@@ -390,7 +390,7 @@ class _Machine:
 
     def _snapshot(self, after: bool) -> None:
         self.state = evolve(self.state, snapping=True)
-        self.effects.append(s.Snapshot(after))
+        self.effects.append(s.TakeSnapshot(after))
 
     def _is_recorded(self) -> bool:
         """Whether the turn's changes are in a snapshot. If not, asks for one."""
@@ -404,7 +404,7 @@ class _Machine:
         goes_on &= not self._next_overrun()
         if self.state.queue and not goes_on:
             waiting = count(len(self.state.queue), "message")
-            self.write(r.Noticed(f"{waiting} will be delivered when the session is resumed."))
+            self.write(r.Notice(f"{waiting} will be delivered when the session is resumed."))
         self.write(r.TurnEnded(status, self.state.answer))
         if goes_on and follow_up:
             self.write(evolve(self.terms.start, follow_up=True))
@@ -422,15 +422,15 @@ class _Machine:
 
     def _close_waiting(self, why: str) -> None:
         for pending in self.state.calls:
-            if pending.phase not in (Phase.CHECKING, Phase.RUNNING):
+            if pending.phase not in (CallPhase.CHECKING, CallPhase.RUNNING):
                 self.close(pending, why)
 
-    def close(self, pending: Pending, why: str) -> None:
+    def close(self, pending: PendingCall, why: str) -> None:
         """Give a call its result without running it."""
         call = pending.call
         result = ToolResult(call.id, call.name, _NOT_RUN[why], why, {"termination_reason": why})
         self._drop_question(call.id, why)
-        if pending.phase is Phase.RUNNING:
+        if pending.phase is CallPhase.RUNNING:
             self.write(r.CallEnded(result))
         else:
             self._settle(call, _result_of_answer(pending) or result)  # a person's words are kept
@@ -450,7 +450,7 @@ class _Machine:
         self.write(r.CallEnded(result))
 
 
-def _result_of_answer(pending: Pending) -> ToolResult | None:
+def _result_of_answer(pending: PendingCall) -> ToolResult | None:
     """The result that a person's answer amounts to, unless it is a yes to running the call."""
     call, asked, answer = pending.call, pending.asked, pending.answer
     if asked is None or answer is None:

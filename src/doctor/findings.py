@@ -36,7 +36,7 @@ def problem(fault: Fault, text: object, fix: str) -> Finding:
     return Finding("problem", str(text), fault, fix)
 
 
-class Setup:
+class DoctorContext:
     """What is being checked."""
 
     def __init__(self, folders: Folders, workspace: str) -> None:
@@ -55,7 +55,7 @@ class Setup:
             return None
 
 
-Check = Callable[[Setup], Iterable[Finding]]
+Check = Callable[[DoctorContext], Iterable[Finding]]
 
 
 def command(*words: object) -> str:

@@ -17,9 +17,9 @@ from ..base.text import count, human_size, one_line
 from ..sandbox.backends.registry import ISOLATING, backend_names, load_backend
 from ..sandbox.backends.restrictions import APPARMOR_PROFILE
 from ..store import locks
-from ..store.offline import Stored
+from ..store.offline import OfflineSession
 from ..store.readonly import ReadOnlyJournal
-from .findings import Finding, Setup, command, ok, problem, warning
+from .findings import DoctorContext, Finding, command, ok, problem, warning
 
 _PROBE_SECONDS = 20
 _LEAST_FREE_BYTES = 100_000_000
@@ -32,7 +32,7 @@ _INSTALLERS = {
 }
 
 
-def sandbox(setup: Setup) -> Iterator[Finding]:
+def sandbox(setup: DoctorContext) -> Iterator[Finding]:
     faults = {name: trio.run(_probe, name) for name in backend_names() if name != "none"}
     chosen = next((name for name in ISOLATING if not faults[name]), None)
     for name, fault in faults.items():
@@ -69,7 +69,7 @@ def _sandbox_fix(fault: str) -> str:
     return "oarlock run --sandbox none  # no isolation: only inside a container of your own"
 
 
-def state(setup: Setup) -> Iterator[Finding]:
+def state(setup: DoctorContext) -> Iterator[Finding]:
     folder = setup.folders.state
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     elsewhere = "export OARLOCK_HOME=FOLDER"
@@ -116,7 +116,7 @@ def _journal_faults(folder: Path) -> Iterator[Finding]:
             yield problem("environment", f"{path} is damaged: {one_line(verdict)}", move)
 
 
-def sessions(setup: Setup) -> Iterator[Finding]:
+def sessions(setup: DoctorContext) -> Iterator[Finding]:
     folder = setup.folders.state
     found: list[Finding] = []
     if os.path.exists(folder / "journal.db"):
@@ -125,13 +125,13 @@ def sessions(setup: Setup) -> Iterator[Finding]:
             with closing(journal):
                 for session in journal.unfinished():
                     with suppress(StoreError):  # a newer Oarlock's, and its to judge
-                        found += _left_over(Stored(journal, session), folder)
+                        found += _left_over(OfflineSession(journal, session), folder)
         except StoreError:
             return  # the state's check has said so
     yield from found or [ok("no run is orphaned, and no request is waiting")]
 
 
-def _left_over(stored: Stored, folder: Path) -> Iterator[Finding]:
+def _left_over(stored: OfflineSession, folder: Path) -> Iterator[Finding]:
     id, now = stored.session.id, stored.state
     is_live = (folder / "sessions.lock").exists() and locks.is_held(folder, id)
     resume = f"oarlock run --resume {id}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..base.errors import ConfigError
 from ..base.text import one_line
 from ..config.models.endpoints import configured
-from ..config.models.model_config import Choice
+from ..config.models.model_config import ModelConfig
 from ..config.options import Options
 from ..config.settings import Settings, model_fault
 from ..core.model import ModelError
@@ -20,9 +20,9 @@ def other_models(settings: Settings, default: str | None) -> Iterator[Finding]:
 
     A run may never use these, so what is wrong with them is only a warning.
     """
-    by_endpoint: dict[object, list[Choice]] = {}
+    by_endpoint: dict[object, list[ModelConfig]] = {}
     for reference in _configured_references(settings):
-        choice = Choice.of(settings, reference)
+        choice = ModelConfig.of(settings, reference)
         if reference != default and choice.preset.lists_models:
             own = choice.fields
             endpoint = (choice.provider, own.base_url, own.api, own.api_key)
@@ -43,7 +43,7 @@ def _configured_references(settings: Settings) -> list[str]:
     return list(dict.fromkeys(references))
 
 
-def _compare_with_list(choices: Sequence[Choice]) -> Iterator[Finding]:
+def _compare_with_list(choices: Sequence[ModelConfig]) -> Iterator[Finding]:
     """All of `choices` share one endpoint, so it is asked once."""
     first = choices[0]
     try:
@@ -66,7 +66,7 @@ def not_listed(where: str, id: str, listed: Sequence[str]) -> str:
     return f"{where} answers, but does not list {id}. {alternatives(id, listed)}".rstrip()
 
 
-def _edit_command(choice: Choice) -> str:
+def _edit_command(choice: ModelConfig) -> str:
     settings = choice.settings
     provider = settings.providers.get(choice.provider)
     if provider and choice.name in provider.models:

@@ -18,10 +18,10 @@ from ..extensions.install.declared import survey
 from ..extensions.mounts import python_link
 from ..extensions.python.loader import LOADED
 from ..extensions.skills.catalog import find_skills
-from .findings import Finding, Setup, command, edit, ok, problem, warning
+from .findings import DoctorContext, Finding, command, edit, ok, problem, warning
 
 
-def extensions(setup: Setup) -> Iterator[Finding]:
+def extensions(setup: DoctorContext) -> Iterator[Finding]:
     if (settings := setup.settings) is None:
         return
     sources = tuple(find_sources(setup.folders, setup.workspace))
@@ -50,7 +50,7 @@ def extensions(setup: Setup) -> Iterator[Finding]:
             yield problem("configuration", f"{source.name} is skipped: {failure}", fix)
 
 
-def skills(setup: Setup) -> Iterator[Finding]:
+def skills(setup: DoctorContext) -> Iterator[Finding]:
     if (settings := setup.settings) is None:
         return
     notices: list[str] = []
@@ -62,7 +62,7 @@ def skills(setup: Setup) -> Iterator[Finding]:
         yield warning("configuration", notice.split("\n")[0], fix)
 
 
-def mcp(setup: Setup) -> Iterator[Finding]:
+def mcp(setup: DoctorContext) -> Iterator[Finding]:
     if not ((settings := setup.settings) and settings.mcp):
         return
     if importlib.util.find_spec("mcp") is None:
@@ -82,7 +82,7 @@ def mcp(setup: Setup) -> Iterator[Finding]:
             yield problem("environment", f"{name}: there is no program {server.command[0]}.", fix)
 
 
-def python(setup: Setup) -> Iterator[Finding]:
+def python(setup: DoctorContext) -> Iterator[Finding]:
     if not os.path.lexists(link := python_link(setup.folders)):
         return
     if os.path.exists(link / "bin" / "python"):

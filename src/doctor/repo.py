@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING
 
 from ..base.errors import ConfigError, OarlockError
 from ..base.text import count
-from .findings import Finding, Setup, command, edit, ok, problem, warning
+from .findings import DoctorContext, Finding, command, edit, ok, problem, warning
 
 if TYPE_CHECKING:
-    from ..workflows.context import Desk
+    from ..workflows.context import RepoContext
     from ..workflows.settings import Site
 
 _RESCUE = "oarlock repo rescue"
 
 
-def repo(setup: Setup) -> Iterator[Finding]:
+def repo(setup: DoctorContext) -> Iterator[Finding]:
     """For doctor. Where `repo` is not set up, it finds nothing and loads nothing."""
     if (setup.folders.config / "repo.toml").exists():
-        from ..workflows.context import Desk
+        from ..workflows.context import RepoContext
 
-        with closing(Desk(setup.folders, lambda text: None)) as desk:
+        with closing(RepoContext(setup.folders, lambda text: None)) as desk:
             for name, finding in diagnose(desk, setup):
                 yield finding._replace(text=f"{name}: {finding.text}")
 
 
-def diagnose(desk: Desk, setup: Setup) -> Iterator[tuple[str, Finding]]:
-    checks: dict[str, Callable[[Desk, Setup], Iterator[Finding]]] = {"state": _state}
+def diagnose(desk: RepoContext, setup: DoctorContext) -> Iterator[tuple[str, Finding]]:
+    checks: dict[str, Callable[[RepoContext, DoctorContext], Iterator[Finding]]] = {"state": _state}
     try:
         desk.settings.site(next(iter(desk.settings.forges), None))
     except ConfigError as error:
@@ -42,7 +42,7 @@ def diagnose(desk: Desk, setup: Setup) -> Iterator[tuple[str, Finding]]:
             yield name, finding
 
 
-def _state(desk: Desk, _: Setup) -> Iterator[Finding]:
+def _state(desk: RepoContext, _: DoctorContext) -> Iterator[Finding]:
     from ..workflows.commands import rescue
 
     if not shutil.which("git"):
@@ -74,7 +74,7 @@ def _state(desk: Desk, _: Setup) -> Iterator[Finding]:
         yield warning("environment", text, f"oarlock repo gate show {request.id}")
 
 
-def _tokens(desk: Desk, _: Setup) -> Iterator[Finding]:
+def _tokens(desk: RepoContext, _: DoctorContext) -> Iterator[Finding]:
     from ..workflows.forge.tokens import login_command, require_token, token_path
 
     for site in desk.settings.forges.values():
@@ -94,7 +94,7 @@ def _tokens(desk: Desk, _: Setup) -> Iterator[Finding]:
                 yield ok(f"{site.name} has a {role} token{untried}")
 
 
-def _models(desk: Desk, setup: Setup) -> Iterator[Finding]:
+def _models(desk: RepoContext, setup: DoctorContext) -> Iterator[Finding]:
     from attrs import evolve
 
     from ..cli.commands.repo.common import wait_for
@@ -102,7 +102,10 @@ def _models(desk: Desk, setup: Setup) -> Iterator[Finding]:
     from ..workflows import embeddings
     from . import settings as setting_checks
 
-    settings, own = desk.settings, Setup(setup.folders, "/")  # as in a run, no project's settings
+    settings, own = (
+        desk.settings,
+        DoctorContext(setup.folders, "/"),
+    )  # as in a run, no project's settings
     if (general := own.settings) is None:
         yield problem("configuration", own.settings_error, "oarlock doctor")
         return
@@ -128,9 +131,9 @@ def _models(desk: Desk, setup: Setup) -> Iterator[Finding]:
         yield problem("configuration", f"embeddings: {error}", edit(settings.path))
 
 
-def _forges(desk: Desk, _: Setup) -> Iterator[Finding]:
+def _forges(desk: RepoContext, _: DoctorContext) -> Iterator[Finding]:
     from ..cli.commands.repo.common import wait_for
-    from ..workflows.forge.http import RemoteError
+    from ..workflows.forge.http import ApiError
     from ..workflows.forge.tokens import login_command
 
     def probe(site: Site, repo: str | None) -> Finding:
@@ -140,7 +143,7 @@ def _forges(desk: Desk, _: Setup) -> Iterator[Finding]:
 
         try:
             wait_for(read)
-        except RemoteError as error:
+        except ApiError as error:
             if error.status in (401, 403):
                 return problem("configuration", error, login_command(site, "read"))
             if 200 < error.status < 429:

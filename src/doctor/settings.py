@@ -12,7 +12,7 @@ from ..config import trust
 from ..config.auth import auth_path, stored_keys
 from ..config.keys import is_literal, without_secrets
 from ..config.models.endpoints import configured
-from ..config.models.model_config import Choice, KeySource, default_model, keyed_names
+from ..config.models.model_config import KeySource, ModelConfig, default_model, keyed_names
 from ..config.models.presets import SERVICES
 from ..config.options import Options
 from ..config.settings import CONFIG_VARIABLE, PROJECT_FOLDER, Settings, named_config
@@ -20,7 +20,7 @@ from ..core.model import ModelError
 from ..providers.listing import address, is_listed, offered_models
 from ..providers.local.server import INSTALL, is_installed
 from ..sandbox.policy.definition import load_policy
-from .findings import Finding, Setup, command, edit, ok, problem, warning
+from .findings import DoctorContext, Finding, command, edit, ok, problem, warning
 from .models import not_listed, other_models
 
 _STARTERS = {
@@ -31,7 +31,7 @@ _STARTERS = {
 }
 
 
-def configuration(setup: Setup) -> Iterator[Finding]:
+def configuration(setup: DoctorContext) -> Iterator[Finding]:
     project = Path(setup.workspace, PROJECT_FOLDER, "config.toml")
     if (settings := setup.settings) is None:
         error, named = setup.settings_error, named_config()
@@ -64,7 +64,7 @@ def _is_open(path: Path) -> bool:
     return os.path.exists(path) and bool(path.stat().st_mode & 0o077)
 
 
-def keys(setup: Setup) -> Iterator[Finding]:
+def keys(setup: DoctorContext) -> Iterator[Finding]:
     if _is_open(path := auth_path(setup.folders)):
         text = f"other users may read or change {path}."
         yield problem("environment", text, command("chmod", "600", path))
@@ -75,7 +75,7 @@ def keys(setup: Setup) -> Iterator[Finding]:
         return
     if (settings := setup.settings) is None:
         return
-    choices = {name: Choice(settings, *name.split("/", 1)) for name in keyed_names(settings)}
+    choices = {name: ModelConfig(settings, *name.split("/", 1)) for name in keyed_names(settings)}
     if not any(choice.key_sources() for choice in choices.values()):
         yield ok("none is stored, set or configured")
     for name, choice in choices.items():
@@ -104,7 +104,7 @@ def _unreadable(sources: list[KeySource]) -> Iterator[Finding]:
                 yield warning("configuration", error, edit(source.file))
 
 
-def model(setup: Setup) -> Iterator[Finding]:
+def model(setup: DoctorContext) -> Iterator[Finding]:
     if (settings := setup.settings) is None:
         return
     try:
@@ -119,7 +119,7 @@ def model(setup: Setup) -> Iterator[Finding]:
     if reference is None or reference == "local":
         yield _embedded(settings)
     else:
-        yield _served(Choice.of(settings, reference))
+        yield _served(ModelConfig.of(settings, reference))
     yield from other_models(settings, reference)
 
 
@@ -135,7 +135,7 @@ def _embedded(settings: Settings) -> Finding:
     return ok("local: the embedded model's packages are installed (it was not started)")
 
 
-def _served(choice: Choice) -> Finding:
+def _served(choice: ModelConfig) -> Finding:
     settings, name = choice.settings, choice.provider
     sources = choice.key_sources()
     login = command("oarlock", "auth", "login", name)

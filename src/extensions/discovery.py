@@ -12,7 +12,7 @@ from attrs import evolve
 
 from ..base.errors import ConfigError
 from ..base.folders import Folders
-from ..config.extension_sources import Source, entry_points, find_sources
+from ..config.extension_sources import ExtensionSource, entry_points, find_sources
 from ..config.mcp_servers import McpServer
 from ..config.options import Options
 from ..config.settings import PROJECT_FOLDER, SKILLS_FOLDER, Settings, with_providers
@@ -22,18 +22,18 @@ if TYPE_CHECKING:
     from .skills.catalog import Skill
 
 Notify = Callable[[str], None]
-_GIVEN: dict[str, Source] = {}  # by folder
+_GIVEN: dict[str, ExtensionSource] = {}  # by folder
 
 
-class Additions(NamedTuple):
-    extensions: tuple[Source, ...] = ()
+class DiscoveredPlugins(NamedTuple):
+    extensions: tuple[ExtensionSource, ...] = ()
     skills: tuple[Skill, ...] = ()
     servers: Mapping[str, McpServer] = {}  # with their secrets filled in
 
 
-async def find_additions(
+async def discover_plugins(
     options: Options, settings: Settings, workspace: str, notify: Notify, again: bool = False
-) -> tuple[Additions, Settings]:
+) -> tuple[DiscoveredPlugins, Settings]:
     """Also gives `settings` with the extensions' providers. Raises ConfigError."""
     if again:
         entry_points.cache_clear()
@@ -62,13 +62,13 @@ async def find_additions(
 
         # Here, for a batch's worker has its state in --out, which may lie in anyone's project.
         servers = {name: housed(name, one, settings.folders) for name, one in servers.items()}
-    additions = Additions(sources, skills, servers)
+    additions = DiscoveredPlugins(sources, skills, servers)
     if not any(additions):  # otherwise the session will know
         check_names(options.tools)
     return additions, settings
 
 
-def sources_for(options: Options, folders: Folders, workspace: str) -> tuple[Source, ...]:
+def sources_for(options: Options, folders: Folders, workspace: str) -> tuple[ExtensionSource, ...]:
     """What `-e` names stays as it was first read: no trust would notice an agent's change."""
     found = find_sources(folders, workspace, options.extensions)
     return tuple(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.folders import Folders
-from ..sandbox.mounts.mapping import View
+from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.mounts.mount import Mount
 from ..sandbox.mounts.system import SYSTEM_FOLDERS
 from ..sandbox.paths import within_any
@@ -23,14 +23,14 @@ def python_link(folders: Folders) -> Path:
     return folders.state / "python" / "current"
 
 
-class Furniture(NamedTuple):
+class ExtraMounts(NamedTuple):
     isolates: bool
     python: str = ""  # on the host
     base: tuple[str, ...] = ()  # what it needs of the Python that it was made from
     skills: str = ""
 
     @classmethod
-    def find(cls, folders: Folders, policy: Policy, isolates: bool) -> Furniture:
+    def find(cls, folders: Folders, policy: Policy, isolates: bool) -> ExtraMounts:
         link = python_link(folders)
         # An image has libraries of its own, with which the host's Python may not start.
         if policy.filesystem.root or not os.path.exists(link / "bin" / "python"):
@@ -56,7 +56,7 @@ class Furniture(NamedTuple):
         """With no sandbox, what the file tools may read all the same."""
         return [] if self.isolates else [path for path in (self.skills, self.python) if path]
 
-    def furnished(self, view: View) -> View:
+    def furnished(self, view: WorkspaceMapping) -> WorkspaceMapping:
         """`view` may have been furnished before."""
         extra = [mount for mount in view.extra if mount.why != _WHY]
         base = [(path, path) for path in self.base if not within_any(path, (view.source, view.at))]

@@ -14,16 +14,16 @@ from ..base.errors import ConfigError, RefusedError, StoreError
 from ..base.folders import Folders
 from ..core.check import Checker
 from ..core.messages import Json
-from ..sandbox.mounts.mapping import View
+from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.paths import Finder
 from ..sandbox.policy.definition import Policy
 from ..tools.tool import Tool
-from .discovery import Additions, Notify
-from .mounts import Furniture
+from .discovery import DiscoveredPlugins, Notify
+from .mounts import ExtraMounts
 
 if TYPE_CHECKING:
-    from .mcp.manager import Servers
-    from .python.active import Extensions
+    from .mcp.manager import McpManager
+    from .python.active import ActiveExtensions
     from .skills.catalog import Skills
 
 
@@ -35,45 +35,45 @@ def as_typed(message: str) -> str:
     return re.sub(_LOADED_SKILL, "", message) if message.startswith("/skill:") else message
 
 
-class Kit:
+class SessionPlugins:
     def __init__(
         self,
         nursery: trio.Nursery,
         folders: Folders,
         session: str,
-        view: View,
+        view: WorkspaceMapping,
         policy: Policy,
         isolates: bool,
         notify: Notify,
     ) -> None:
         self._nursery, self._folders, self._session = nursery, folders, session
         self._view, self._policy, self._notify = view, policy, notify
-        self.additions = Additions()
+        self.additions = DiscoveredPlugins()
         self._skills: Skills | None = None
-        self._servers: Servers | None = None
-        self.extensions: Extensions | None = None
-        self.furniture = Furniture.find(folders, policy, isolates)
+        self._servers: McpManager | None = None
+        self.extensions: ActiveExtensions | None = None
+        self.furniture = ExtraMounts.find(folders, policy, isolates)
 
-    async def take(self, additions: Additions, notify: Notify | None = None) -> None:
+    async def take(self, additions: DiscoveredPlugins, notify: Notify | None = None) -> None:
         """In place of what it had. A server that is unchanged and alive is kept."""
         notify, self.additions = notify or self._notify, additions
         if additions.extensions:
-            from .python.active import Extensions
+            from .python.active import ActiveExtensions
             from .python.calls import SessionFacts
             from .python.loader import load
 
             facts = SessionFacts(self._session, self._view.source)
             # Those that fail were named when they were found, unless that was on another machine.
             registry = await load(additions.extensions, self._notify)
-            self.extensions = Extensions(registry, facts, self._notify)
+            self.extensions = ActiveExtensions(registry, facts, self._notify)
         else:
             self.extensions = None
         self.furniture = self.furniture._replace(skills="")
         self._skills = await self._shelved(notify) if additions.skills else None
         if additions.servers and not self._servers:
-            from .mcp.manager import Servers
+            from .mcp.manager import McpManager
 
-            self._servers = Servers(self._nursery, self._folders, self._view.source)
+            self._servers = McpManager(self._nursery, self._folders, self._view.source)
         if self._servers:
             await self._servers.take(additions.servers, notify)
 

@@ -19,30 +19,30 @@ from ..base.text import count, to_json
 from ..config.settings import load_settings
 from ..control.server import ControlServer
 from ..core.messages import Json
-from ..runtime.embedded import Embedded
+from ..runtime.embedded import EmbeddedModel
 from ..runtime.spec import backend_for
 from ..sandbox.paths import within
 from ..sandbox.warm import real_workspace
-from .coordinator.control import Relay
+from .coordinator.control import BatchControl
 from .coordinator.dispatcher import Dispatcher
-from .coordinator.engines import Engine, Processes
+from .coordinator.engines import Engine, ProcessEngine
 from .coordinator.planner import Planner
-from .coordinator.pool import Pool, descriptors_for
+from .coordinator.pool import WorkerPool, descriptors_for
 from .coordinator.schedule import Schedule, variants
 from .coordinator.sources import Sources
 from .output.folder import hold_folder
 from .output.results import Results, writing
 from .output.summary import by_model, outcome_of, write_predictions
-from .request import BatchRequest, Report
-from .tasks.store import Spool
+from .request import BatchListener, BatchRequest
+from .tasks.store import TaskStore
 from .tasks.task import Task
-from .transport.job import STATE, Terms
+from .transport.job import STATE, WorkerConfig
 
 _COMMANDS_A_CORE = 4
 _MAX_NOTICES = 30
 
 
-class Ending(NamedTuple):
+class BatchResult(NamedTuple):
     summary: Json
     is_done: bool  # every run has completed
 
@@ -50,7 +50,7 @@ class Ending(NamedTuple):
 class Batch:
     """Making one reads the configuration. Every method raises ConfigError for bad input."""
 
-    def __init__(self, request: BatchRequest, report: Report) -> None:
+    def __init__(self, request: BatchRequest, report: BatchListener) -> None:
         self._request, self._report = request, report
         self._out = request.out.resolve()
         self._noticed: set[str] = set()
@@ -61,7 +61,7 @@ class Batch:
             self._notify(notice)
         self._planner = Planner(request, settings, self._workspace, self._notify)
         self._matrix = variants(request.models, request.repeat)
-        self._spool = Spool()
+        self._spool = TaskStore()
         self.stopping = trio.Event()  # set it to cancel what runs, and leave the rest for later
 
     def close(self) -> None:
@@ -101,7 +101,7 @@ class Batch:
             )
         await self._planner.check(task)
 
-    async def run(self) -> Ending:
+    async def run(self) -> BatchResult:
         """After `check`."""
         request, began = self._request, time.monotonic()
         async with hold_folder(self._out) as lock:
@@ -122,7 +122,7 @@ class Batch:
                 ours = self._ours(results)
                 write_predictions(ours, self._out, request.predictions, variant.suffix)
             is_done = all(result["status"] == "completed" for result in self._ours(results))
-        return Ending(summary, is_done and not schedule.left)
+        return BatchResult(summary, is_done and not schedule.left)
 
     def _ours(self, results: Results) -> Iterator[Json]:
         """The folder may also have results of tasks that are no longer asked for."""
@@ -156,18 +156,20 @@ class Batch:
     @contextlib.asynccontextmanager
     async def _engine(self, lock: int) -> AsyncIterator[Engine]:
         if self._request.engine == "local":
-            yield Processes(lock)
+            yield ProcessEngine(lock)
             return
-        from .coordinator.ray_engine import Ray
+        from .coordinator.ray_engine import RayEngine
 
-        with contextlib.closing(Ray()) as ray:
+        with contextlib.closing(RayEngine()) as ray:
             yield ray
 
     async def _dispatch(self, engine: Engine, schedule: Schedule, results: Results) -> None:
         request, out, state = self._request, self._out, self._out / STATE
         jobs = min(request.jobs, schedule.left)
         commands = request.commands or engine.cores * _COMMANDS_A_CORE
-        terms = Terms(__version__, request.options.sandbox, commands, request.keep, None, None)
+        terms = WorkerConfig(
+            __version__, request.options.sandbox, commands, request.keep, None, None
+        )
         if engine.shares_disk:
             terms = terms._replace(out=out, folders=self._folders._replace(state=state))
             self._mention_limit(-(-jobs // engine.cores), commands)
@@ -175,14 +177,14 @@ class Batch:
         secrets.update(str(path.resolve()) for path in [request.predictions] if path)
         self._planner.secrets = tuple(path for path in secrets if not within(path, "/proc"))
         sources = Sources(state / "scratch", self._workspace, secrets | self._own_files())
-        relay = Relay(request.options.name or out.name, out, schedule, self.stopping.set)
+        relay = BatchControl(request.options.name or out.name, out, schedule, self.stopping.set)
 
         async def on_events(lines: bytes) -> None:
             relay.publish(lines)
             if request.events:
                 await self._report.events(lines)
 
-        pool = relay.pool = Pool(engine, out, self._notify, on_events)
+        pool = relay.pool = WorkerPool(engine, out, self._notify, on_events)
         if request.events:
             pool.want_events()
         with ungrouped():
@@ -190,7 +192,7 @@ class Batch:
                 nursery.start_soon(pool.run, terms, jobs)
                 control = ControlServer(relay.obey)
                 await nursery.start(control.serve, self._folders.state)
-                embedded = Embedded(nursery, self._folders.cache, self._notify)
+                embedded = EmbeddedModel(nursery, self._folders.cache, self._notify)
                 parts = (self._spool, self._planner, embedded, sources, pool, relay, results)
                 await Dispatcher(schedule, *parts, self._report).run(jobs, self.stopping)
                 relay.close()

@@ -32,7 +32,7 @@ class _Item(Generic[T]):
         self.made: tuple[T] | str | None = None  # or why it could not be
 
 
-class Shelf(Generic[T]):
+class DirectoryCache(Generic[T]):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._items: dict[Hashable, _Item[T]] = {}

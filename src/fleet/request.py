@@ -52,7 +52,7 @@ class BatchRequest:
             raise ConfigError(f"--predictions: {folder} is not a folder. Make it first.")
 
 
-class Report(Protocol):
+class BatchListener(Protocol):
     def notice(self, text: str) -> None: ...
 
     def began(self, total: int, left: int) -> None: ...

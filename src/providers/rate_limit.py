@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, nullcontext
 import trio
 
 
-class Pacer:
+class RateLimiter:
     def __init__(self) -> None:
         self.successes = 0
         self._places = trio.CapacityLimiter(math.inf)
@@ -51,15 +51,15 @@ class Pacer:
             await trio.sleep_until(self._held_until)
 
 
-class Pacers:
+class RateLimiters:
     def __init__(self) -> None:
         # Hears of each hold that began here, so that other processes can join in.
         self.on_hold: Callable[[str, float], None] = lambda provider, seconds: None
-        self._pacers: dict[str, Pacer] = {}
+        self._pacers: dict[str, RateLimiter] = {}
 
-    def __getitem__(self, provider: str) -> Pacer:
+    def __getitem__(self, provider: str) -> RateLimiter:
         if provider not in self._pacers:
-            self._pacers[provider] = Pacer()
+            self._pacers[provider] = RateLimiter()
         return self._pacers[provider]
 
     def hold(self, provider: str, seconds: float, who: object) -> None:

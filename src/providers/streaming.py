@@ -13,7 +13,7 @@ from ..core.messages import (
     UserMessage,
     estimate_tokens,
 )
-from ..core.model import Endpoint, Listener, ModelError, Request
+from ..core.model import Endpoint, ModelError, ReplyListener, Request
 from .failures import RejectionError, classify
 from .http.client import Client
 from .http.sse import MAX_EVENT_BYTES, EventSplitter
@@ -37,7 +37,7 @@ class StreamingModel:
         await self._client.aclose()
 
     async def generate(
-        self, request: Request, listener: Listener
+        self, request: Request, listener: ReplyListener
     ) -> tuple[AssistantMessage, Tokens]:
         concessions: dict[str, str] = {}  # the last word on each subject
         succeeded = False
@@ -58,7 +58,7 @@ class StreamingModel:
         return message, tokens
 
     async def _negotiate(
-        self, request: Request, listener: Listener, concessions: dict[str, str]
+        self, request: Request, listener: ReplyListener, concessions: dict[str, str]
     ) -> tuple[AssistantMessage, Tokens]:
         """Post `request` until the server takes it, adding to `concessions` what is given up."""
         fail = partial(classify, self.endpoint, 200, {})
@@ -107,7 +107,7 @@ class StreamingModel:
                 return f"{error} {hint}"
         return ""
 
-    def _check_for_cut(self, request: Request, tokens: Tokens, listener: Listener) -> None:
+    def _check_for_cut(self, request: Request, tokens: Tokens, listener: ReplyListener) -> None:
         if self._warned_of_cut or tokens.prompt < _LEAST_CUT_PROMPT // 2:
             return
         last, self._last_prompt = self._last_prompt, tokens.prompt

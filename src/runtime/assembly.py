@@ -7,35 +7,35 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..actors.approvals import ApprovalsActor
-from ..actors.budget import Purse
-from ..actors.deadline import Clock
-from ..actors.event_bus import Feed
-from ..actors.group import Crew
+from ..actors.budget import SharedBudget
+from ..actors.deadline import TurnDeadline
+from ..actors.event_bus import EventBus
+from ..actors.group import SessionGroup
 from ..actors.messages import deliver
 from ..actors.model import ModelActor
-from ..actors.model_client import Requester
+from ..actors.model_client import ModelClient
 from ..actors.session import SessionActor
 from ..actors.steering import SteeringActor
 from ..actors.tools import Judge, ToolsActor
 from ..core import records as r
-from ..core.acceptance import Acceptance
+from ..core.acceptance import AcceptancePolicy
 from ..core.budget import Budget, Spent
 from ..core.model import Model
-from ..core.turn import Terms
+from ..core.turn import TurnConfig
 from ..sandbox.warm import WarmSandbox
-from ..store.images import ImageKeeper
+from ..store.images import ImageStore
 from ..tools.capture import Logs
 from ..tools.files.versions import KnownFiles
 from ..tools.permission import Permission
-from ..tools.registry import Toolbox
-from ..tools.tool import Context
+from ..tools.registry import ToolRegistry
+from ..tools.tool import ToolContext
 from ..workspace.snapshots import snapshots_path
 from .plugins import Extras
-from .spec import Recipe
+from .spec import SessionSpec
 
 if TYPE_CHECKING:
-    from .builder import Wiring
-    from .subagents.manager import Family
+    from .builder import SessionBuilder
+    from .subagents.manager import SubagentManager
 
 MAX_RESULT_BYTES = 100_000
 
@@ -45,15 +45,17 @@ class Parts(NamedTuple):
     logs: Logs
     model: Model
     extras: Extras
-    toolbox: Toolbox
+    toolbox: ToolRegistry
     judge: Judge | None
-    acceptance: Acceptance | None
-    feed: Feed
+    acceptance: AcceptancePolicy | None
+    feed: EventBus
     entries: list[r.Entry]
-    clock: Clock
+    clock: TurnDeadline
 
 
-def crew_for(wiring: Wiring, recipe: Recipe, parts: Parts, stack: AsyncExitStack) -> Crew:
+def crew_for(
+    wiring: SessionBuilder, recipe: SessionSpec, parts: Parts, stack: AsyncExitStack
+) -> SessionGroup:
     options, endpoint, role = recipe.options, recipe.endpoint, recipe.role
     sandbox, logs, model, extras, toolbox, judge, _, feed, entries, clock = parts
     terms = _terms(recipe, parts)
@@ -64,19 +66,19 @@ def crew_for(wiring: Wiring, recipe: Recipe, parts: Parts, stack: AsyncExitStack
         return session.state.spent if session.state.in_turn else Spent()
 
     @cache
-    def family() -> Family:
-        from .subagents.manager import Family
+    def family() -> SubagentManager:
+        from .subagents.manager import SubagentManager
 
-        return Family(wiring, crew, recipe, toolbox)
+        return SubagentManager(wiring, crew, recipe, toolbox)
 
-    purse = role.parent.purse if role else Purse(terms.budget, spent)
-    requester = Requester(model, purse, wiring.pacers, inbox)
+    purse = role.parent.purse if role else SharedBudget(terms.budget, spent)
+    requester = ModelClient(model, purse, wiring.pacers, inbox)
     stack.callback(purse.release, requester)
     stack.callback(lambda: session.dismiss())  # even if the session has crashed
     # One result may fill a quarter of the window, at about four bytes a token.
     limit = min(MAX_RESULT_BYTES, endpoint.context_window)
-    images = ImageKeeper(wiring.artifacts, endpoint)
-    context = Context(
+    images = ImageStore(wiring.artifacts, endpoint)
+    context = ToolContext(
         sandbox,
         logs,
         limit,
@@ -95,7 +97,7 @@ def crew_for(wiring: Wiring, recipe: Recipe, parts: Parts, stack: AsyncExitStack
     )
     snapshots = snapshots_path(wiring.folders.state, recipe.stored.workspace)
     charge = role.parent.record if role else None
-    crew: Crew = Crew(
+    crew: SessionGroup = SessionGroup(
         recipe.stored,
         terms.start,
         session,
@@ -114,11 +116,11 @@ def crew_for(wiring: Wiring, recipe: Recipe, parts: Parts, stack: AsyncExitStack
     return crew
 
 
-def _terms(recipe: Recipe, parts: Parts) -> Terms:
+def _terms(recipe: SessionSpec, parts: Parts) -> TurnConfig:
     options, endpoint, toolbox = recipe.options, recipe.endpoint, parts.toolbox
     mode, backend = options.permission or "auto", parts.sandbox.backend.name
     budget = Budget(options.max_steps, options.max_tokens, options.max_cost)
-    return Terms(
+    return TurnConfig(
         start=r.TurnStarted(endpoint.name, backend, mode, context_window=endpoint.context_window),
         read_only_tools=toolbox.reads,
         budget=Budget() if recipe.role else budget,  # a subagent draws on its parent's

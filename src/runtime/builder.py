@@ -10,9 +10,9 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from ..actors.deadline import Clock, Queue
-from ..actors.event_bus import Feed
-from ..actors.group import Crew
+from ..actors.deadline import CommandSlots, TurnDeadline
+from ..actors.event_bus import EventBus
+from ..actors.group import SessionGroup
 from ..actors.journal import JournalActor
 from ..actors.supervisor import Supervisor
 from ..base.errors import ConfigError, StoreError
@@ -23,11 +23,11 @@ from ..config.roles import load_roles
 from ..config.settings import load_settings
 from ..core import records as r
 from ..core.model import Endpoint
-from ..extensions.discovery import find_additions
-from ..providers.rate_limit import Pacers
+from ..extensions.discovery import discover_plugins
+from ..providers.rate_limit import RateLimiters
 from ..providers.registry import open_model
 from ..sandbox.backends.registry import Backend
-from ..sandbox.mounts.mapping import View
+from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.mounts.mount import Mount
 from ..sandbox.policy.definition import Policy
 from ..sandbox.warm import WarmSandbox, open_warm, real_workspace
@@ -37,12 +37,12 @@ from ..store.journal import Journal, StoredSession
 from ..tools.builtin.subagent import agent
 from ..tools.capture import Logs
 from .assembly import Parts, crew_for
-from .embedded import Embedded
+from .embedded import EmbeddedModel
 from .plugins import Extras, open_extras
 from .prompt import system_prompt
 from .spec import (
     Notify,
-    Recipe,
+    SessionSpec,
     backend_for,
     endpoint_for,
     policy_for,
@@ -54,7 +54,7 @@ from .spec import (
 _COPYS_LOGS = "/logs"  # their own path may lie within the original that a copy stands in for
 
 
-class Wiring:
+class SessionBuilder:
     """What the sessions of one runtime share."""
 
     def __init__(
@@ -68,23 +68,23 @@ class Wiring:
     ) -> None:
         self.nursery = nursery
         self.supervisor = supervisor
-        self.pacers = Pacers()
+        self.pacers = RateLimiters()
         self.folders = folders
         self.journal = journal
         self._notify = notify
         self._slots = slots
         self.artifacts = Artifacts(folders.state)
-        self._embedded = Embedded(nursery, folders.cache, notify)
+        self._embedded = EmbeddedModel(nursery, folders.cache, notify)
 
     @contextlib.asynccontextmanager
-    async def assemble(self, wish: Options | Recipe) -> AsyncIterator[Crew]:
+    async def assemble(self, wish: Options | SessionSpec) -> AsyncIterator[SessionGroup]:
         """If something is wrong with `wish`, nothing is stored."""
-        recipe = wish if isinstance(wish, Recipe) else await self._resolve(wish)
+        recipe = wish if isinstance(wish, SessionSpec) else await self._resolve(wish)
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(locks.hold(self.folders.state, recipe.stored.id))
             yield await self._build(recipe, stack)
 
-    async def _resolve(self, options: Options) -> Recipe:
+    async def _resolve(self, options: Options) -> SessionSpec:
         options = with_absolute_policy(options)
         if (reference := options.resume) is None:
             stored = StoredSession.new(options.name, real_workspace(options.workspace or "."), {})
@@ -94,7 +94,7 @@ class Wiring:
         settings = load_settings(self.folders, workspace)
         for notice in settings.notices:
             self._notify(notice)
-        additions, settings = await find_additions(options, settings, workspace, self._notify)
+        additions, settings = await discover_plugins(options, settings, workspace, self._notify)
         if options.resume:
             options = taken_over(options, stored, settings, self._notify)
         policy = policy_for(options, settings)
@@ -108,9 +108,9 @@ class Wiring:
         name = options.name or stored.name
         stored = stored._replace(name=name, workspace=workspace, settings=kept)
         instructions, roles = settings.instructions, load_roles(self.folders, workspace)
-        return Recipe(options, endpoint, policy, instructions, stored, None, additions, roles)
+        return SessionSpec(options, endpoint, policy, instructions, stored, None, additions, roles)
 
-    async def endpoint_like(self, parents: Recipe, options: Options) -> Endpoint:
+    async def endpoint_like(self, parents: SessionSpec, options: Options) -> Endpoint:
         """For a subagent with another model or thinking level. Raises ConfigError."""
         endpoint, workspace = parents.endpoint, parents.stored.workspace
         if options.model in (parents.options.model, endpoint.reference):
@@ -119,7 +119,7 @@ class Wiring:
             other = with_other_id(endpoint, id, options)
         else:
             settings = load_settings(self.folders, workspace)
-            _, settings = await find_additions(options, settings, workspace, lambda notice: None)
+            _, settings = await discover_plugins(options, settings, workspace, lambda notice: None)
             plain = evolve(options, api=None, context_window=None)
             if not (found := await endpoint_for(plain, settings, self._notify)):
                 raise ConfigError("only the user can start the embedded model. Choose another.")
@@ -127,20 +127,20 @@ class Wiring:
         require_price(options, other)
         return other
 
-    async def _build(self, recipe: Recipe, stack: contextlib.AsyncExitStack) -> Crew:
+    async def _build(self, recipe: SessionSpec, stack: contextlib.AsyncExitStack) -> SessionGroup:
         options, endpoint, _, instructions, stored, *_ = recipe
         backend = await backend_for(options)
         extras = await stack.enter_async_context(
             open_extras(recipe, self.folders, backend.isolates, self._notify)
         )
-        clock = Clock(options.max_seconds)
+        clock = TurnDeadline(options.max_seconds)
         sandbox, logs = await self._open_sandbox(recipe, backend, extras, clock, stack)
         model = await stack.enter_async_context(contextlib.aclosing(open_model(endpoint)))
         judge, acceptance = None, None
         if options.verify or options.output_schema is not None:
-            from .verification import hire_judge
+            from .verification import make_verifier
 
-            judge, acceptance = await hire_judge(
+            judge, acceptance = await make_verifier(
                 extras.with_checker(recipe),
                 sandbox,
                 lambda policy, view: self.open_warm(backend, policy, extras.furnished(view), clock),
@@ -160,7 +160,9 @@ class Wiring:
         entries = []
         if options.resume:
             entries = await self.journal.use(lambda journal: journal.entries(stored.id))
-        feed = Feed(stored.id, partial(self._read, stored.id), entries[-1].seq if entries else 0)
+        feed = EventBus(
+            stored.id, partial(self._read, stored.id), entries[-1].seq if entries else 0
+        )
         toolbox = await stack.enter_async_context(extras.attached(feed, sandbox, system, own))
         await self.journal.save(stored)
         stack.push_async_callback(self._drop_if_unused, feed)
@@ -178,24 +180,29 @@ class Wiring:
         return crew
 
     def open_warm(
-        self, backend: Backend, policy: Policy, view: View, clock: Clock, shown: Sequence[str] = ()
+        self,
+        backend: Backend,
+        policy: Policy,
+        view: WorkspaceMapping,
+        clock: TurnDeadline,
+        shown: Sequence[str] = (),
     ) -> contextlib.AbstractAsyncContextManager[WarmSandbox]:
-        slots = self._slots and Queue(self._slots, clock)
+        slots = self._slots and CommandSlots(self._slots, clock)
         return open_warm(
             backend, policy, view.source, self.folders, shown=shown, view=view, slots=slots
         )
 
     async def _open_sandbox(
         self,
-        recipe: Recipe,
+        recipe: SessionSpec,
         backend: Backend,
         extras: Extras,
-        clock: Clock,
+        clock: TurnDeadline,
         stack: contextlib.AsyncExitStack,
     ) -> tuple[WarmSandbox, Logs]:
         folder = private_folder(self.folders.state / "logs" / recipe.stored.id).resolve()
         stack.callback(_remove_if_empty, folder)
-        view = recipe.view or View(recipe.stored.workspace, recipe.stored.workspace)
+        view = recipe.view or WorkspaceMapping(recipe.stored.workspace, recipe.stored.workspace)
         logs, shown = Logs(folder, str(folder)), [str(folder)]
         if view.at != view.source:
             logs, shown = Logs(folder, _COPYS_LOGS), []
@@ -212,7 +219,7 @@ class Wiring:
 
         return await trio.to_thread.run_sync(read)
 
-    async def _drop_if_unused(self, feed: Feed) -> None:
+    async def _drop_if_unused(self, feed: EventBus) -> None:
         if not feed.committed:
             with trio.CancelScope(shield=True), contextlib.suppress(StoreError):
                 await self.journal.use(lambda journal: journal.delete(feed.session))

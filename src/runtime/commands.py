@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
-from ..actors.group import Crew
+from ..actors.group import SessionGroup
 from ..base.errors import RefusedError, suggest
 from ..config.options import require_name
-from ..control.lines import Outcome
+from ..control.lines import CommandReply
 from ..core.messages import Json
 from .session import Session
 
@@ -38,29 +38,31 @@ _OF_EXTRAS: dict[str, dict[str, type]] = {
 _FIELDS |= _OF_EXTRAS
 
 
-class Commands:
-    def __init__(self, crews: Mapping[str, Crew]) -> None:
+class CommandHandler:
+    def __init__(self, crews: Mapping[str, SessionGroup]) -> None:
         self._crews = crews
 
     @classmethod
-    def of(cls, session: Session) -> Commands:
+    def of(cls, session: Session) -> CommandHandler:
         return cls({session.id: session._crew})
 
-    async def obey(self, command: Json) -> Outcome:
+    async def obey(self, command: Json) -> CommandReply:
         name, reference, fields = checked(command)
         if name == "ps":
-            return Outcome({"sessions": [describe(crew) for crew in self._crews.values()]})
+            return CommandReply({"sessions": [describe(crew) for crew in self._crews.values()]})
         session = Session(crew := self._find(reference))
         if name in _OF_EXTRAS:
-            return Outcome(await crew.extras.obey(name, fields, crew.session.state.in_turn))
+            return CommandReply(await crew.extras.obey(name, fields, crew.session.state.in_turn))
         if name == "agents":
-            return Outcome({"agents": [child.describe() for child in crew.session.state.children]})
+            return CommandReply(
+                {"agents": [child.describe() for child in crew.session.state.children]}
+            )
         if name == "watch":
-            return Outcome({}, session.events(after=fields.get("after", 0)))
+            return CommandReply({}, session.events(after=fields.get("after", 0)))
         if name == "steer":
             wait = fields.pop("wait", False)
             id = await session.steer(**fields)
-            return Outcome({"id": id}, until=partial(session._delivered, id) if wait else None)
+            return CommandReply({"id": id}, until=partial(session._delivered, id) if wait else None)
         if name == "cancel" and not crew.session.state.in_turn:
             raise RefusedError("no turn is running, so there is nothing to cancel")
         if fields.pop("force", False):
@@ -69,11 +71,11 @@ class Commands:
         if name == "rename":
             require_name(fields["name"])
             await crew.rename(fields["name"])
-            return Outcome({})
+            return CommandReply({})
         await getattr(session, "continue_" if name == "continue" else name)(**fields)
-        return Outcome({})
+        return CommandReply({})
 
-    def _find(self, reference: object) -> Crew:
+    def _find(self, reference: object) -> SessionGroup:
         if isinstance(reference, str) and reference in self._crews:
             return self._crews[reference]
         found = [
@@ -103,7 +105,7 @@ def checked(command: Json) -> tuple[str, object, Json]:
     return name, reference, given
 
 
-def describe(crew: Crew) -> Json:
+def describe(crew: SessionGroup) -> Json:
     state, role = crew.session.state, crew.role
     requests = (one.session.state.waiting()["request"] for one in (crew, *crew.children.values()))
     return {

@@ -14,7 +14,7 @@ from ..core.model import Endpoint
 from .spec import Notify
 
 
-class Embedded:
+class EmbeddedModel:
     def __init__(self, nursery: trio.Nursery, cache: Path, notify: Notify) -> None:
         self._nursery = nursery
         self._cache = cache

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import trio
 from attrs import evolve
 
-from ..actors.event_bus import Feed
+from ..actors.event_bus import EventBus
 from ..base.errors import ConfigError, RefusedError, ungrouped
 from ..base.folders import Folders
 from ..config.auth import stored_key
@@ -20,13 +20,13 @@ from ..core.check import PythonCheck
 from ..core.events import GENERAL, Event
 from ..core.messages import Json
 from ..core.model import Request
-from ..extensions.discovery import Additions, find_additions, wants_servers
-from ..extensions.plugins import Kit
-from ..sandbox.mounts.mapping import View
+from ..extensions.discovery import DiscoveredPlugins, discover_plugins, wants_servers
+from ..extensions.plugins import SessionPlugins
+from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.warm import WarmSandbox
-from ..tools.registry import Toolbox
+from ..tools.registry import ToolRegistry
 from ..tools.tool import Tool
-from .spec import Notify, Recipe
+from .spec import Notify, SessionSpec
 
 _TAVILY_VARIABLE = "TAVILY_API_KEY"
 _OTEL_VARIABLE = "OARLOCK_OTEL"
@@ -36,13 +36,15 @@ _LAST_HOOKS_SECONDS = 5
 
 @asynccontextmanager
 async def open_extras(
-    recipe: Recipe, folders: Folders, isolates: bool, notify: Notify
+    recipe: SessionSpec, folders: Folders, isolates: bool, notify: Notify
 ) -> AsyncIterator[Extras]:
     """Lasts as long as the session, and so do its MCP servers."""
-    view = recipe.view or View(recipe.stored.workspace, recipe.stored.workspace)
+    view = recipe.view or WorkspaceMapping(recipe.stored.workspace, recipe.stored.workspace)
     with ungrouped():
         async with trio.open_nursery() as nursery:
-            kit = Kit(nursery, folders, recipe.stored.id, view, recipe.policy, isolates, notify)
+            kit = SessionPlugins(
+                nursery, folders, recipe.stored.id, view, recipe.policy, isolates, notify
+            )
             try:
                 await kit.take(_needed(recipe.additions, recipe.options))
                 yield Extras(nursery, kit, recipe, folders, notify)
@@ -54,7 +56,12 @@ class Extras:
     """Joins a kit to its session. Until `attached`, it knows only what the sandbox needs."""
 
     def __init__(
-        self, nursery: trio.Nursery, kit: Kit, recipe: Recipe, folders: Folders, notify: Notify
+        self,
+        nursery: trio.Nursery,
+        kit: SessionPlugins,
+        recipe: SessionSpec,
+        folders: Folders,
+        notify: Notify,
     ) -> None:
         self._nursery, self._kit, self._recipe = nursery, kit, recipe
         self._folders, self._notify = folders, notify
@@ -65,14 +72,14 @@ class Extras:
         self.expanded = kit.expanded
 
     @property
-    def additions(self) -> Additions:
+    def additions(self) -> DiscoveredPlugins:
         """As of the last reload."""
         return self._kit.additions
 
-    def furnished(self, view: View) -> View:
+    def furnished(self, view: WorkspaceMapping) -> WorkspaceMapping:
         return self._kit.furniture.furnished(view)
 
-    def with_checker(self, recipe: Recipe) -> Recipe:
+    def with_checker(self, recipe: SessionSpec) -> SessionSpec:
         """Raises ConfigError."""
         check = recipe.options.verify
         if not check or isinstance(check, PythonCheck) or not isinstance(check.run, str):
@@ -84,14 +91,14 @@ class Extras:
 
     @asynccontextmanager
     async def attached(
-        self, feed: Feed, sandbox: WarmSandbox, system: str, own: Sequence[Tool]
-    ) -> AsyncIterator[Toolbox]:
+        self, feed: EventBus, sandbox: WarmSandbox, system: str, own: Sequence[Tool]
+    ) -> AsyncIterator[ToolRegistry]:
         """`own` are offered beside the built-in tools, whatever else comes and goes."""
         options, endpoint = self._recipe.options, self._recipe.endpoint
         self._sandbox, self._system = sandbox, system
         self._own = [*_search_tools(self._folders), *_repo_tools(self._folders), *own]
         read_only, tools = options.permission == "read-only", self._tools()
-        self._toolbox = Toolbox(options.tools, tools, endpoint.small, read_only, self._kit)
+        self._toolbox = ToolRegistry(options.tools, tools, endpoint.small, read_only, self._kit)
         feed.taps.append(self._tap)
         async with AsyncExitStack() as stack:
             if _wants_spans():
@@ -154,7 +161,7 @@ class Extras:
         workspace, plan = self._recipe.stored.workspace, self._sandbox.plan
         settings = load_settings(self._folders, workspace)
         notices, options = list(settings.notices), evolve(self._recipe.options, tools=None)
-        additions, _ = await find_additions(options, settings, workspace, notices.append, True)
+        additions, _ = await discover_plugins(options, settings, workspace, notices.append, True)
         await self._kit.take(_needed(additions, self._recipe.options), notices.append)
         if (extra := self.furnished(plan.view).extra) != plan.view.extra:
             plan.view = plan.view._replace(extra=extra)
@@ -164,7 +171,7 @@ class Extras:
         return notices
 
 
-def _needed(additions: Additions, options: Options) -> Additions:
+def _needed(additions: DiscoveredPlugins, options: Options) -> DiscoveredPlugins:
     """A subagent is handed its parent's, and may have fewer tools."""
     return additions if wants_servers(options) else additions._replace(servers={})
 

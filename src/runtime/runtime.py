@@ -18,15 +18,15 @@ from ..base.text import printable
 from ..config.options import Options
 from ..control.server import ControlServer
 from ..store.journal import Journal
-from .builder import Wiring
-from .commands import Commands
+from .builder import SessionBuilder
+from .commands import CommandHandler
 from .session import Session
 
 
 class Runtime:
     """Any number of sessions, sharing a journal writer, a control socket and the embedded model."""
 
-    def __init__(self, supervisor: Supervisor, wiring: Wiring) -> None:
+    def __init__(self, supervisor: Supervisor, wiring: SessionBuilder) -> None:
         self._supervisor = supervisor
         self._wiring = wiring
 
@@ -58,7 +58,7 @@ async def open_runtime(
     """
     folders = Folders.find(home)
     async with open_parts(folders, on_notice) as (nursery, supervisor, wiring):
-        control = ControlServer(Commands(supervisor.crews).obey)
+        control = ControlServer(CommandHandler(supervisor.crews).obey)
         await nursery.start(control.serve, folders.state)
         try:
             yield Runtime(supervisor, wiring)
@@ -70,7 +70,7 @@ async def open_runtime(
 @asynccontextmanager
 async def open_parts(
     folders: Folders, notify: Callable[[str], None], slots: trio.Semaphore | None = None
-) -> AsyncIterator[tuple[trio.Nursery, Supervisor, Wiring]]:
+) -> AsyncIterator[tuple[trio.Nursery, Supervisor, SessionBuilder]]:
     """A runtime without a control socket. A batch's workers are reached through their batch."""
     with closing(await trio.to_thread.run_sync(Journal, folders.state)) as journal, ungrouped():
         writer = JournalActor(journal)
@@ -87,7 +87,7 @@ async def open_parts(
                 yield (
                     nursery,
                     supervisor,
-                    Wiring(nursery, supervisor, folders, writer, notify, slots),
+                    SessionBuilder(nursery, supervisor, folders, writer, notify, slots),
                 )
             finally:
                 await supervisor.close_all()

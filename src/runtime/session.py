@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 import trio
 
-from ..actors.group import Crew
+from ..actors.group import SessionGroup
 from ..base.errors import OarlockError, RefusedError, require_choice
 from ..base.text import well_formed
 from ..base.values import frozen
@@ -43,7 +43,7 @@ class Session:
     changed nothing.
     """
 
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, crew: SessionGroup) -> None:
         self._crew = crew
 
     @property

@@ -11,23 +11,23 @@ from typing import NamedTuple
 import trio
 from attrs import evolve
 
-from ..actors.group import Role
+from ..actors.group import SubagentRole
 from ..base.errors import ConfigError
 from ..config.models.endpoints import choose_endpoint
 from ..config.options import Options, resumed, without_model
 from ..config.roles import Roles
 from ..config.settings import Settings, model_fault
 from ..core.model import Endpoint
-from ..extensions.discovery import Additions
+from ..extensions.discovery import DiscoveredPlugins
 from ..sandbox.backends.registry import Backend, choose_backend
-from ..sandbox.mounts.mapping import View
+from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.policy.definition import BUILT_IN, Policy, load_policy_content
 from ..store.journal import StoredSession
 
 Notify = Callable[[str], None]
 
 
-class Recipe(NamedTuple):
+class SessionSpec(NamedTuple):
     """With this, a session needs no configuration of the machine that it runs on."""
 
     options: Options
@@ -35,10 +35,10 @@ class Recipe(NamedTuple):
     policy: Policy
     instructions: str
     stored: StoredSession
-    view: View | None = None  # for a batch's task, which works on a copy
-    additions: Additions = Additions()
+    view: WorkspaceMapping | None = None  # for a batch's task, which works on a copy
+    additions: DiscoveredPlugins = DiscoveredPlugins()
     roles: Roles = Roles()
-    role: Role | None = None  # for a subagent
+    role: SubagentRole | None = None  # for a subagent
 
 
 def taken_over(
@@ -55,11 +55,11 @@ def taken_over(
 
 def _names_a_provider(settings: Settings, model: str) -> bool:
     """Gateways have ids such as azure/gpt-5, which mean the preset only if that has a key."""
-    from ..config.models.model_config import Choice
+    from ..config.models.model_config import ModelConfig
 
     if model_fault(model, settings):
         return False
-    choice = Choice(settings, *model.split("/", 1))
+    choice = ModelConfig(settings, *model.split("/", 1))
     return not choice.preset.gives_way or bool(choice.key_sources())
 
 

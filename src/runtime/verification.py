@@ -11,27 +11,27 @@ import trio
 from attrs import evolve
 
 from ..base.errors import StoreError
-from ..core.acceptance import Acceptance
-from ..sandbox.mounts.mapping import View
+from ..core.acceptance import AcceptancePolicy
+from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.policy.definition import Policy
 from ..sandbox.warm import WarmSandbox
 from ..store.artifacts import Artifacts
-from ..verification.answer_verifier import Judge
-from ..verification.check_runner import Verifier
+from ..verification.answer_verifier import AnswerVerifier
+from ..verification.check_runner import CheckRunner
 from ..workspace.baseline import Baseline
-from .spec import Recipe
+from .spec import SessionSpec
 
-OpenWarm = Callable[[Policy, View], AbstractAsyncContextManager[WarmSandbox]]
+OpenWarm = Callable[[Policy, WorkspaceMapping], AbstractAsyncContextManager[WarmSandbox]]
 
 
-async def hire_judge(
-    recipe: Recipe, sandbox: WarmSandbox, open_warm: OpenWarm, state: Path
-) -> tuple[Judge, Acceptance]:
+async def make_verifier(
+    recipe: SessionSpec, sandbox: WarmSandbox, open_warm: OpenWarm, state: Path
+) -> tuple[AnswerVerifier, AcceptancePolicy]:
     """Notes the workspace's baseline in the settings that the session is stored with."""
     options, view, artifacts = recipe.options, sandbox.plan.view, Artifacts(state)
-    acceptance, schema, verifier = Acceptance(), None, None
+    acceptance, schema, verifier = AcceptancePolicy(), None, None
     if options.verify_retries is not None:
-        acceptance = Acceptance(options.verify_retries)
+        acceptance = AcceptancePolicy(options.verify_retries)
     if options.output_schema is not None:
         from ..verification.answer_schema import AnswerSchema
 
@@ -57,8 +57,8 @@ async def hire_judge(
 
     if check := options.verify:
         baseline = await trio.to_thread.run_sync(find_baseline)
-        verifier = Verifier(check, sandbox, open_fresh, baseline, artifacts, state / "checks")
+        verifier = CheckRunner(check, sandbox, open_fresh, baseline, artifacts, state / "checks")
         # A task is graded however it ended. At a terminal, an outage is not worth the wait.
         statuses = ("budget", "unverified", *["failed"] * bool(recipe.view))
         acceptance = acceptance._replace(grade_only=check.grade_only, checked_after=statuses)
-    return Judge(verifier, schema), acceptance
+    return AnswerVerifier(verifier, schema), acceptance

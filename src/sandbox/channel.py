@@ -24,7 +24,7 @@ class GoneError(SandboxError):
         super().__init__("the sandbox's first process ended. The next command gets a new sandbox.")
 
 
-class RemoteError(SandboxError):
+class InitError(SandboxError):
     """A system call failed at the other end."""
 
     def __init__(self, errno: int, text: str) -> None:
@@ -74,7 +74,7 @@ def receive_ready(channel: socket.socket) -> tuple[str, list[int]]:
     word, _, text = os.fsdecode(data).partition(" ")
     if word == "error":
         number, _, text = text.partition(" ")
-        raise RemoteError(int(number), text)
+        raise InitError(int(number), text)
     if word != "ok":
         raise GoneError
     return text, descriptors

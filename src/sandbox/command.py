@@ -36,7 +36,7 @@ class Stdio(NamedTuple):
     terminal: str = ""  # the path, inside, of a terminal for it to control
 
 
-class Command:
+class RunningCommand:
     def __init__(self, nursery: trio.Nursery, on_output: OnOutput) -> None:
         self.exit_code: int | None = None  # 128 + N for signal N, as a shell reports it
         self.signalled = False
@@ -108,7 +108,7 @@ class Command:
             status = int(link.receive_ready(channel)[0])
         except link.GoneError:
             status = -signal.SIGKILL
-        except link.RemoteError as error:
+        except link.InitError as error:
             self.stuck = error.errno in (errno.EAGAIN, errno.ENOMEM)  # not even `kill` could run
             self.exit_code = 127 if error.errno == errno.ENOENT else 126
             await self._emit("stderr", os.fsencode(f"cannot start the command: {error}\n"))

@@ -56,7 +56,7 @@ class Instance:
                 return
             try:
                 await self._join("guard", {"rows": rows(missing)})
-            except channel.RemoteError as error:
+            except channel.InitError as error:
                 cause = str(error)
             missing = self._missing(guards)
         if missing:
@@ -120,7 +120,7 @@ async def open_instance(
                     yield instance
                 finally:
                     await instance.close()
-    except (channel.RemoteError, OSError) as error:
+    except (channel.InitError, OSError) as error:
         raise SandboxError(
             f"the sandbox could not start: {error}. See `oarlock sandbox explain`."
         ) from error

@@ -13,17 +13,17 @@ import trio
 from ..base.errors import ConfigError, OarlockError, SandboxError, ungrouped
 from ..base.folders import Folders
 from .backends.registry import Backend
-from .command import Command, OnOutput, Stdio
+from .command import OnOutput, RunningCommand, Stdio
 from .command_line import hide_text
 from .files import Files, without_privilege
 from .instance import CONFINEMENTS, Instance, open_instance
 from .limits import Limiter
 from .mounts import git, placement
-from .mounts.mapping import View
+from .mounts.mapping import WorkspaceMapping
 from .mounts.mount import Mount
-from .mounts.plan import Plan
+from .mounts.plan import MountPlan
 from .mounts.system import DEVICES
-from .network.allow_list import Gate
+from .network.allow_list import HostAllowList
 from .policy.definition import Filesystem, Policy
 from .report import denials
 from .workspace_handle import WorkspaceHandle
@@ -37,7 +37,7 @@ _HEAD_START_SECONDS = 0.03  # for the first model request, which starting up wou
 _PLANNER = trio.lowlevel.RunVar[trio.CapacityLimiter]("planner")
 
 
-class Outcome(NamedTuple):
+class CommandOutcome(NamedTuple):
     exit_code: int
     timed_out: bool
     signalled: bool
@@ -49,13 +49,13 @@ class _Live(NamedTuple):
     identity: list[object]
     movable: dict[str, placement.FileId | None]  # what each of these paths led to at the start
     environment: dict[str, str]
-    mirror: git.Mirror | None
+    mirror: git.GitMirror | None
     scope: trio.CancelScope
     ended: trio.Event
 
 
 class _ByHostPath(Files):
-    def __init__(self, root: int, view: View) -> None:
+    def __init__(self, root: int, view: WorkspaceMapping) -> None:
         super().__init__(root, view.at)
         self._view = view
 
@@ -68,9 +68,9 @@ class WarmSandbox:
         self,
         nursery: trio.Nursery,
         backend: Backend,
-        plan: Plan,
+        plan: MountPlan,
         workspace: WorkspaceHandle,
-        gate: Gate,
+        gate: HostAllowList,
         limiter: Limiter,
         without: Sequence[str],
         slots: Slots | None,
@@ -88,7 +88,7 @@ class WarmSandbox:
         self._live: _Live | None = None
         self._lock = trio.Lock()
         self._slots = slots or contextlib.nullcontext()
-        self._commands: set[Command] = set()
+        self._commands: set[RunningCommand] = set()
         self._notes: list[str] = []
 
     @property
@@ -151,7 +151,7 @@ class WarmSandbox:
         host_network: bool = False,
         stdio: Stdio = Stdio(),  # noqa: B008
         environment: dict[str, str] | None = None,
-    ) -> Outcome:
+    ) -> CommandOutcome:
         """Run a command. With `host_network`, it and all that it starts end together."""
         live, policy = await self._ready(), self.plan.policy
         limit = min(filter(None, (timeout, policy.limits.seconds)), default=None)
@@ -160,7 +160,7 @@ class WarmSandbox:
         if list(argv[:-1]) == self.shell:
             argv, text_variables = hide_text(self.shell, argv[-1])
             variables |= text_variables
-        command, hits = Command(self._nursery, on_output), self.limiter.hits()
+        command, hits = RunningCommand(self._nursery, on_output), self.limiter.hits()
         self._commands.add(command)
         try:
             async with self._slots, self._place(live, widened) as instance, self._mirroring(live):
@@ -186,7 +186,7 @@ class WarmSandbox:
             reached += ["tmp"] if "No space left" in output and self._is_scratch_full(live) else []
         notes += [denials.limit_denial(policy, name) for name in reached]
         status = 137 if command.exit_code is None else command.exit_code
-        return Outcome(status, command.timed_out, command.signalled, notes)
+        return CommandOutcome(status, command.timed_out, command.signalled, notes)
 
     async def with_files(self, work: Callable[[Files], T]) -> T:
         """Run `work` in a thread, to its end."""
@@ -345,7 +345,7 @@ class WarmSandbox:
                 ):
                     variables = await self._open_network(services, instance)
                     files = _ByHostPath(instance.root, view)
-                    mirror = git.Mirror(git.folders(view.source), files) if stand_in else None
+                    mirror = git.GitMirror(git.folders(view.source), files) if stand_in else None
                     live = _Live(
                         instance=instance,
                         identity=identity,
@@ -410,17 +410,17 @@ async def open_warm(
     shown: Sequence[str] = (),
     environ: Mapping[str, str] = os.environ,
     without: Sequence[str] = (),
-    view: View | None = None,
+    view: WorkspaceMapping | None = None,
     slots: Slots | None = None,
 ) -> AsyncIterator[WarmSandbox]:
     """`without` names defences to leave out: CONFINEMENTS, "guards", "recheck" or "cgroups"."""
     if policy.filesystem.root and not backend.isolates:
         raise policy.error(("filesystem", "root"), "an image needs a sandbox; drop --sandbox none")
-    make = partial(Plan, policy, workspace, folders, shown, environ, view)
+    make = partial(MountPlan, policy, workspace, folders, shown, environ, view)
     # Only a policy's own paths can take long. For the rest, a thread costs more than it saves.
     is_quick = policy.filesystem == Filesystem() and not policy.protect
     plan = make() if is_quick else await trio.to_thread.run_sync(make, limiter=_planner())
-    gate = Gate(policy.network, folders.state / "hosts" / plan.key)
+    gate = HostAllowList(policy.network, folders.state / "hosts" / plan.key)
     with (
         contextlib.closing(WorkspaceHandle(workspace)) as handle,
         contextlib.closing(

@@ -8,11 +8,11 @@ import trio
 
 from ..base.errors import OarlockError, RefusedError, ungrouped
 from ..config.options import Options
-from ..control.lines import Outcome
+from ..control.lines import CommandReply
 from ..core.events import GENERAL, Event
 from ..core.messages import Json
 from ..core.state import State
-from ..runtime.commands import Commands
+from ..runtime.commands import CommandHandler
 from ..runtime.runtime import Runtime
 from ..runtime.session import Result, Session
 from .images import as_files
@@ -23,7 +23,7 @@ def seq_of(event: Event) -> int | None:
     return event.data.get("seq") if event.agent == GENERAL else None
 
 
-class Turn:
+class BackgroundTurn:
     """A prompt and its follow-ups."""
 
     def __init__(self, after: int) -> None:
@@ -38,7 +38,7 @@ class Turn:
         return self.outcome
 
 
-class Hosted:
+class ManagedSession:
     def __init__(self, session: Session, nursery: trio.Nursery) -> None:
         self.session = session
         self.crew = session._crew
@@ -48,10 +48,12 @@ class Hosted:
         self._starting = trio.Lock()
 
     @classmethod
-    async def open(cls, runtime: Runtime, nursery: trio.Nursery, options: Options) -> Hosted:
+    async def open(
+        cls, runtime: Runtime, nursery: trio.Nursery, options: Options
+    ) -> ManagedSession:
         """It lasts until `close`, or as long as `nursery`."""
 
-        async def keep(task_status: trio.TaskStatus[Hosted]) -> None:
+        async def keep(task_status: trio.TaskStatus[ManagedSession]) -> None:
             hosted = None
             try:
                 async with runtime.open_session(options) as session:
@@ -61,7 +63,7 @@ class Hosted:
                 if hosted:
                     hosted.closed.set()
 
-        opened: Hosted = await nursery.start(keep)
+        opened: ManagedSession = await nursery.start(keep)
         return opened
 
     @property
@@ -87,17 +89,17 @@ class Hosted:
         self.closing.set()
         await self.closed.wait()
 
-    async def obey(self, command: str, fields: Json) -> Outcome:
+    async def obey(self, command: str, fields: Json) -> CommandReply:
         """A command of the control protocol."""
         addressed = fields | {"command": command, "session": self.session.id}
-        return await Commands.of(self.session).obey(addressed)
+        return await CommandHandler.of(self.session).obey(addressed)
 
-    async def start(self, text: str | None, images: Sequence[str] = ()) -> Turn:
+    async def start(self, text: str | None, images: Sequence[str] = ()) -> BackgroundTurn:
         """Returns once the prompt is on disk. `images` are in base64. Raises RefusedError."""
         async with self._starting:
             if self.state.in_turn:
                 raise RefusedError("a turn is already running. Steer it, or wait for it to end.")
-            turn = Turn(self.seq)
+            turn = BackgroundTurn(self.seq)
             with as_files(images) as paths, ungrouped():
                 async with trio.open_nursery() as race:
                     race.start_soon(self._see_begin, turn, race.cancel_scope)
@@ -108,12 +110,12 @@ class Hosted:
                     raise turn.outcome
             return turn
 
-    async def _see_begin(self, turn: Turn, race: trio.CancelScope) -> None:
+    async def _see_begin(self, turn: BackgroundTurn, race: trio.CancelScope) -> None:
         async for event in self.session.events(after=turn.after):
             if event.kind == "agent_start" and event.agent == GENERAL:
                 race.cancel()
 
-    async def _run(self, turn: Turn, text: str | None, paths: Sequence[str]) -> None:
+    async def _run(self, turn: BackgroundTurn, text: str | None, paths: Sequence[str]) -> None:
         try:
             turn.outcome = await self.session.prompt(text, images=paths)
         except OarlockError as error:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from ..core import records as r
 from ..core.messages import Json
-from .offline import Stored
+from .offline import OfflineSession
 
 
-def points_of(stored: Stored) -> list[Json]:
+def points_of(stored: OfflineSession) -> list[Json]:
     """The entries worth going back to, each with the nearest such entry before it."""
     labels, current = stored.labels(), {entry.seq for entry in stored.branch}
     nearest, found = {0: 0}, []

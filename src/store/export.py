@@ -11,7 +11,7 @@ from pathlib import Path
 from ..base.errors import OarlockError, require_choice
 from ..base.text import printable, visible
 from ..core.events import Event
-from .offline import Stored
+from .offline import OfflineSession
 
 _TITLES = {
     "user_message": "User",
@@ -90,12 +90,12 @@ _FORMATS = {"jsonl": _jsonl, "markdown": _markdown, "html": _html}
 _BY_SUFFIX = {".md": "markdown", ".html": "html", ".htm": "html"}
 
 
-def document(stored: Stored, format: str = "jsonl") -> str:
+def document(stored: OfflineSession, format: str = "jsonl") -> str:
     require_choice("format", format, _FORMATS)
     return _FORMATS[format](stored.session.name or stored.session.id, stored.events())
 
 
-def export_to(stored: Stored, path: Path, format: str | None = None) -> None:
+def export_to(stored: OfflineSession, path: Path, format: str | None = None) -> None:
     """By default the file's suffix chooses the format."""
     text = document(stored, format or _BY_SUFFIX.get(path.suffix.lower(), "jsonl"))
     try:

@@ -25,7 +25,7 @@ def media_type(head: bytes) -> str | None:
     return f"image/{match.lastgroup}" if (match := _SIGNATURE.match(head)) else None
 
 
-class ImageKeeper:
+class ImageStore:
     """Stores the images that one model is to see. Its methods block."""
 
     def __init__(self, artifacts: Artifacts, endpoint: Endpoint) -> None:

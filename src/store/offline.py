@@ -12,7 +12,7 @@ from ..base.errors import ConfigError
 from ..core import records as r
 from ..core import signals as s
 from ..core import turn
-from ..core.events import Event, Projector
+from ..core.events import Event, EventProjector
 from ..core.messages import ToolCall
 from ..core.state import State, apply
 from . import locks
@@ -28,7 +28,7 @@ def require_label(text: str) -> None:
         raise ConfigError("a label cannot be a number, which names a seq. Add a letter.")
 
 
-class Stored:
+class OfflineSession:
     def __init__(self, journal: Journal, session: StoredSession) -> None:
         self.journal = journal
         self.session = session
@@ -43,7 +43,7 @@ class Stored:
         return state_at(self.branch)
 
     def events(self) -> list[Event]:
-        return list(filter(None, map(Projector(self.session.id).event, self.branch)))
+        return list(filter(None, map(EventProjector(self.session.id).event, self.branch)))
 
     def labels(self) -> dict[int, str]:
         labels = {
@@ -77,7 +77,7 @@ class Stored:
                     started[call.id] = call
                 case r.CallEnded(result) if result.error == "unknown_outcome":
                     unknown[result.call_id] = started[result.call_id]
-                case r.Noted(call_id):
+                case r.OutcomeNoted(call_id):
                     unknown.pop(call_id, None)
         return [*unknown.values(), *([] if is_live else self.state.running)]
 
@@ -118,17 +118,17 @@ class Stored:
 
 
 @contextmanager
-def reading(state: Path, reference: str) -> Iterator[Stored]:
+def reading(state: Path, reference: str) -> Iterator[OfflineSession]:
     with closing(Journal(state)) as journal:
-        yield Stored(journal, journal.find(reference))
+        yield OfflineSession(journal, journal.find(reference))
 
 
 @contextmanager
-def editing(state: Path, reference: str) -> Iterator[Stored]:
+def editing(state: Path, reference: str) -> Iterator[OfflineSession]:
     """Raises ConfigError if the session is live. Closes the turn that a crash left open."""
     with closing(Journal(state)) as journal:
         session = journal.find(reference)
         with locks.hold(state, session.id):
-            stored = Stored(journal, session)
+            stored = OfflineSession(journal, session)
             stored.append(turn.recover(stored.state).records)
             yield stored

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from .. import __version__
-from ..actors.event_bus import Feed
+from ..actors.event_bus import EventBus
 from ..base.errors import ConfigError, ungrouped
 from ..base.installation import extra_command
 from ..core.model import Endpoint
@@ -88,7 +88,7 @@ class _Pipeline:
 
 @asynccontextmanager
 async def export_spans(
-    endpoint: Endpoint, feed: Feed, notify: Callable[[str], None]
+    endpoint: Endpoint, feed: EventBus, notify: Callable[[str], None]
 ) -> AsyncIterator[None]:
     """Raises ConfigError."""
     capture = os.environ.get(_CONTENT_VARIABLE, "").strip().lower()

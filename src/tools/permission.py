@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..core.messages import Json
 from ..sandbox.policy.definition import Policy
 from ..sandbox.policy.rules import Decision, judge_command
-from .tool import WRITING, Effect
+from .tool import WRITING, ToolKind
 
 
 class Permission(NamedTuple):
@@ -17,14 +17,18 @@ class Permission(NamedTuple):
     unsafe_no_ask: bool
     policy: Policy
 
-    def decide(self, effect: Effect, arguments: Json) -> Decision:
-        if effect is Effect.EXECUTES:
+    def decide(self, effect: ToolKind, arguments: Json) -> Decision:
+        if effect is ToolKind.EXECUTES:
             return self._command(arguments["command"], bool(arguments.get("network")))
         if effect in WRITING and self.mode == "read-only":
             return Decision("deny", "this run is read-only")
-        if effect is Effect.ACTS and self.mode != "allow":
+        if effect is ToolKind.ACTS and self.mode != "allow":
             return Decision("ask", "it runs outside the sandbox")
-        return Decision("ask") if effect is Effect.ASKS else self._by_mode(effect is Effect.CHANGES)
+        return (
+            Decision("ask")
+            if effect is ToolKind.ASKS
+            else self._by_mode(effect is ToolKind.CHANGES)
+        )
 
     def _command(self, command: str, wants_network: bool) -> Decision:
         rule = judge_command(self.policy, command)

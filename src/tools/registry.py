@@ -13,7 +13,7 @@ from .builtin.execute import execute
 from .builtin.read import ls, read
 from .builtin.search import glob, grep
 from .builtin.todos import write_todos
-from .tool import WRITING, Effect, Tool, ToolError
+from .tool import WRITING, Tool, ToolError, ToolKind
 
 BUILT_IN = {
     t.name: t
@@ -44,7 +44,7 @@ class Hooks(Protocol):
         """What the model is told."""
 
 
-class Toolbox:
+class ToolRegistry:
     def __init__(
         self,
         names: Sequence[str] | None,
@@ -69,16 +69,16 @@ class Toolbox:
         known, names = {tool.name: tool for tool in extra} | BUILT_IN, self._names
         if names is None:
             names = [*(_FOR_SMALL_MODELS if self._small else BUILT_IN), *(t.name for t in extra)]
-        names = [*names, *(t.name for t in extra if t.effect is Effect.VERIFIES)]
+        names = [*names, *(t.name for t in extra if t.effect is ToolKind.VERIFIES)]
         self._tools = {name: known[name] for name in names if name in known}
         offered = [t for t in self._tools.values() if not (self._read_only and t.effect in WRITING)]
         self.specs = [tool.brief_spec() if self._small else tool.spec for tool in offered]
         changing = (
             ()
             if self._read_only
-            else (*WRITING, Effect.EXECUTES, Effect.VERIFIES, Effect.DELEGATES)
+            else (*WRITING, ToolKind.EXECUTES, ToolKind.VERIFIES, ToolKind.DELEGATES)
         )
-        for group, effects in ((self.reads, (Effect.READS,)), (self.changes, changing)):
+        for group, effects in ((self.reads, (ToolKind.READS,)), (self.changes, changing)):
             group.clear()
             group.update(tool.name for tool in offered if tool.effect in effects)
 

@@ -16,19 +16,19 @@ from ..core.records import Verified
 from ..sandbox.files import Files
 from ..sandbox.report.denials import path_denial
 from ..sandbox.warm import WarmSandbox
-from ..store.images import ImageKeeper
+from ..store.images import ImageStore
 from .capture import Logs
 from .files.names import look_alike, stored_spelling
 from .files.versions import KnownFiles
 from .schema import conform, schema_of
 
 if TYPE_CHECKING:
-    from ..runtime.subagents.manager import Family
+    from ..runtime.subagents.manager import SubagentManager
 
 T = TypeVar("T")
 
 
-class Effect(Enum):
+class ToolKind(Enum):
     READS = auto()  # may run beside other reads
     PLANS = auto()  # changes nothing outside the conversation
     CHANGES = auto()
@@ -40,7 +40,7 @@ class Effect(Enum):
     ACTS_UNASKED = auto()  # likewise, and the user's configuration has said yes
 
 
-WRITING = (Effect.CHANGES, Effect.ACTS, Effect.ACTS_UNASKED)  # no read-only run has these
+WRITING = (ToolKind.CHANGES, ToolKind.ACTS, ToolKind.ACTS_UNASKED)  # no read-only run has these
 
 
 class ToolError(Exception):
@@ -52,24 +52,24 @@ class ToolError(Exception):
         self.details = details or {}
 
 
-class Output(NamedTuple):
+class ToolOutput(NamedTuple):
     text: str
     details: Json
     images: tuple[Image, ...] = ()
 
 
-class Context(NamedTuple):
+class ToolContext(NamedTuple):
     sandbox: WarmSandbox
     logs: Logs
     limit: int  # bytes of a result that the model may be shown
-    images: ImageKeeper
+    images: ImageStore
     record: Callable[[Verified], Awaitable[None]]  # writes to the journal
-    family: Callable[[], Family] | None  # None for a subagent
+    family: Callable[[], SubagentManager] | None  # None for a subagent
     has_live_children: Callable[[], bool]
     known: KnownFiles
     call_id: str = ""
     # Takes what a call that is being interrupted has to show.
-    keep: Callable[[Output], None] = lambda output: None
+    keep: Callable[[ToolOutput], None] = lambda output: None
     # Takes live output: the stream, the text, and how many bytes were skipped before it.
     show: Callable[[str, str, int], None] = lambda stream, text, skipped: None
 
@@ -108,14 +108,14 @@ _HINTS = {
     errno.ENOTEMPTY: " Remove a whole folder with execute.",
 }
 
-Run = Callable[..., Awaitable[str | Output]]
+Run = Callable[..., Awaitable[str | ToolOutput]]
 Preview = Callable[..., Awaitable[str]]
 
 
 class Tool:
     """An async function of a Context and the model's arguments. Its docstring is for the model."""
 
-    def __init__(self, run: Run, effect: Effect, preview: Preview | None = None) -> None:
+    def __init__(self, run: Run, effect: ToolKind, preview: Preview | None = None) -> None:
         """`preview` takes the same arguments, and gives what a person is asked to approve."""
         self.name = run.__name__
         self.run = run
@@ -142,5 +142,5 @@ class Tool:
         return ToolSpec(self.name, sentence, schema | {"properties": properties})
 
 
-def tool(effect: Effect, preview: Preview | None = None) -> Callable[[Run], Tool]:
+def tool(effect: ToolKind, preview: Preview | None = None) -> Callable[[Run], Tool]:
     return lambda run: Tool(run, effect, preview)

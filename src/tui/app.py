@@ -34,14 +34,14 @@ from .input.focus import Attention
 from .input.keys import Keymap, bound, learn_sequences
 from .input.panels import Panel
 from .render.activity import activity, is_animated
-from .render.blocks import Block, Note
+from .render.blocks import Block, NoteBlock
 from .render.footer import footer
-from .render.renderer import Frame, Painter
-from .render.styles import BAD, QUIET, WARNING, View, last_rows
+from .render.renderer import Frame, TailRenderer
+from .render.styles import BAD, QUIET, WARNING, Viewport, last_rows
 from .session.connections import Host
 from .session.conversation import Conversation
 from .session.git import git_status
-from .session.plugins import Extending
+from .session.plugins import PluginUi
 
 T = TypeVar("T")
 
@@ -63,8 +63,8 @@ class App:
         self.attention = Attention(self)
         self.keymap = Keymap(settings.keys)
         self.actions = Actions(self)
-        self.extending = Extending(self)
-        self.view = View(80)
+        self.extending = PluginUi(self)
+        self.view = Viewport(80)
         self.flash = ""  # a remark that lasts until the next key
         self.last_key = 0.0
         self.in_order = asyncio.Lock()  # what is sent takes effect in the order it was typed
@@ -90,7 +90,7 @@ class App:
             max_render_postpone_time=None,
             terminal_size_polling_interval=None,
         )
-        self.terminal.renderer = self.painter = Painter(output, self._draw)
+        self.terminal.renderer = self.painter = TailRenderer(output, self._draw)
         self.terminal.ttimeoutlen = self.terminal.timeoutlen = _ESCAPE_SECONDS
         self.terminal.key_processor.before_key_press += self._before_key
         self.terminal.key_processor.after_key_press += self._after_key
@@ -106,10 +106,10 @@ class App:
         self.refresh()
 
     def tell(self, text: str) -> None:
-        self.add(Note(text, QUIET))
+        self.add(NoteBlock(text, QUIET))
 
     def warn(self, text: str) -> None:
-        self.add(Note(text, WARNING, "! "))
+        self.add(NoteBlock(text, WARNING, "! "))
 
     async def show(self, panel: Panel[T]) -> T | None:
         self._panels.append(panel)
@@ -135,11 +135,11 @@ class App:
 
     def report(self, error: BaseException) -> None:
         if isinstance(error, OarlockError):
-            self.add(Note(str(error), BAD, "✗ "))
+            self.add(NoteBlock(str(error), BAD, "✗ "))
         elif os.environ.get("OARLOCK_DEBUG"):
             self.quit(error)
         else:
-            self.add(Note(f"internal error: {error!r:.300}\nPlease report it.", BAD, "✗ "))
+            self.add(NoteBlock(f"internal error: {error!r:.300}\nPlease report it.", BAD, "✗ "))
 
     def quit(self, outcome: int | BaseException = 0) -> None:
         if self.terminal.is_running and not self.terminal.is_done:
@@ -148,7 +148,7 @@ class App:
             else:
                 self.terminal.exit(exception=outcome)
 
-    def change_view(self, view: View) -> None:
+    def change_view(self, view: Viewport) -> None:
         """What was printed cannot be changed, so the session is printed again on a new page."""
         self.view = view
         self.painter.turn_page()

@@ -9,9 +9,9 @@ from attrs import evolve
 
 from ..base.errors import ConfigError
 from ..core import records as r
-from ..core.signals import Judged
-from ..tools.tool import Context, Effect, Output, Tool, ToolError
-from .check_runner import Verifier
+from ..core.signals import VerifyFinished
+from ..tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
+from .check_runner import CheckRunner
 
 if TYPE_CHECKING:
     from .answer_schema import AnswerSchema
@@ -22,8 +22,8 @@ _INSTRUCTION = (
 )
 
 
-class Judge:
-    def __init__(self, verifier: Verifier | None, schema: AnswerSchema | None) -> None:
+class AnswerVerifier:
+    def __init__(self, verifier: CheckRunner | None, schema: AnswerSchema | None) -> None:
         self._verifier = verifier
         self._schema = schema
         self.tools: list[Tool] = []
@@ -32,19 +32,21 @@ class Judge:
             self.tools.append(_tool(verifier))
             self.instructions.append(_INSTRUCTION)
 
-    async def __call__(self, answer: str | None) -> Judged:
+    async def __call__(self, answer: str | None) -> VerifyFinished:
         if self._schema and answer is not None:
             try:
                 answer, misfit = await trio.to_thread.run_sync(self._schema.read, answer)
             except ConfigError as error:
-                return Judged(check=r.Verified(None, str(error)))
+                return VerifyFinished(check=r.Verified(None, str(error)))
             if misfit:
-                return Judged(misfit)
-        return Judged(check=await self._verifier.run() if self._verifier else None, answer=answer)
+                return VerifyFinished(misfit)
+        return VerifyFinished(
+            check=await self._verifier.run() if self._verifier else None, answer=answer
+        )
 
 
-def _tool(verifier: Verifier) -> Tool:
-    async def verify_project(context: Context) -> Output:
+def _tool(verifier: CheckRunner) -> Tool:
+    async def verify_project(context: ToolContext) -> ToolOutput:
         """Run the check that decides whether the work is done. It ends your background jobs and
         empties /tmp."""
         if context.has_live_children():
@@ -53,9 +55,9 @@ def _tool(verifier: Verifier) -> Tool:
         await context.record(evolve(record, final=False))
         details = {"exit_code": record.exit_code}
         if record.verified:
-            return Output(f"The check passed.\n{record.evidence}".strip(), details)
+            return ToolOutput(f"The check passed.\n{record.evidence}".strip(), details)
         if record.verified is None:
             raise ToolError(record.evidence, "check")
         raise ToolError(f"The check failed.\n{record.evidence}".strip(), "unverified", details)
 
-    return Tool(verify_project, Effect.VERIFIES)
+    return Tool(verify_project, ToolKind.VERIFIES)

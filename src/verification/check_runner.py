@@ -41,7 +41,7 @@ _AGENTS_DOING = (errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 _PYTHON_CHECK = Path(__file__).with_name("python_check.py")
 
 
-class Verifier:
+class CheckRunner:
     def __init__(
         self,
         check: Check,

@@ -19,9 +19,9 @@ from ..core.messages import Json
 from ..fleet.batch import Batch
 from ..fleet.request import BatchRequest
 from .commands.rescue import command_sessions
-from .context import Work
-from .git import GitError, Store
-from .settings import Project
+from .context import RepoRun
+from .git import BareRepository, GitError
+from .settings import RepoProject
 from .testgate import as_one_command
 
 # Not whatever the user has set up besides: this agent reads what strangers wrote.
@@ -29,7 +29,7 @@ _TOOLS = ("read", "write", "edit", "delete", "ls", "glob", "grep", "execute", "w
 _PAUSE_SECONDS = 0.5
 
 
-class Step(NamedTuple):
+class BuildStep(NamedTuple):
     name: str
     prompt: str
     message: str  # of its commit
@@ -37,13 +37,15 @@ class Step(NamedTuple):
     protect: Sequence[str] = ()
 
 
-class Built(NamedTuple):
+class BuildResult(NamedTuple):
     commit: str  # the parent, if nothing changed
     account: str  # the model's own
     blocked: str = ""  # why it cannot be used
 
 
-async def build(work: Work, project: Project, store: Store, parent: str, step: Step) -> Built:
+async def build(
+    work: RepoRun, project: RepoProject, store: BareRepository, parent: str, step: BuildStep
+) -> BuildResult:
     """Raises OarlockError if the model or the sandbox failed, which says nothing of the work."""
     await work.heed_pause()
     name, out, tasks = f"{work.id}-{step.name}", work.folder / step.name, work.scratch / "task.json"
@@ -74,7 +76,7 @@ async def build(work: Work, project: Project, store: Store, parent: str, step: S
     return await _committed(store, parent, step, result, out / name)
 
 
-async def _follow_pauses(work: Work) -> None:
+async def _follow_pauses(work: RepoRun) -> None:
     """A task that is still being set up when `rescue` comes cannot take its command."""
     was_paused = False
     while True:
@@ -85,19 +87,23 @@ async def _follow_pauses(work: Work) -> None:
         was_paused = is_paused
 
 
-async def _committed(store: Store, parent: str, step: Step, result: Json, folder: Path) -> Built:
+async def _committed(
+    store: BareRepository, parent: str, step: BuildStep, result: Json, folder: Path
+) -> BuildResult:
     account = result["text"]
     if result["status"] != "completed":
         why = result.get("error") or f"Work on the {step.name} was {result['status']}."
-        return Built(parent, account, f"{why}{_evidence(folder)}")
+        return BuildResult(parent, account, f"{why}{_evidence(folder)}")
     if left_out := result.get("left_out"):
-        return Built(parent, account, f"Too large or unreadable: {one_line(', '.join(left_out))}")
+        return BuildResult(
+            parent, account, f"Too large or unreadable: {one_line(', '.join(left_out))}"
+        )
     if not (patch := (folder / "patch.diff").read_bytes()):
-        return Built(parent, account)
+        return BuildResult(parent, account)
     try:
-        return Built(await store.commit(parent, patch, step.message), account)
+        return BuildResult(await store.commit(parent, patch, step.message), account)
     except GitError as error:
-        return Built(parent, account, f"Its patch does not apply to a clean copy: {error}")
+        return BuildResult(parent, account, f"Its patch does not apply to a clean copy: {error}")
 
 
 def _evidence(folder: Path) -> str:

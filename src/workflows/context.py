@@ -15,18 +15,18 @@ from ..base.folders import Folders, private_folder
 from ..base.text import well_formed
 from ..store import locks
 from ..workspace.fs import remove_tree
-from .database import Book, Run, digest_of
+from .database import RepoDatabase, RunRecord, digest_of
 from .forge.tokens import read_token
 from .settings import RepoSettings, Site, load_repo_settings
 
 if TYPE_CHECKING:
     from .forge.client import Forge
-    from .git import Store
+    from .git import BareRepository
 
 _LOCK_DIGITS = 12
 
 
-class Desk:
+class RepoContext:
     def __init__(self, folders: Folders, tell: Callable[[str], None]) -> None:
         """`tell` hears of progress."""
         self.folders, self.tell = folders, tell
@@ -37,8 +37,8 @@ class Desk:
         return load_repo_settings(self.folders)
 
     @cached_property
-    def book(self) -> Book:
-        return Book(self.root)
+    def book(self) -> RepoDatabase:
+        return RepoDatabase(self.root)
 
     def close(self) -> None:
         if "book" in vars(self):
@@ -49,11 +49,11 @@ class Desk:
 
         return contextlib.aclosing(Forge(site, read_token(self.folders, site), self.tell))
 
-    def store(self, site: Site | None, repo: str) -> Store:
-        from .git import Store
+    def store(self, site: Site | None, repo: str) -> BareRepository:
+        from .git import BareRepository
 
         name = digest_of(site.remote(repo) if site else repo)[:16]
-        return Store(self.root.absolute() / "git" / f"{name}.git")
+        return BareRepository(self.root.absolute() / "git" / f"{name}.git")
 
     def folder_of(self, run: str) -> Path:
         return self.root / "runs" / run
@@ -65,17 +65,17 @@ class Desk:
     def is_held(self, id: str) -> bool:
         return locks.is_held(private_folder(self.root), id[:_LOCK_DIGITS])
 
-    def orphans(self) -> list[Run]:
+    def orphans(self) -> list[RunRecord]:
         unheld = {r.id for r in self.book.runs() if not r.outcome and not self.is_held(r.id)}
         # Read again: a run may have ended in good order since.
         return [run for run in self.book.runs() if run.id in unheld and not run.outcome]
 
     @contextlib.contextmanager
-    def working(self, command: str) -> Iterator[Work]:
+    def working(self, command: str) -> Iterator[RepoRun]:
         """A run, as the ledger counts them."""
-        work = Work(self, os.urandom(6).hex())
+        work = RepoRun(self, os.urandom(6).hex())
         with self.hold(work.id):
-            run = Run(work.id, well_formed(command), os.getpid(), time.time(), None, False)
+            run = RunRecord(work.id, well_formed(command), os.getpid(), time.time(), None, False)
             self.book.insert("INSERT INTO runs", [run])
             try:
                 yield work
@@ -90,8 +90,8 @@ class Desk:
                 self.book.end_run(work.id, work.outcome)
 
 
-class Work:
-    def __init__(self, desk: Desk, id: str) -> None:
+class RepoRun:
+    def __init__(self, desk: RepoContext, id: str) -> None:
         self.desk, self.id = desk, id
         self.outcome = "done"
 

@@ -32,7 +32,7 @@ _SCHEMA = (
 State = Literal["waiting", "sending", "done", "rejected", "void"]
 
 
-class Request(NamedTuple):
+class GateRequest(NamedTuple):
     id: str  # the start of the digest, so whoever names a request names its content
     digest: str
     text: str  # the JSON that the digest is of
@@ -56,7 +56,7 @@ class Request(NamedTuple):
         return self.content["summary"] if self.is_intact else "(its content was changed)"
 
 
-class Run(NamedTuple):
+class RunRecord(NamedTuple):
     id: str
     command: str
     pid: int
@@ -65,7 +65,7 @@ class Run(NamedTuple):
     is_paused: bool
 
 
-class Event(NamedTuple):
+class LogEvent(NamedTuple):
     at: float
     kind: str
     about: str  # a request or a run
@@ -76,33 +76,33 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-class Book(Database):
+class RepoDatabase(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / "repo.db", "record of `oarlock repo`", FORMAT, _SCHEMA)
 
-    def add_request(self, content: Json, subject: str) -> Request:
+    def add_request(self, content: Json, subject: str) -> GateRequest:
         digest = digest_of(text := to_json(content))
         about = (subject, content["needs"], time.time())
-        request = Request(digest[:ID_LENGTH], digest, text, *about, "waiting", "")
+        request = GateRequest(digest[:ID_LENGTH], digest, text, *about, "waiting", "")
         self.insert("INSERT INTO requests", [request])
         return request
 
-    def requests(self, states: Sequence[State] = ()) -> list[Request]:
+    def requests(self, states: Sequence[State] = ()) -> list[GateRequest]:
         where = f"WHERE state IN ({','.join('?' * len(states))})" if states else ""
         rows = self.query(f"SELECT * FROM requests {where} ORDER BY rowid", *states)
-        return [Request(*row) for row in rows]
+        return [GateRequest(*row) for row in rows]
 
-    def request(self, reference: str) -> Request:
+    def request(self, reference: str) -> GateRequest:
         """By its id, or by more of its digest. Less would not bind a yes to the content."""
         id = reference[:ID_LENGTH] if reference.isascii() else ""
         for row in self.query("SELECT * FROM requests WHERE id = ?", id):
-            if reference == id or Request(*row).digest.startswith(reference):
-                return Request(*row)
+            if reference == id or GateRequest(*row).digest.startswith(reference):
+                return GateRequest(*row)
         raise ConfigError(
             f"there is no request {reference!r:.70}. Give a whole id from `oarlock repo gate list`."
         )
 
-    def move(self, request: Request, state: State, event: str, detail: str = "") -> bool:
+    def move(self, request: GateRequest, state: State, event: str, detail: str = "") -> bool:
         """False, and nothing changes, if it is no longer in the state that `request` has."""
         with self.transaction():
             if self.request(request.id).state != request.state:
@@ -119,15 +119,15 @@ class Book(Database):
         return True
 
     def log(self, kind: str, about: str, detail: str = "") -> None:
-        self.insert("INSERT INTO events", [Event(time.time(), kind, about, detail)])
+        self.insert("INSERT INTO events", [LogEvent(time.time(), kind, about, detail)])
 
-    def events(self, about: str | None = None) -> list[Event]:
+    def events(self, about: str | None = None) -> list[LogEvent]:
         where, values = ("WHERE about = ?", [about]) if about else ("", [])
         rows = self.query(f"SELECT * FROM events {where} ORDER BY rowid", *values)
-        return [Event(*row) for row in rows]
+        return [LogEvent(*row) for row in rows]
 
-    def runs(self) -> list[Run]:
-        return [Run(*row) for row in self.query("SELECT * FROM runs ORDER BY rowid")]
+    def runs(self) -> list[RunRecord]:
+        return [RunRecord(*row) for row in self.query("SELECT * FROM runs ORDER BY rowid")]
 
     def end_run(self, id: str, outcome: str) -> None:
         self.query("UPDATE runs SET outcome = ? WHERE id = ? AND outcome IS NULL", outcome, id)

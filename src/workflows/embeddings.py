@@ -16,7 +16,7 @@ from ..base.installation import extra_command
 from ..base.proxy import prepare_library
 from ..base.text import one_line
 from ..config.keys import resolve
-from .context import Desk
+from .context import RepoContext
 from .forge.http import Api
 from .settings import LOCAL_MODEL, RepoSettings
 
@@ -45,7 +45,7 @@ def is_installed() -> bool:
     return all(map(find_spec, ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")))
 
 
-async def embed(desk: Desk, texts: Sequence[str]) -> list[Vector]:
+async def embed(desk: RepoContext, texts: Sequence[str]) -> list[Vector]:
     chosen = desk.settings.embeddings
     if chosen.api == "local":
         found = await trio.to_thread.run_sync(
@@ -61,7 +61,7 @@ async def embed(desk: Desk, texts: Sequence[str]) -> list[Vector]:
         raise _misfit(chosen.model, error) from None
 
 
-async def _remotely(desk: Desk, texts: Sequence[str]) -> list[Any]:
+async def _remotely(desk: RepoContext, texts: Sequence[str]) -> list[Any]:
     chosen, path, vectors = desk.settings.embeddings, desk.settings.path, list[Any]()
     source, url = f"embeddings.api_key in {path}", (chosen.url or "").rstrip("/")
     key = chosen.api_key and resolve(chosen.api_key, source, str(path.parent))

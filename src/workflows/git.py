@@ -18,7 +18,7 @@ from ..base.folders import private_folder
 from ..base.proxy import is_loopback
 from ..base.text import one_line
 from ..sandbox.mounts.git import as_variables
-from .forge.http import RemoteError
+from .forge.http import ApiError
 
 _INHERITED = re.compile(r"PATH|TMPDIR|SSL_CERT_\w+|GIT_SSL_CA\w+|(?i:(https?|all|no)_proxy)")
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -57,13 +57,13 @@ class GitError(OarlockError):
         self.output = output
 
 
-class Store:
+class BareRepository:
     """A bare repository of our own. Each method raises GitError or RemoteError."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    async def create(self) -> Store:
+    async def create(self) -> BareRepository:
         if not (self.path / "HEAD").exists():
             await _git(private_folder(self.path), "init", "-q", "--bare", "--template=")
         return self
@@ -152,7 +152,7 @@ class Store:
             return (await _git(self.path, *arguments, settings=settings)).decode(errors="replace")
         except GitError as error:
             text = f"{error} Check the network, the branch and the token."
-            raise RemoteError(text, in_doubt=not _TURNED_DOWN.search(error.output)) from None
+            raise ApiError(text, in_doubt=not _TURNED_DOWN.search(error.output)) from None
 
 
 async def _git(

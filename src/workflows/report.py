@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 from ..base import files
 from ..base.errors import OarlockError
-from .context import Work
-from .database import Request
+from .context import RepoRun
+from .database import GateRequest
 from .quoting import fenced
 
 
-class Ending(NamedTuple):
+class RunOutcome(NamedTuple):
     blocked: str | None  # why, if it is
     commit: str | None
     report: str  # a path
     requests: list[str]
 
 
-class Report:
-    def __init__(self, work: Work, title: str) -> None:
+class RunReport:
+    def __init__(self, work: RepoRun, title: str) -> None:
         self._work, self._title = work, title
         self._sections: list[str] = []
 
@@ -32,10 +32,10 @@ class Report:
     def add(self, heading: str, markdown: str) -> None:
         self._sections.append(f"## {heading}\n\n{markdown}")
 
-    def blocked(self, why: str) -> Ending:
+    def blocked(self, why: str) -> RunOutcome:
         self._work.outcome = "blocked"
         path = self._write(f"**Blocked.** Nothing is proposed.\n\n{fenced(why)}")
-        return Ending(why, None, path, [])
+        return RunOutcome(why, None, path, [])
 
     @contextlib.contextmanager
     def even_on_error(self) -> Iterator[None]:
@@ -46,10 +46,10 @@ class Report:
             error.args = (f"{error}\nNothing is proposed. The report is {ending.report}.",)
             raise
 
-    def passed(self, commit: str, requests: Sequence[Request]) -> Ending:
+    def passed(self, commit: str, requests: Sequence[GateRequest]) -> RunOutcome:
         listed = "".join(f"\n- {request.id}: {request.summary}" for request in requests)
         path = self._write(f"**Passed** the test gate, as commit {commit}.\n{listed}".strip())
-        return Ending(None, commit, path, [request.id for request in requests])
+        return RunOutcome(None, commit, path, [request.id for request in requests])
 
     def _write(self, verdict: str) -> str:
         text = f"# {self._title}\n\n{verdict}\n\n{self.evidence}\n"

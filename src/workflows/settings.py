@@ -45,7 +45,7 @@ class Site:
 
 
 @frozen
-class Project:
+class RepoProject:
     forge: str = ""
     folder: str | None = None
     test: str | None = None
@@ -76,7 +76,7 @@ class RepoSettings:
     small_model: str | None = None
     strong_model: str | None = None
     forges: dict[str, Site] = Factory(dict)
-    projects: dict[str, Project] = Factory(dict)
+    projects: dict[str, RepoProject] = Factory(dict)
     embeddings: Embeddings = Factory(Embeddings)
     path: Path = field(default=Path(), metadata=_INTERNAL)
 
@@ -88,7 +88,7 @@ class RepoSettings:
         require_choice("forge", name := name or next(iter(self.forges)), self.forges)
         return self.forges[name]
 
-    def project(self, name: str | None, workspace: str) -> Project:
+    def project(self, name: str | None, workspace: str) -> RepoProject:
         """The one that is named, else the one whose folder this is, else the only one."""
         if not self.projects:
             raise ConfigError(f'no project is set up. Add [projects."OWNER/NAME"] to {self.path}.')
@@ -101,7 +101,7 @@ class RepoSettings:
             raise ConfigError(f"say which project. Add --repo: {', '.join(self.projects)}.")
         return next(iter(self.projects.values()))
 
-    def project_at(self, workspace: str) -> Project | None:
+    def project_at(self, workspace: str) -> RepoProject | None:
         around = [p for p in self.projects.values() if p.folder and within(workspace, p.folder)]
         return max(around, key=lambda project: len(project.folder or ""), default=None)
 

@@ -15,7 +15,7 @@ NAME = r"^[a-z0-9][a-z0-9_-]{0,59}$"
 
 
 @frozen
-class Acceptance:
+class AcceptanceTest:
     name: str
     run: str
 
@@ -29,7 +29,7 @@ class Spec:
     requirements: tuple[str, ...]
     test: str
     setup: str | None = None
-    checks: tuple[Acceptance, ...]
+    checks: tuple[AcceptanceTest, ...]
 
     def as_toml(self) -> str:
         document = tomlkit.item(asdict(self, filter=lambda _, value: value is not None))

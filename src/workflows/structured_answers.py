@@ -11,15 +11,15 @@ from ..base.errors import OarlockError
 from ..config.options import Options
 from ..core.messages import Json
 from ..runtime.runtime import Runtime, open_runtime
-from .context import Work
+from .context import RepoRun
 
 
-class NoAnswerError(OarlockError):
+class NoStructuredAnswerError(OarlockError):
     kind = "model"
 
 
-class Asker:
-    def __init__(self, work: Work, runtime: Runtime, nowhere: str) -> None:
+class StructuredModel:
+    def __init__(self, work: RepoRun, runtime: Runtime, nowhere: str) -> None:
         self._work, self._runtime, self._nowhere = work, runtime, nowhere
 
     async def judge(self, prompt: str, schema: Json) -> Json:
@@ -43,17 +43,17 @@ class Asker:
         async with self._runtime.open_session(options) as session:
             result = await session.prompt(prompt)
         if result.status != "completed":
-            raise NoAnswerError(result.error or f"the model's turn was {result.status}.")
+            raise NoStructuredAnswerError(result.error or f"the model's turn was {result.status}.")
         answer: Json = json.loads(result.text)
         return answer
 
 
 @contextlib.asynccontextmanager
-async def open_asker(work: Work) -> AsyncIterator[Asker]:
+async def open_asker(work: RepoRun) -> AsyncIterator[StructuredModel]:
     """Its workspace is empty, so no project's files become instructions."""
     with tempfile.TemporaryDirectory(prefix="oarlock-repo-") as nowhere:
         async with open_runtime(on_notice=work.desk.tell) as runtime:
-            yield Asker(work, runtime, nowhere)
+            yield StructuredModel(work, runtime, nowhere)
 
 
 def record(**properties: Json) -> Json:

@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from ..actors.deadline import Clock
+from ..actors.deadline import TurnDeadline
 from ..base.globs import compile_glob
 from ..fleet.coordinator.sources import Sources
 from ..fleet.tasks.task import Task
-from ..fleet.transport.job import Setup
-from ..fleet.worker.setup_cache import Bases
+from ..fleet.transport.job import TaskSetup
+from ..fleet.worker.setup_cache import SetupCache
 from ..runtime.runtime import open_parts
 from ..sandbox.api import Sandbox
 from ..sandbox.backends.registry import choose_backend
 from ..sandbox.policy.definition import load_policy
 from ..verification.check_runner import DEFAULT_SECONDS
-from .context import Work
+from .context import RepoRun
 from .quoting import fenced, last_lines
-from .settings import Project
+from .settings import RepoProject
 
 _TESTS = compile_glob(
     "{**/{test,tests,spec,specs,__tests__,testdata}/**,"
@@ -31,7 +31,7 @@ _TESTS = compile_glob(
 )
 
 
-class Outcome(NamedTuple):
+class GateTestResult(NamedTuple):
     command: str
     exit_code: int | None  # None if it ran out of time
     output: str  # its last lines
@@ -58,42 +58,48 @@ def as_one_command(commands: Sequence[str]) -> str:
     )
 
 
-def described(outcomes: Sequence[Outcome]) -> str:
+def described(outcomes: Sequence[GateTestResult]) -> str:
     return "\n\n".join(
         fenced(f"$ {one.command}\n{one.output}".rstrip() + f"\n[{one.verdict}]") for one in outcomes
     )
 
 
 async def run_on_commit(
-    work: Work, project: Project, store: Path, commit: str, protect: Sequence[str] = ()
-) -> list[Outcome]:
+    work: RepoRun, project: RepoProject, store: Path, commit: str, protect: Sequence[str] = ()
+) -> list[GateTestResult]:
     source = Task(id="gate", prompt="", repo=str(store), ref=commit)
     return await _run(work, project, source, protect)
 
 
-async def run_on_folder(work: Work, project: Project, folder: str) -> list[Outcome]:
+async def run_on_folder(work: RepoRun, project: RepoProject, folder: str) -> list[GateTestResult]:
     return await _run(work, project, Task(id="gate", prompt="", workspace=folder), ())
 
 
-async def _run(work: Work, project: Project, task: Task, protect: Sequence[str]) -> list[Outcome]:
+async def _run(
+    work: RepoRun, project: RepoProject, task: Task, protect: Sequence[str]
+) -> list[GateTestResult]:
     """Raises an OarlockError if no sandbox starts, or setup fails."""
     await work.heed_pause()
     folders, backend = work.desk.folders, await choose_backend("auto")
     policy = evolve(load_policy(project.policy), protect=tuple(protect))
     setup = None
     if project.setup:
-        setup = Setup(project.setup, load_policy(project.setup_policy or project.policy))
+        setup = TaskSetup(project.setup, load_policy(project.setup_policy or project.policy))
     scratch = Path(tempfile.mkdtemp(dir=work.scratch)).resolve()
     own, copy, outcomes = {str(path.resolve()) for path in folders}, f"{scratch}/copy", []
     async with (
         open_parts(folders, work.desk.tell) as (_, _, wiring),
         Sources(scratch, "", own).borrow(task) as source,
-        Bases(wiring, backend, folders.cache, scratch).copy_to(copy, source, setup) as base,
-        wiring.open_warm(backend, policy, base.view(copy, source.at, ()), Clock(None)) as warm,
+        SetupCache(wiring, backend, folders.cache, scratch).copy_to(copy, source, setup) as base,
+        wiring.open_warm(
+            backend, policy, base.view(copy, source.at, ()), TurnDeadline(None)
+        ) as warm,
     ):
         for command in project.commands:
             seconds = policy.limits.seconds or DEFAULT_SECONDS
             done = await Sandbox(warm).run(f"exec 2>&1\n{command}", timeout=seconds)
             output = last_lines("\n".join([(done.stdout + done.stderr).rstrip(), *done.denials]))
-            outcomes.append(Outcome(command, None if done.timed_out else done.exit_code, output))
+            outcomes.append(
+                GateTestResult(command, None if done.timed_out else done.exit_code, output)
+            )
     return outcomes

@@ -12,16 +12,25 @@ from ..base.errors import ConfigError, OarlockError, RefusedError
 from ..base.text import count, visible
 from ..core import records as r
 from ..sandbox.files import Files, rooted_at
-from ..store.offline import Stored
+from ..store.offline import OfflineSession
 from .snapshots import FOLDER, Snapshots, snapshots_path
-from .undo import Change, Comparison, Turn, Undo, changing_turns, compare, named_paths, patch
+from .undo import (
+    Change,
+    SnapshotDiff,
+    TurnSnapshots,
+    Undo,
+    changing_turns,
+    compare,
+    named_paths,
+    patch,
+)
 
 _NAMED_AT_MOST = 20
 
 LeftOut = dict[str, str]  # by path, why no snapshot has it
 
 
-class Undone(NamedTuple):
+class UndoResult(NamedTuple):
     turn: int
     restored: list[str]
     backup: str | None
@@ -45,7 +54,7 @@ def not_covered(left_out: LeftOut) -> list[str]:
     ]
 
 
-def patches(stored: Stored, number: int | None) -> tuple[dict[Change, str], LeftOut]:
+def patches(stored: OfflineSession, number: int | None) -> tuple[dict[Change, str], LeftOut]:
     """What the turn of that number changed, or else all that are not undone."""
     by_path: dict[str, list[Change]] = {}
     left_out: LeftOut = {}
@@ -65,7 +74,7 @@ def patches(stored: Stored, number: int | None) -> tuple[dict[Change, str], Left
         return {change: text for change in changes if (text := patch(snapshots, change))}, left_out
 
 
-def undo(stored: Stored, number: int | None, confirm: Callable[[str], None]) -> Undone:
+def undo(stored: OfflineSession, number: int | None, confirm: Callable[[str], None]) -> UndoResult:
     """`confirm` is told why this might take something that is the user's, and raises to stop it."""
     if not os.path.isdir(workspace := stored.session.workspace):
         raise OarlockError(f"the workspace {workspace} is gone. Put it back, and undo again.")
@@ -80,17 +89,17 @@ def undo(stored: Stored, number: int | None, confirm: Callable[[str], None]) -> 
     told = f"I undid your changes of turn {turn.number} to: {_listed(paths)}"
     stored.append([r.Undone(turn.number, told)])
     kept = str(backup) if backup.exists() else None
-    return Undone(turn.number, paths, kept, comparison.left_out)
+    return UndoResult(turn.number, paths, kept, comparison.left_out)
 
 
 @contextmanager
-def _snapshots(stored: Stored) -> Iterator[Snapshots]:
+def _snapshots(stored: OfflineSession) -> Iterator[Snapshots]:
     path = snapshots_path(stored.journal.path.parent, stored.session.workspace)
     with closing(Snapshots(path)) as snapshots:
         yield snapshots
 
 
-def _turns(stored: Stored, number: int | None) -> list[Turn]:
+def _turns(stored: OfflineSession, number: int | None) -> list[TurnSnapshots]:
     turns = changing_turns(stored.branch)
     total = sum(isinstance(entry.record, r.TurnStarted) for entry in stored.branch)
     if number is not None and not 1 <= number <= total:
@@ -98,7 +107,7 @@ def _turns(stored: Stored, number: int | None) -> list[Turn]:
     return [turn for turn in turns.values() if number in (None, turn.number)]
 
 
-def _changes(stored: Stored, snapshots: Snapshots, turn: Turn) -> Comparison:
+def _changes(stored: OfflineSession, snapshots: Snapshots, turn: TurnSnapshots) -> SnapshotDiff:
     before = snapshots.manifest(turn.before)
     after = snapshots.manifest(turn.after or _stand_in_for_after(stored, snapshots, turn))
     if not (before and after):
@@ -106,7 +115,7 @@ def _changes(stored: Stored, snapshots: Snapshots, turn: Turn) -> Comparison:
     return compare(before, after)
 
 
-def _stand_in_for_after(stored: Stored, snapshots: Snapshots, turn: Turn) -> str:
+def _stand_in_for_after(stored: OfflineSession, snapshots: Snapshots, turn: TurnSnapshots) -> str:
     """A turn that is live, or that crashed, has no closing snapshot. Take the next best."""
     if later := [t for t in changing_turns(stored.branch).values() if t.number > turn.number]:
         return later[0].before
@@ -126,8 +135,8 @@ def _listed(paths: Sequence[str]) -> str:
 
 
 def _last_change(
-    stored: Stored, snapshots: Snapshots, number: int | None
-) -> tuple[Turn, Comparison]:
+    stored: OfflineSession, snapshots: Snapshots, number: int | None
+) -> tuple[TurnSnapshots, SnapshotDiff]:
     left_out: LeftOut = {}
     for turn in reversed(_turns(stored, number)):
         if not turn.undone:
@@ -140,7 +149,9 @@ def _last_change(
     raise NothingToUndoError(text, left_out)
 
 
-def _doubt(turn: Turn, comparison: Comparison, work: Undo, paths: list[str], workspace: str) -> str:
+def _doubt(
+    turn: TurnSnapshots, comparison: SnapshotDiff, work: Undo, paths: list[str], workspace: str
+) -> str:
     """Why undoing might take something that is the user's."""
     number = turn.number
     if not turn.after:

@@ -30,17 +30,17 @@ _SCHEMA = (
 )
 
 
-class Item(NamedTuple):
+class SnapshotEntry(NamedTuple):
     mode: int  # st_mode, of a file, a symlink or a folder
     digest: str
 
 
-FOLDER = Item(stat.S_IFDIR, "")
+FOLDER = SnapshotEntry(stat.S_IFDIR, "")
 
 
 class Manifest(NamedTuple):
     workspace: str
-    items: dict[str, Item]  # by path within the workspace
+    items: dict[str, SnapshotEntry]  # by path within the workspace
     left_out: dict[str, str]  # the reason, by path
 
 
@@ -107,11 +107,11 @@ class Snapshots(Database):
     def manifest(self, id: str) -> Manifest | None:
         for (packed,) in self.query("SELECT manifest FROM snapshots WHERE id = ?", id):
             found = _unpack(packed)
-            items = {path: Item(*item[:2]) for path, item in found["items"].items()}
+            items = {path: SnapshotEntry(*item[:2]) for path, item in found["items"].items()}
             return Manifest(found["workspace"], items, found["left_out"])
         return None
 
-    def content(self, item: Item) -> bytes:
+    def content(self, item: SnapshotEntry) -> bytes:
         for (data,) in self.query("SELECT data FROM contents WHERE digest = ?", item.digest):
             return bytes(data)
         raise StoreError(f"{self.path} has lost a file's content, so it cannot be restored.")

@@ -17,12 +17,12 @@ from ..core import records as r
 from ..core.messages import ToolCall
 from ..sandbox.files import Files
 from ..sandbox.paths import ancestors, in_workspace
-from .snapshots import FOLDER, Item, Manifest, Snapshots, digest_of
+from .snapshots import FOLDER, Manifest, SnapshotEntry, Snapshots, digest_of
 
-_SPECIAL = Item(stat.S_IFIFO, "")
+_SPECIAL = SnapshotEntry(stat.S_IFIFO, "")
 
 
-class Turn(NamedTuple):
+class TurnSnapshots(NamedTuple):
     number: int
     before: str
     after: str  # none if a crash came first
@@ -32,20 +32,20 @@ class Turn(NamedTuple):
 
 class Change(NamedTuple):
     path: str
-    before: Item | None
-    after: Item | None
+    before: SnapshotEntry | None
+    after: SnapshotEntry | None
 
 
-def changing_turns(branch: Sequence[r.Entry]) -> dict[int, Turn]:
+def changing_turns(branch: Sequence[r.Entry]) -> dict[int, TurnSnapshots]:
     """The turns that have a snapshot, by number."""
-    turns: dict[int, Turn] = {}
+    turns: dict[int, TurnSnapshots] = {}
     number = 0
     for entry in branch:
         match entry.record:
             case r.TurnStarted():
                 number += 1
             case r.Snapshotted(id, after=False) if id:
-                turns[number] = Turn(number, id, "")
+                turns[number] = TurnSnapshots(number, id, "")
             case r.Snapshotted(id) if number in turns:
                 turns[number] = turns[number]._replace(after=id)
             case r.CallStarted(call) if number in turns:  # any closing snapshot is now too early
@@ -55,13 +55,13 @@ def changing_turns(branch: Sequence[r.Entry]) -> dict[int, Turn]:
     return turns
 
 
-class Comparison(NamedTuple):
+class SnapshotDiff(NamedTuple):
     changes: list[Change]
     left_out: dict[str, str]
     vanished: list[str]  # left out before, and gone after: a change may be its only copy
 
 
-def compare(before: Manifest, after: Manifest) -> Comparison:
+def compare(before: Manifest, after: Manifest) -> SnapshotDiff:
     """A file that either side left out is no change."""
     left_out = before.left_out | after.left_out
     changes = [
@@ -71,10 +71,10 @@ def compare(before: Manifest, after: Manifest) -> Comparison:
         and not any(folder[1:] in left_out for folder in ancestors(f"/{path}"))
     ]
     vanished = sorted(before.left_out.keys() - after.left_out.keys() - after.items.keys())
-    return Comparison(changes, left_out, vanished)
+    return SnapshotDiff(changes, left_out, vanished)
 
 
-def named_paths(turn: Turn, workspace: str) -> set[str] | None:
+def named_paths(turn: TurnSnapshots, workspace: str) -> set[str] | None:
     """All that the turn's file tools changed, or None if a command may have changed anything."""
     if any(call.name == "execute" for call in turn.calls):
         return None
@@ -107,7 +107,7 @@ def patch(snapshots: Snapshots, change: Change) -> str:
     return head + unified_diff(old_text, new_text, *names)
 
 
-def _git_mode(item: Item | None) -> str:
+def _git_mode(item: SnapshotEntry | None) -> str:
     assert item is not None
     return "120000" if stat.S_ISLNK(item.mode) else "100755" if item.mode & 0o100 else "100644"
 
@@ -165,7 +165,7 @@ class Undo:
                     shutil.copytree(folder, backup / path, symlinks=True, dirs_exist_ok=True)
                     shutil.rmtree(name, dir_fd=parent)
 
-    def _restore(self, path: str, item: Item, data: bytes) -> None:
+    def _restore(self, path: str, item: SnapshotEntry, data: bytes) -> None:
         self._files.make_folder(path if item == FOLDER else os.path.dirname(path))
         if stat.S_ISLNK(item.mode):
             with self._files.entry(path, follow=False) as (parent, name):
@@ -177,7 +177,7 @@ class Undo:
             with self._files.open(path) as file:
                 os.fchmod(file.fileno(), stat.S_IMODE(item.mode))
 
-    def _look(self, path: str) -> tuple[Item | None, bytes]:
+    def _look(self, path: str) -> tuple[SnapshotEntry | None, bytes]:
         with _explained(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
             for step in reversed(list(ancestors(f"/{path}"))):
                 with self._files.entry(step, follow=False) as (parent, name):
@@ -192,7 +192,7 @@ class Undo:
             data = self._files.read(step) if stat.S_ISREG(mode) else data
             if data is None:
                 return FOLDER if stat.S_ISDIR(mode) else _SPECIAL, b""
-            return Item(mode, digest_of(data)), data
+            return SnapshotEntry(mode, digest_of(data)), data
         return None, b""
 
 

@@ -8,12 +8,12 @@ from support import cli, make_files, read_until, run_flags, started
 
 from oarlock.base.folders import Folders
 from oarlock.cli.commands.setup.doctor import CHECKS
-from oarlock.doctor.findings import Setup
+from oarlock.doctor.findings import DoctorContext
 from oarlock.testing import Call, ScriptedModel
 
 
 def check(name, workspace="/"):
-    return list(CHECKS[name](Setup(Folders.find(), str(workspace))))
+    return list(CHECKS[name](DoctorContext(Folders.find(), str(workspace))))
 
 
 def faults(name, workspace="/"):

@@ -7,7 +7,7 @@ from setting_up import command, listing, refusing, serving
 
 from oarlock.base.folders import Folders
 from oarlock.cli.commands.setup.doctor import CHECKS
-from oarlock.doctor.findings import Setup
+from oarlock.doctor.findings import DoctorContext
 
 
 def init(home, *flags):
@@ -17,7 +17,7 @@ def init(home, *flags):
 
 
 def findings():
-    return [(f.status, f.text) for f in CHECKS["model"](Setup(Folders.find(), "/"))]
+    return [(f.status, f.text) for f in CHECKS["model"](DoctorContext(Folders.find(), "/"))]
 
 
 @pytest.mark.parametrize(

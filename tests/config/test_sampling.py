@@ -14,7 +14,7 @@ from oarlock.config.models.endpoints import choose_endpoint
 from oarlock.config.settings import load_settings
 from oarlock.core.model import Endpoint
 from oarlock.providers.local import server
-from oarlock.runtime.embedded import Embedded
+from oarlock.runtime.embedded import EmbeddedModel
 from oarlock.testing import Call, ScriptedModel
 
 PROVIDER = '[providers.p]\nbase_url = "http://model.test"\n'
@@ -65,7 +65,7 @@ async def test_the_embedded_model_takes_them_for_one_session_only(tmp_path, monk
     monkeypatch.setattr(server, "serve", serve)
     settings = load_settings(Folders.find(), "/")
     async with trio.open_nursery() as nursery:
-        embedded = Embedded(nursery, tmp_path, print)
+        embedded = EmbeddedModel(nursery, tmp_path, print)
         first = await embedded.endpoint(Options(temperature=0, seed=3), settings)
         second = await embedded.endpoint(Options(), settings)
     assert [(e.temperature, e.seed) for e in (first, second)] == [(0, 3), (0.7, None)]

@@ -9,25 +9,25 @@ from attrs import evolve
 from oarlock import RefusedError
 from oarlock.core import records as r
 from oarlock.core import signals as s
-from oarlock.core.acceptance import Acceptance
+from oarlock.core.acceptance import AcceptancePolicy
 from oarlock.core.budget import Budget
-from oarlock.core.events import Projector
+from oarlock.core.events import EventProjector
 from oarlock.core.messages import AssistantMessage, ToolCall, ToolResult
 from oarlock.core.state import State, apply
-from oarlock.core.turn import Terms, recover, step
+from oarlock.core.turn import TurnConfig, recover, step
 
 
 class World:
     def __init__(self, seed):
         self.random = random.Random(seed)
         on_ask = self.random.choice(["deny", "wait", "park"])
-        self.terms = Terms(
+        self.terms = TurnConfig(
             r.TurnStarted("m", "s", "p"),
             frozenset({"read"}),
             Budget(6),
             on_ask,
             frozenset({"write"}),
-            self.random.choice([None, Acceptance(1, False, ("budget",))]),
+            self.random.choice([None, AcceptancePolicy(1, False, ("budget",))]),
         )
         self.state, self.records, self.in_flight, self.ran = State(), [], [], []
         self.names = map(str, range(10**6))
@@ -39,12 +39,12 @@ class World:
             return
         self.records += records
         self.in_flight += [e for e in effects if not isinstance(e, s.Interrupt)]
-        self.in_flight += [e for e in records if isinstance(e, r.ChildStarted)]
-        self.ran += [e.call.id for e in effects if isinstance(e, s.Run)]
-        running = [e.call.name for e in self.in_flight if isinstance(e, s.Run)]
+        self.in_flight += [e for e in records if isinstance(e, r.SubagentStarted)]
+        self.ran += [e.call.id for e in effects if isinstance(e, s.RunTool)]
+        running = [e.call.name for e in self.in_flight if isinstance(e, s.RunTool)]
         assert len(running) <= 1 or set(running) == {"read"}
         if not self.state.in_turn:
-            assert all(isinstance(e, s.Dismiss | r.ChildStarted) for e in self.in_flight)
+            assert all(isinstance(e, s.StopSubagents | r.SubagentStarted) for e in self.in_flight)
             assert not self.state.live_children
             self.in_flight.clear()
 
@@ -58,25 +58,28 @@ class World:
                 self.feed(
                     s.Generated(operation, pick([AssistantMessage("t", calls=calls)] * 6 + others))
                 )
-            case s.Check(call):
+            case s.Authorize(call):
                 refusal = ToolResult(call.id, call.name, "no", "denied")
                 asked = r.Asked(call.id, call, "?") if call.name == "write" else None
-                self.feed(s.Checked(call, pick([None, asked, asked, refusal])))
-            case s.Snapshot(after):
+                self.feed(s.Authorized(call, pick([None, asked, asked, refusal])))
+            case s.TakeSnapshot(after):
                 outcomes = [r.Snapshotted("id", after), r.Snapshotted("", after)]
-                self.feed(s.Snapped(pick(outcomes + [None] * (not after))))
-            case s.Dismiss():
+                self.feed(s.SnapshotFinished(pick(outcomes + [None] * (not after))))
+            case s.StopSubagents():
                 for child in self.state.live_children:
-                    self.feed(r.ChildEnded(child.id, "cancelled", ""))
-            case r.ChildStarted(id) if any(child.id == id for child in self.state.live_children):
-                self.feed(r.ChildEnded(id, "completed", ""))
-            case s.Judge():
-                checks = [s.Judged(check=r.Verified(passed, "")) for passed in (True, False, False)]
-                self.feed(pick([*checks, s.Judged(interrupted=True)]))
-            case s.Run(call):
+                    self.feed(r.SubagentEnded(child.id, "cancelled", ""))
+            case r.SubagentStarted(id) if any(child.id == id for child in self.state.live_children):
+                self.feed(r.SubagentEnded(id, "completed", ""))
+            case s.Verify():
+                checks = [
+                    s.VerifyFinished(check=r.Verified(passed, ""))
+                    for passed in (True, False, False)
+                ]
+                self.feed(pick([*checks, s.VerifyFinished(interrupted=True)]))
+            case s.RunTool(call):
                 if self.random.random() < 0.3:
-                    self.feed(r.ChildStarted(next(self.names), "child", "session"))
-                self.feed(s.Finished(ToolResult(call.id, call.name, "ok")))
+                    self.feed(r.SubagentStarted(next(self.names), "child", "session"))
+                self.feed(s.ToolFinished(ToolResult(call.id, call.name, "ok")))
 
     def command(self):
         pick, question = self.random.choice, self.state.question
@@ -133,8 +136,8 @@ def test_every_call_and_message_is_dealt_with_exactly_once(first_seed):
             order = [int(m.id) for m in applied if (m.delivery == "follow_up") == follow_up]
             assert order == sorted(order), seed
         assert len(world.of(r.TurnStarted)) == len(world.of(r.TurnEnded)), seed
-        started = sorted(child.id for child in world.of(r.ChildStarted))
-        for kind in (r.ChildEnded, r.ChildTold):
+        started = sorted(child.id for child in world.of(r.SubagentStarted))
+        for kind in (r.SubagentEnded, r.SubagentReported):
             assert sorted(record.id for record in world.of(kind)) == started, seed
         verdict = None
         for record in world.records if world.terms.acceptance else ():
@@ -142,7 +145,7 @@ def test_every_call_and_message_is_dealt_with_exactly_once(first_seed):
                 None if isinstance(record, r.Replied) else getattr(record, "verified", verdict)
             )
             assert verdict or not isinstance(record, r.Concluded), seed
-        projector = Projector("session")
+        projector = EventProjector("session")
         for seq, record in enumerate(world.records, 1):
             seen[getattr(projector.event(r.Entry(seq, seq - 1, 0, record)), "kind", None)] += 1
         seen.update(e.result.error for e in world.of(r.CallEnded))
@@ -161,6 +164,6 @@ def test_every_call_and_message_is_dealt_with_exactly_once(first_seed):
 
 
 def test_a_stale_reply_is_dropped():
-    terms = Terms(r.TurnStarted("m", "s", "p"))
+    terms = TurnConfig(r.TurnStarted("m", "s", "p"))
     state = step(terms, State(), s.Prompt("go")).state
     assert step(terms, state, s.Generated(99, AssistantMessage("late"))) == (state, [], [])

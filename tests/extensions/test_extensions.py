@@ -12,7 +12,7 @@ from support import call_tools, cli, make_files, open_agent, parse_events, run_a
 import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config import trust
-from oarlock.runtime.commands import Commands
+from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, Reply, ScriptedModel
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "extensions"
@@ -41,7 +41,7 @@ def offered(agent, request=-1):
 
 
 async def obey(agent, command, **fields):
-    return (await Commands.of(agent.session).obey({"command": command, **fields})).fields
+    return (await CommandHandler.of(agent.session).obey({"command": command, **fields})).fields
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ async def test_a_projects_runs_only_as_it_was_trusted(workspace, capsys):
     make_files(top, {"extensions/own/part.py": "X = 'trusted'"})
     assert "late" not in offered(await run_agent(workspace, ["done"]))
     assert "oarlock trust" in capsys.readouterr().err
-    trust.grant(Folders.find(), trust.Project(Folders.find(), str(workspace)))
+    trust.grant(Folders.find(), trust.ProjectTrust(Folders.find(), str(workspace)))
     assert "late" in offered(await run_agent(workspace, ["done"]))
     assert trust.is_trusted(Folders.find(), str(workspace))
     change = Call("write", path=".oarlock/extensions/own/part.py", content="X = 'changed'")

@@ -27,9 +27,9 @@ from support import (
 
 import oarlock
 from oarlock.base.folders import Folders
-from oarlock.config.trust import Project, grant, is_trusted
+from oarlock.config.trust import ProjectTrust, grant, is_trusted
 from oarlock.extensions.mcp.manager import _fit
-from oarlock.runtime.commands import Commands
+from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, Reply, ScriptedModel
 
 SERVER = [sys.executable, str(Path(__file__).with_name("small_server.py"))]
@@ -60,7 +60,7 @@ async def test_a_server_that_grows_fails_hangs_and_dies(workspace, tmp_path, mon
         await agent.session.cancel()
         await until(lambda: notes.read_text().count("stopped"))
         assert (await agent.session.prompt("on")).text == "done"
-        reply = await Commands.of(agent.session).obey({"command": "mcp"})
+        reply = await CommandHandler.of(agent.session).obey({"command": "mcp"})
         assert [(s["error"], len(s["tools"])) for s in reply.fields["servers"]] == [(None, 8)]
     facts, picture, fail, flood, _, asked, late, cut, died, again = agent.of("tool_end")
     before, after = agent.model.requests[:2]
@@ -183,7 +183,7 @@ async def test_a_projects_server_needs_trust_and_starts_outside_it(home, workspa
     make_files(workspace, {"where": WHERE, ".oarlock/config.toml": config})
     await run_agent(workspace, ["done"])
     assert not told.exists()
-    grant(Folders.find(), Project(Folders.find(), str(workspace)))
+    grant(Folders.find(), ProjectTrust(Folders.find(), str(workspace)))
     await run_agent(workspace, ["done"], tools="read")
     assert not told.exists()
     await run_agent(workspace, ["done"])

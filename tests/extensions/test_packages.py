@@ -17,7 +17,7 @@ from support import ISOLATING, call_tools, cli, make_files, run_agent, run_flags
 from oarlock.base.folders import Folders
 from oarlock.cli.commands.setup.doctor import CHECKS
 from oarlock.config.extension_sources import entry_points
-from oarlock.doctor.findings import Setup
+from oarlock.doctor.findings import DoctorContext
 from oarlock.extensions.skills.catalog import BUNDLED
 from oarlock.testing import Call, ScriptedModel
 
@@ -88,7 +88,7 @@ def test_declared_and_installed_are_compared_both_ways(home, site, tmp_path):
     assert rows["needy"]["pip"].endswith(" -m pip install 'nothing-here>1'")
     assert rows["old"]["uv_tool"] == "uv tool install oarlock --with 'old>=2'"
 
-    found = CHECKS["extensions"](Setup(Folders.find(), str(tmp_path)))
+    found = CHECKS["extensions"](DoctorContext(Folders.find(), str(tmp_path)))
     statuses = {finding.text.split()[0].rstrip(":"): finding.status for finding in found}
     wanted = {"ok": "ok", "undeclared": "warning"}
     assert statuses == {n: wanted.get(row["state"], "problem") for n, row in rows.items()} | {

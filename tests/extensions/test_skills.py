@@ -9,7 +9,7 @@ import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config import trust
 from oarlock.extensions.skills.catalog import parse
-from oarlock.runtime.commands import Commands
+from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, ScriptedModel
 
 TEXT = "---\nname: rowing\ndescription: How to row, in Zürich.\n---\nPull evenly.\n"
@@ -103,7 +103,7 @@ async def test_a_projects_needs_trust_and_shows_nothing_hidden(workspace, tmp_pa
     calls = Call("skill", name="rowing"), Call("execute", command="cd /skills/*; cat .env *")
     assert "Pull evenly" in (await call_tools(workspace, calls[0]))[0].text
     assert "oarlock trust" in capsys.readouterr().err
-    trust.grant(Folders.find(), trust.Project(Folders.find(), str(workspace)))
+    trust.grant(Folders.find(), trust.ProjectTrust(Folders.find(), str(workspace)))
     for end in await call_tools(workspace, *calls, policy=tmp_path / "policy.toml"):
         assert "Pull hard" in end.text
         assert "hunter2" not in end.text
@@ -114,7 +114,7 @@ async def test_reloading_brings_a_new_one_into_the_sandbox(home, workspace):
     async with open_agent(workspace, script) as agent:
         await agent.session.prompt("go")
         make_files(home / "skills/rowing", {"SKILL.md": TEXT})
-        await Commands.of(agent.session).obey({"command": "reload"})
+        await CommandHandler.of(agent.session).obey({"command": "reload"})
         with pytest.raises(oarlock.RefusedError, match="did you mean 'rowing'"):
             await agent.session.prompt("/skill:rowin")
         await agent.session.prompt("/skill:rowing")

@@ -6,7 +6,7 @@ import pytest
 
 from oarlock import ConfigError
 from oarlock.fleet.coordinator.schedule import Schedule, variants
-from oarlock.fleet.tasks.store import Spool
+from oarlock.fleet.tasks.store import TaskStore
 from oarlock.fleet.tasks.task import Task
 
 ROWS = [
@@ -31,7 +31,7 @@ async def accept(task):
 
 async def read(folder, name, data):
     (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    with contextlib.closing(Spool()) as spool:
+    with contextlib.closing(TaskStore()) as spool:
         await spool.fill(folder / name, accept)
         return [spool[id] for id in spool.ids]
 
@@ -92,7 +92,7 @@ async def test_memory_holds_ids_and_not_tasks(tmp_path):
     rows = [{"id": f"t{n}", "prompt": "é" * (5000 + n)} for n in range(500)]
     (path := tmp_path / "t.json").write_text(json.dumps(rows))  # one line of 16 MB
     tracemalloc.start()
-    with contextlib.closing(Spool()) as spool:
+    with contextlib.closing(TaskStore()) as spool:
         await spool.fill(path, accept)
         schedule = Schedule(spool, variants([], 1), ())
         sizes = [len(spool[run.task].prompt) for run in iter(schedule.take, None)]

@@ -21,7 +21,7 @@ from oarlock.core.model import Endpoint, ModelError
 from oarlock.providers.http import client
 from oarlock.providers.listing import offered_models
 from oarlock.testing import Call, ScriptedModel
-from oarlock.workflows.forge.http import Api, RemoteError
+from oarlock.workflows.forge.http import Api, ApiError
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +87,7 @@ async def test_a_forge_is_reached_through_it(socks, site):
 
 async def test_a_write_that_the_proxy_refused_is_known_not_to_have_happened(socks):
     async with contextlib.aclosing(Api("http://far.test", None, {}, print)) as api:
-        with pytest.raises(RemoteError, match=r"all_proxy names.*not allowed") as refusal:
+        with pytest.raises(ApiError, match=r"all_proxy names.*not allowed") as refusal:
             await api.write("POST", "/issues", {})
     assert not refusal.value.in_doubt
 

@@ -20,7 +20,7 @@ from oarlock import ConfigError, Options
 from oarlock.base.errors import ungrouped
 from oarlock.base.folders import Folders
 from oarlock.config import trust
-from oarlock.servers.http.limits import Terms
+from oarlock.servers.http.limits import ServerLimits
 from oarlock.servers.http.server import Server
 from oarlock.testing import Call, Reply, ScriptedModel
 
@@ -56,7 +56,9 @@ def seqs(events):
 async def serving(folders, script=(), most=8, idle=600, **options):
     urls, stop = [], trio.Event()
     with ScriptedModel(script) as model, ungrouped():
-        terms = Terms(Options(base_url=model.url, model="m", **options), list(map(str, folders)))
+        terms = ServerLimits(
+            Options(base_url=model.url, model="m", **options), list(map(str, folders))
+        )
         server = Server(terms, 0, TOKEN, most, idle, print)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(server.run, lambda url, _: urls.append(url), stop)
@@ -248,7 +250,7 @@ async def test_a_client_cannot_add_a_host_to_the_allow_list(workspace, tmp_path)
 
 async def test_voiding_a_projects_trust_sheds_no_hook(workspace):
     make_files(workspace, {".oarlock/extensions/guard/extension.py": "def setup(api): pass"})
-    trust.grant(Folders.find(), trust.Project(Folders.find(), str(workspace)))
+    trust.grant(Folders.find(), trust.ProjectTrust(Folders.find(), str(workspace)))
     async with serving([workspace]) as client:
         await create(client)
         make_files(workspace, {".oarlock/other": ""})
@@ -312,12 +314,14 @@ async def test_open_sessions_are_limited_and_idle_ones_close_until_prompted(work
 
 async def test_terms_that_cannot_hold_are_refused_at_the_start(workspace, tmp_path):
     with pytest.raises(ConfigError, match="approve itself"):
-        Terms(Options(sandbox="none"), [str(workspace)])
+        ServerLimits(Options(sandbox="none"), [str(workspace)])
     with pytest.raises(ConfigError, match="is inside"):
-        Terms(Options(), [str(workspace), str(tmp_path)])
+        ServerLimits(Options(), [str(workspace), str(tmp_path)])
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        terms = Terms(Options(base_url=f"http://127.0.0.1:{port}", model="m"), [str(workspace)])
+        terms = ServerLimits(
+            Options(base_url=f"http://127.0.0.1:{port}", model="m"), [str(workspace)]
+        )
         with pytest.raises(ConfigError, match="another --port"):
             await Server(terms, port, None, 1, 1, print).run(print, trio.Event())
 

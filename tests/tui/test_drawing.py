@@ -12,8 +12,8 @@ from oarlock.core.events import Event
 from oarlock.tui.input.completion import fuzzy
 from oarlock.tui.input.keys import Keymap
 from oarlock.tui.render.field import draw_field
-from oarlock.tui.render.styles import View, ansi
-from oarlock.tui.render.transcript import Transcript
+from oarlock.tui.render.styles import Viewport, ansi
+from oarlock.tui.render.transcript import TranscriptView
 from oarlock.tui.session.status import Status
 
 PARTS = (
@@ -40,7 +40,7 @@ PARTS = (
 
 def drawn(pieces, width=40, final=None):
     """The printed lines, and the most that a tail held."""
-    transcript, view, lines, tallest = Transcript(), View(width), [], 0
+    transcript, view, lines, tallest = TranscriptView(), Viewport(width), [], 0
     for piece in pieces:
         transcript.hear(Event("text_delta", text=piece))
         lines += transcript.take(view, math.inf)[0]
@@ -103,7 +103,10 @@ def test_an_answer_with_missed_deltas_is_shown_whole():
 
 
 def test_a_subagent_shows_its_calls_and_does_not_end_the_turn():
-    transcript, ended = Transcript(), {"id": "1", "error": None, "duration_ms": 0, "exit_code": 0}
+    transcript, ended = (
+        TranscriptView(),
+        {"id": "1", "error": None, "duration_ms": 0, "exit_code": 0},
+    )
     for event in (
         Event("text_delta", text="its own words"),
         Event("tool_start", tool="execute", data={"id": "1", "args": {"command": "make"}}),
@@ -112,7 +115,7 @@ def test_a_subagent_shows_its_calls_and_does_not_end_the_turn():
         Event("a_later_kind"),
     ):
         transcript.hear(event, "scout")
-    lines = [line.plain for line in transcript.take(View(40), math.inf)[0]]
+    lines = [line.plain for line in transcript.take(Viewport(40), math.inf)[0]]
     assert lines == ["", "● scout: $ make", "  │ built"]
 
 
@@ -151,7 +154,7 @@ def test_a_subagent_adds_to_the_cost_and_not_to_the_context():
 
 
 def test_a_failed_check_is_told_once():
-    transcript = Transcript()
+    transcript = TranscriptView()
     data = {"verified": False, "exit_code": 1, "final": True}
     failed = Event("verification", text="boom", data=data)
     for event in (
@@ -159,6 +162,6 @@ def test_a_failed_check_is_told_once():
         *(failed, Event("error", text="See its event.", data={"error_kind": "unverified"})),
     ):
         transcript.hear(event)
-    lines = [line.plain for line in transcript.take(View(60), math.inf)[0] if line.plain]
+    lines = [line.plain for line in transcript.take(Viewport(60), math.inf)[0] if line.plain]
     told = ["✗ The check failed, with exit status 1.", "  boom"]
     assert lines == [*told, "The model is told, and tries again.", *told]

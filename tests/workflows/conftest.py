@@ -6,7 +6,7 @@ from workflows.upkeep import Maintainer, Models, set_up
 
 from oarlock.base.folders import Folders
 from oarlock.testing import ScriptedModel
-from oarlock.workflows.context import Desk
+from oarlock.workflows.context import RepoContext
 
 
 @pytest.fixture
@@ -32,5 +32,5 @@ def repo(home, forge, models, capfd, workspace, monkeypatch):
 
 @pytest.fixture
 def desk(repo):
-    with closing(Desk(Folders.find(), print)) as desk:
+    with closing(RepoContext(Folders.find(), print)) as desk:
         yield desk

@@ -17,14 +17,14 @@ from workflows.upkeep import CALC, JUDGEMENT, REPAIR
 from oarlock.base.folders import Folders
 from oarlock.control.client import live_sessions
 from oarlock.doctor import repo as repo_checks
-from oarlock.doctor.findings import Setup
-from oarlock.workflows.database import Run
+from oarlock.doctor.findings import DoctorContext
+from oarlock.workflows.database import RunRecord
 
 DAY = 86_400
 
 
 def ran(desk, days_ago, outcome="done"):
-    run = Run(os.urandom(6).hex(), "triage", 1, time.time() - days_ago * DAY, outcome, False)
+    run = RunRecord(os.urandom(6).hex(), "triage", 1, time.time() - days_ago * DAY, outcome, False)
     desk.book.insert("INSERT INTO runs", [run])
     return run.id
 
@@ -61,7 +61,9 @@ def test_check_finds_each_fault_and_rescue_mends_only_what_it_is_told(repo, desk
     found = [fault for fault in faults() if fault not in before]
     for fault, word in zip(found, ("died", "over 72 hours", "other users", "404"), strict=True):
         assert word in fault
-    assert any("died" in finding.text for finding in repo_checks.repo(Setup(Folders.find(), "/")))
+    assert any(
+        "died" in finding.text for finding in repo_checks.repo(DoctorContext(Folders.find(), "/"))
+    )
 
     said = repo("rescue")
     assert (said.status, f"--mend clear:{orphan}" in said.out) == (5, True)

@@ -11,7 +11,7 @@ from ...base.errors import ConfigError, RefusedError
 from ...base.folders import Folders
 from ...base.text import one_line, visible, well_formed
 from ...control.client import NoAnswerError, live_sessions
-from ...control.target import Target
+from ...control.target import SessionTarget
 from ..output.console import complain, say, say_json, say_table, write
 from ..parsing import Json, SessionName, new_app
 
@@ -59,7 +59,7 @@ def watch(
     from ...store.offline import reading
     from ..output.render import JsonOutput, TextOutput
 
-    target = Target(session)
+    target = SessionTarget(session)
     own = (target.live or {}).get("task", GENERAL)
     output = JsonOutput() if as_json else TextOutput(progress=1, agent=own)
 
@@ -104,7 +104,7 @@ def steer(
     if now and follow_up:
         raise ConfigError("--now and --follow-up contradict each other. Keep one.")
     text = sys.stdin.buffer.read().decode(errors="replace") if text == "-" else text
-    target = Target(session)
+    target = SessionTarget(session)
     if withdraw is not None:
         _report(target, target.send("withdraw", id=withdraw), as_json)
     elif text is not None:
@@ -123,19 +123,19 @@ def steer(
 @app.command()
 def pause(session: SessionName) -> None:
     """Let what is running finish, and start nothing more."""
-    Target(session).send("pause")
+    SessionTarget(session).send("pause")
 
 
 @app.command("continue")
 def continue_(session: SessionName) -> None:
     """Let a paused turn go on."""
-    Target(session).send("continue")
+    SessionTarget(session).send("continue")
 
 
 @app.command()
 def cancel(session: SessionName) -> None:
     """End the turn. A command is asked to stop, and killed after 3 s."""
-    Target(session).send("cancel")
+    SessionTarget(session).send("cancel")
 
 
 @app.command()
@@ -148,7 +148,7 @@ def approve(
     as_json: Json = False,
 ) -> None:
     """Say yes to a waiting request."""
-    target = Target(session)
+    target = SessionTarget(session)
     _report(target, target.send("approve", id=id, for_session=for_session), as_json)
 
 
@@ -160,7 +160,7 @@ def reject(
     as_json: Json = False,
 ) -> None:
     """Say no to a waiting request, or decline a question."""
-    target = Target(session)
+    target = SessionTarget(session)
     _report(target, target.send("reject", id=id, reason=reason), as_json)
 
 
@@ -174,7 +174,7 @@ def answer(
     as_json: Json = False,
 ) -> None:
     """Answer the agent's question. Separate several choices with commas."""
-    target = Target(session)
+    target = SessionTarget(session)
     if not (request := target.waiting()["request"]):
         raise RefusedError("no question is waiting for an answer. See `oarlock ps`.")
     names = [field["name"] for field in request["fields"]]
@@ -184,7 +184,7 @@ def answer(
     _report(target, target.send("answer", id=id or request["id"], values=given), as_json)
 
 
-def _report(target: Target, reply: dict[str, Any], as_json: bool) -> None:
+def _report(target: SessionTarget, reply: dict[str, Any], as_json: bool) -> None:
     if as_json:
         say_json(reply)
     elif reply.get("stored"):

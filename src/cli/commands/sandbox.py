@@ -14,9 +14,9 @@ from ...base.errors import ConfigError, SandboxError
 from ...base.folders import Folders
 from ...base.text import to_json
 from ...config.settings import load_settings
-from ...extensions.mounts import Furniture
+from ...extensions.mounts import ExtraMounts
 from ...sandbox.backends.registry import ISOLATING, Backend, choose_backend
-from ...sandbox.mounts.mapping import View
+from ...sandbox.mounts.mapping import WorkspaceMapping
 from ...sandbox.policy.definition import Policy, load_policy, load_policy_content
 from ...sandbox.warm import WarmSandbox, open_warm, real_workspace
 from .. import parsing
@@ -43,7 +43,9 @@ async def _open(
 ) -> AsyncIterator[WarmSandbox]:
     loaded = _policy(policy, folder := real_workspace(workspace or "."))
     chosen, folders = await choose_backend(backend), Folders.find()
-    view = Furniture.find(folders, loaded, chosen.isolates).furnished(View(folder, folder))
+    view = ExtraMounts.find(folders, loaded, chosen.isolates).furnished(
+        WorkspaceMapping(folder, folder)
+    )
     async with open_warm(chosen, loaded, folder, folders, view=view) as warm:
         yield warm
 
@@ -112,14 +114,14 @@ def test(
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
 ) -> int:
     """Run the built-in checks and the policy's own [[tests]]. Exits 1 on any failure."""
-    from ...sandbox.conformance.suite import Finding, planted, run_suite
+    from ...sandbox.conformance.suite import CheckResult, planted, run_suite
     from ..output.reports import print_findings, write_junit
 
     loaded = _policy(policy, folder := real_workspace(workspace or "."))
     if junit and not os.access(junit.parent, os.W_OK):
         raise ConfigError(f"cannot write {junit}. Name a file in a writable folder.")
 
-    async def main() -> list[Finding]:
+    async def main() -> list[CheckResult]:
         async with _open(workspace, backend, policy) as warm:  # a wrong policy shows at once
             for notice in warm.notices:
                 complain(notice)

@@ -56,13 +56,13 @@ def serve(
 
     import trio
 
-    from ...servers.http.limits import Terms
+    from ...servers.http.limits import ServerLimits
     from ...servers.http.server import Server
 
     gc.freeze()
     gc.enable()
     options = make_options()
-    terms = Terms(options, folders or ["."])
+    terms = ServerLimits(options, folders or ["."])
     return trio.run(_serve, Server(terms, port, token, max_sessions, idle_seconds, complain), json)
 
 

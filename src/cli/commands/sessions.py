@@ -83,7 +83,7 @@ def note(
     with editing(_state(), session) as stored:
         if call not in (ids := [unknown.id for unknown in stored.unknown_outcomes(False)]):
             raise ConfigError(f"{call!r} is not a call of unknown outcome; {suggest(call, ids)}")
-        stored.append([r.Noted(call, text)])
+        stored.append([r.OutcomeNoted(call, text)])
 
 
 @app.command()
@@ -186,9 +186,9 @@ def export(
 def compact(session: SessionName) -> None:
     """Summarise the conversation to make room: now, or before a live turn's next request."""
     from ... import open_blocking_session
-    from ...control.target import Target
+    from ...control.target import SessionTarget
 
-    if (target := Target(session)).live:
+    if (target := SessionTarget(session)).live:
         target.send("compact")
         return
     with open_blocking_session(Options(resume=target.id)) as live:

@@ -11,7 +11,7 @@ from ...core.events import Event
 from ...core.messages import Json
 from ...store import maintenance
 from ...store.branches import outline
-from ...store.offline import Stored
+from ...store.offline import OfflineSession
 from .console import say, write
 from .render import TextOutput
 
@@ -20,7 +20,7 @@ def when(ts: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(ts))
 
 
-def overview(stored: Stored) -> Json:
+def overview(stored: OfflineSession) -> Json:
     summary = maintenance.summary(stored.journal, stored.session)
     unknown = stored.unknown_outcomes(summary["status"] == "live")
     turns = [event for event in stored.events() if event.kind == "agent_end"]

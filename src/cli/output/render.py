@@ -16,7 +16,7 @@ _LIVE_LINES = 40  # of each command's output
 _MAIN_ARGUMENTS = ("action", "agent_id", "name", "query", "command", "pattern", "path", "question")
 
 
-class Output(Protocol):
+class EventRenderer(Protocol):
     def render(self, event: Event) -> Iterator[tuple[int, str]]:
         """Pieces of text, each with the descriptor that it goes to."""
 

@@ -15,7 +15,7 @@ from ...sandbox.policy.definition import size_text
 from .console import say, say_table
 
 if TYPE_CHECKING:
-    from ...sandbox.conformance.suite import Finding
+    from ...sandbox.conformance.suite import CheckResult
 
 _JUNIT_TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}
 
@@ -60,7 +60,7 @@ def _mount_target(mount: Json) -> str:
     return str(mount["target"]) + (f" ({size_text(mount['size'])})" if mount["size"] else "")
 
 
-def print_findings(findings: Sequence[Finding]) -> None:
+def print_findings(findings: Sequence[CheckResult]) -> None:
     backends = list(dict.fromkeys(finding.backend for finding in findings))
     rows = [("check", *backends)]
     for start in range(0, len(findings), len(backends)):
@@ -77,7 +77,7 @@ def print_findings(findings: Sequence[Finding]) -> None:
     say(f"{totals['pass']} passed, {failed} failed, {totals['skip']} skipped")
 
 
-def write_junit(findings: Sequence[Finding], path: Path) -> None:
+def write_junit(findings: Sequence[CheckResult], path: Path) -> None:
     totals = Counter(finding.status for finding in findings)
     counts = {"failures": totals["fail"], "errors": totals["error"], "skipped": totals["skip"]}
     attributes = {name: str(n) for name, n in (counts | {"tests": len(findings)}).items()}

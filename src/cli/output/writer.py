@@ -10,10 +10,10 @@ import trio
 
 from ...core.events import Event
 from .console import write
-from .render import Output
+from .render import EventRenderer
 
 
-async def show(event: Event, output: Output) -> None:
+async def show(event: Event, output: EventRenderer) -> None:
     """Raises OSError if stdout cannot be written. Progress that no one reads is dropped."""
     for descriptor, text in output.render(event):
         try:

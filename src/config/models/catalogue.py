@@ -11,7 +11,7 @@ from ...base.errors import ConfigError
 from ..settings import Price, Settings, model_fault
 from . import prices
 from .known_models import known_limits
-from .model_config import Choice, default_model
+from .model_config import ModelConfig, default_model
 
 
 @frozen(kw_only=True)
@@ -53,7 +53,7 @@ def list_models(settings: Settings, word: str = "", last_resort: bool = False) -
 def references(settings: Settings, everything: bool = False) -> Iterator[str]:
     yield from (reference for reference in settings.scoped_models if "*" not in reference)
     for name in settings.provider_names:
-        provider = Choice(settings, name)
+        provider = ModelConfig(settings, name)
         own = settings.providers[name].models if name in settings.providers else ()
         ids = [*own, *provider.preset.models]
         if everything:
@@ -64,7 +64,7 @@ def references(settings: Settings, everything: bool = False) -> Iterator[str]:
     yield "local"
 
 
-def _seller(choice: Choice) -> tuple[str, str]:
+def _seller(choice: ModelConfig) -> tuple[str, str]:
     """Return the address and the vendor. One preset's bad variable must not hide all the others."""
     try:
         return choice.base_url, choice.vendor
@@ -83,7 +83,7 @@ def _describe(settings: Settings, reference: str, default: bool) -> ListedModel:
         return ListedModel(
             reference="local", provider="local", id="local", inputs=("text",), default=default
         )
-    choice = Choice.of(settings, reference)
+    choice = ModelConfig.of(settings, reference)
     base_url, vendor = _seller(choice)
     listing = prices.look_up(base_url, vendor, choice.id, cache=settings.folders.cache)
     limits = known_limits(vendor, choice.id)

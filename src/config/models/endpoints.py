@@ -16,7 +16,7 @@ from .known_models import known_limits
 from .presets import vendor_at
 
 if TYPE_CHECKING:
-    from .model_config import Choice
+    from .model_config import ModelConfig
 
 KEY_VARIABLE = "OARLOCK_API_KEY"
 
@@ -47,9 +47,9 @@ def configured(
     options: Options, settings: Settings, provider: str, name: str = "", priced: bool = True
 ) -> Endpoint:
     """With no `name`, for the provider as a whole. Finding a price writes to the cache."""
-    from .model_config import Choice
+    from .model_config import ModelConfig
 
-    choice = Choice(settings, provider, name)
+    choice = ModelConfig(settings, provider, name)
     given, source = choice.fields, next(iter(choice.key_sources()), None)
     if source is None and choice.needs_key:
         raise ConfigError(f"there is no key for {provider}. Run {choice.key_remedy}.")
@@ -89,7 +89,7 @@ def configured(
     return with_sampling(endpoint, options)
 
 
-def _read_headers(choice: Choice) -> dict[str, str]:
+def _read_headers(choice: ModelConfig) -> dict[str, str]:
     headers = {}
     for name, source in choice.headers().items():
         if not keys.is_header_name(name):  # It is not quoted, as it may be part of a secret.
@@ -148,9 +148,9 @@ def _limits(vendor: str, id: str) -> dict[str, Any]:
 
 
 def _listed(settings: Settings, base_url: str, vendor: str, id: str) -> dict[str, Any]:
-    from .prices import Tariff
+    from .prices import PriceLookup
 
-    tariff = Tariff(settings.folders.cache, base_url, vendor, id)
+    tariff = PriceLookup(settings.folders.cache, base_url, vendor, id)
     return _given(
         context_window=tariff.listing.window, cost=tariff.of if tariff.listing.tiers else None
     )

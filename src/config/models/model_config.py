@@ -18,7 +18,7 @@ from .environment import preset_headers, preset_url
 from .presets import PRESETS, SERVICES, vendor_at
 
 
-class Choice:
+class ModelConfig:
     """Making one runs no command. With no `name`, it is about the provider as a whole."""
 
     def __init__(self, settings: Settings, provider: str, name: str = "") -> None:
@@ -42,7 +42,7 @@ class Choice:
         )
 
     @classmethod
-    def of(cls, settings: Settings, reference: str) -> Choice:
+    def of(cls, settings: Settings, reference: str) -> ModelConfig:
         return cls(settings, *reference.split("/", 1))
 
     @property
@@ -192,7 +192,7 @@ def providers_with_keys(settings: Settings, last_resort: bool = False) -> list[s
     by_variable = []
     others = []
     for name in PRESETS:
-        choice = Choice(settings, name)
+        choice = ModelConfig(settings, name)
         if not choice.preset.is_hosted or choice.preset.key_of:
             continue
         sources = choice.key_sources()
@@ -222,6 +222,6 @@ def default_model(settings: Settings, notices: list[str], last_resort: bool = Fa
             f"no model is configured, and there are keys for {', '.join(names)}.\n"
             f"Choose with `oarlock init`, or pass one, as in --model {model}."
         )
-    source = Choice(settings, names[0]).key_sources()[0]
+    source = ModelConfig(settings, names[0]).key_sources()[0]
     notices.append(f"Using {model}, as {source.label} has a key. To choose: oarlock init")
     return model

@@ -33,7 +33,7 @@ _OTHER_FEES = {"requests_kcount", "output_reasoning_mtok"}  # which Tokens canno
 
 
 @frozen
-class Listing:
+class PriceListing:
     window: int | None = None
     tiers: tuple[tuple[int, Price], ...] = ()  # each for prompts longer than that; () if unknown
     until: float = math.inf  # when the price next changes
@@ -43,30 +43,30 @@ class Listing:
         return (above[-1] if above else self.tiers[0][1]).of(tokens)
 
 
-class Tariff:
+class PriceLookup:
     """One model's listing, kept up to date: some prices change with the hour."""
 
     def __init__(self, cache: Path, base_url: str, vendor: str, id: str) -> None:
         self._model = base_url, vendor, id
         self._cache = cache
-        self.listing = self._find() if _may_be_listed(base_url, vendor) else Listing()
+        self.listing = self._find() if _may_be_listed(base_url, vendor) else PriceListing()
 
     def of(self, tokens: Tokens) -> float:
         if time.time() >= self.listing.until and (fresh := self._find()).tiers:
             self.listing = fresh
         return self.listing.of(tokens)
 
-    def _find(self) -> Listing:
+    def _find(self) -> PriceListing:
         # Our own prices stay out of the cache, so that an upgrade of Oarlock replaces them.
         return _with_known_prices(self._cached_listing(), *self._model)
 
-    def _cached_listing(self) -> Listing:
+    def _cached_listing(self) -> PriceListing:
         key = ascii((self._model, price_list.edition(self._cache)))
         path = self._cache / "prices" / hashlib.sha256(key.encode()).hexdigest()[:32]
         with contextlib.suppress(OSError, ValueError, TypeError):
             window, tiers, until = json.loads(path.read_bytes())
             if time.time() < until:
-                return Listing(window, tuple((n, Price(*rates)) for n, rates in tiers), until)
+                return PriceListing(window, tuple((n, Price(*rates)) for n, rates in tiers), until)
         listing = _from_list(*self._model, when=None, cache=self._cache)
         with contextlib.suppress(StoreError):
             files.replace(path, json.dumps(listing, default=astuple).encode())
@@ -75,29 +75,29 @@ class Tariff:
 
 def look_up(
     base_url: str, vendor: str, id: str, when: datetime | None = None, cache: Path | None = None
-) -> Listing:
+) -> PriceListing:
     """`vendor` is an id in genai-prices, for an address that it does not know."""
     return _with_known_prices(_from_list(base_url, vendor, id, when, cache), base_url, vendor, id)
 
 
-def _with_known_prices(listing: Listing, base_url: str, vendor: str, id: str) -> Listing:
+def _with_known_prices(listing: PriceListing, base_url: str, vendor: str, id: str) -> PriceListing:
     return evolve(listing, tiers=listing.tiers or known_prices(base_url, vendor, id))
 
 
 def _from_list(
     base_url: str, vendor: str, id: str, when: datetime | None, cache: Path | None
-) -> Listing:
+) -> PriceListing:
     provider = _provider(base_url, vendor, cache)
     if provider is None:
-        return Listing()
+        return PriceListing()
     # The list gives some resellers, such as Azure, the prices of each model's maker.
     model = provider.find_model(id, all_providers=price_list.load(cache).providers)
     if model is None:
-        return Listing()
+        return PriceListing()
     when = when or datetime.now(UTC)
     changes = [moment.timestamp() for moment in _changes(model, when) if moment > when]
     tiers = tuple(_tiers(model.get_prices(when)))
-    return Listing(model.context_window, tiers, min(changes, default=math.inf))
+    return PriceListing(model.context_window, tiers, min(changes, default=math.inf))
 
 
 def listed_ids(base_url: str, vendor: str, cache: Path | None = None) -> list[str]:

@@ -18,7 +18,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ...base.installation import venv_words
-from ...config.extension_sources import MAIN, Source, entry_points
+from ...config.extension_sources import MAIN, ExtensionSource, entry_points
 from ...config.keys import without_secrets
 from ...config.settings import Settings
 from .packages import uv_tool_words
@@ -27,7 +27,7 @@ _BLOCK = re.compile(r"^# /// script$\s((?:^#(?: .*)?$\s)+?)^# ///$", re.MULTILIN
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
-class Row(NamedTuple):
+class RequirementStatus(NamedTuple):
     name: str
     origin: str
     state: str  # ok, missing, mismatch, undeclared, not understood, broken
@@ -80,7 +80,7 @@ def _is_from(package: metadata.Distribution, place: str) -> bool:
     return any(without_secrets(url) == part for part in (wanted, wanted.rpartition("@")[0]))
 
 
-def survey(settings: Settings, sources: Sequence[Source]) -> list[Row]:
+def survey(settings: Settings, sources: Sequence[ExtensionSource]) -> list[RequirementStatus]:
     """Runs no extension."""
     rows, declared = [], set()
     offering = {canonicalize_name(source.origin) for source in entry_points()}
@@ -95,44 +95,50 @@ def survey(settings: Settings, sources: Sequence[Source]) -> list[Row]:
     for name in sorted(offering - declared):
         removal = shlex.join(venv_words("uninstall", [name])), shlex.join(uv_tool_words((), name))
         detail = f"loaded, but not in config.toml. To keep it: oarlock ext install {name}"
-        rows.append(Row(name, name, "undeclared", detail, *removal))
+        rows.append(RequirementStatus(name, name, "undeclared", detail, *removal))
     for source in sources:
         rows += [] if source.target else _needs(source)
     return rows
 
 
-def _compared(text: str) -> Row:
+def _compared(text: str) -> RequirementStatus:
     name, shown = name_of(text), without_secrets(text) if "://" in text else text
     if not (name or is_path(text)):
         advice = "write NAME, NAME==VERSION, NAME @ URL or a path"
-        return Row(shown, shown, "not understood", advice)
+        return RequirementStatus(shown, shown, "not understood", advice)
     requirement = Requirement(text) if name else None
     if requirement and requirement.marker and not requirement.marker.evaluate():
-        return Row(name or text, shown, "ok", "not needed here")
+        return RequirementStatus(name or text, shown, "ok", "not needed here")
     fixes = shlex.join(venv_words("install", [text])), shlex.join(uv_tool_words([text]))
     if not (package := installed(text)):
-        return Row(name or Path(text).name, shown, "missing", "not installed", *fixes)
+        return RequirementStatus(name or Path(text).name, shown, "missing", "not installed", *fixes)
     name, version = canonicalize_name(package.name), package.version
     if requirement and not requirement.specifier.contains(version, prereleases=True):
-        return Row(name, shown, "mismatch", f"{version} is installed", *fixes)
+        return RequirementStatus(name, shown, "mismatch", f"{version} is installed", *fixes)
     if requirement and requirement.url and not _is_from(package, requirement.url):
-        return Row(name, shown, "mismatch", f"{version} was installed from elsewhere", *fixes)
-    return Row(name, shown, "ok", version)
+        return RequirementStatus(
+            name, shown, "mismatch", f"{version} was installed from elsewhere", *fixes
+        )
+    return RequirementStatus(name, shown, "ok", version)
 
 
-def _needs(source: Source) -> Iterator[Row]:
+def _needs(source: ExtensionSource) -> Iterator[RequirementStatus]:
     """One row for a folder, or one for each of its needs that is not met."""
     try:
         needs = script_needs(dict(source.files)[MAIN]) if source.files else []
     except ValueError as error:
-        yield Row(source.name, source.origin, "broken", f"its `# /// script` block: {error}")
+        yield RequirementStatus(
+            source.name, source.origin, "broken", f"its `# /// script` block: {error}"
+        )
         return
     unmet = [row for row in map(_compared, needs) if row.state != "ok"]
     for row in unmet:
         detail = f"it needs {row.origin}: {row.detail}"
         yield row._replace(name=source.name, origin=source.origin, detail=detail)
     if not unmet:
-        yield Row(source.name, source.origin, "broken" if source.fault else "ok", source.fault)
+        yield RequirementStatus(
+            source.name, source.origin, "broken" if source.fault else "ok", source.fault
+        )
 
 
 def script_needs(code: bytes) -> list[str]:

@@ -23,7 +23,7 @@ from ...base.text import one_line, to_json, well_formed
 from ...config.keys import without_secrets
 from ...config.mcp_servers import McpServer
 from ...core.messages import Json, finite_json
-from ...tools.tool import Context, Output, ToolError
+from ...tools.tool import ToolContext, ToolError, ToolOutput
 from .content import output_of
 
 _LEAST_START_SECONDS = 30  # `npx` may have to download it
@@ -45,7 +45,7 @@ class Listed(NamedTuple):
     schema: Json
 
 
-class Connection:
+class McpClient:
     def __init__(self, nursery: trio.Nursery, name: str, server: McpServer) -> None:
         self.name, self.server = name, server
         self.tools: list[Listed] = []  # they outlast a failure: the next call connects again
@@ -191,7 +191,7 @@ class Connection:
                 raise ValueError(f"its list of tools has over {_MAX_PAGES:,} pages")
             self.tools = list(found.values())
 
-    async def call(self, tool: str, context: Context, arguments: Json) -> Output:
+    async def call(self, tool: str, context: ToolContext, arguments: Json) -> ToolOutput:
         """Sends it at most once. Being cancelled tells the server to stop. Raises ToolError."""
         if not (client := await self.open()):
             raise ToolError(f"Not run: the MCP server {self.name} is down: {self.failure}")

@@ -9,11 +9,11 @@ import json
 
 import mcp_types as types
 
-from ...store.images import ImageKeeper
-from ...tools.tool import Output
+from ...store.images import ImageStore
+from ...tools.tool import ToolOutput
 
 
-def output_of(result: types.CallToolResult, keeper: ImageKeeper) -> Output:
+def output_of(result: types.CallToolResult, keeper: ImageStore) -> ToolOutput:
     """Blocks. What cannot be passed on is named."""
     lines, images = [], []
     for block in result.content:
@@ -38,4 +38,4 @@ def output_of(result: types.CallToolResult, keeper: ImageKeeper) -> Output:
     has_text = any(isinstance(block, types.TextContent) for block in result.content)
     if result.structured_content is not None and not has_text:
         lines.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return Output("\n".join(lines), {}, tuple(images))
+    return ToolOutput("\n".join(lines), {}, tuple(images))

@@ -19,20 +19,20 @@ from ...base.text import well_formed
 from ...config.mcp_servers import McpServer
 from ...core.messages import Json
 from ...core.model import ToolSpec
-from ...tools.tool import Effect, Tool
-from ..external_tool import ForeignTool
+from ...tools.tool import Tool, ToolKind
+from ..external_tool import ExternalTool
 
 if TYPE_CHECKING:
-    from .client import Connection, Listed
+    from .client import Listed, McpClient
 
 _MAX_INSTRUCTIONS = 8000
 _PROBE_SECONDS = 5
 
 
-class Servers:
+class McpManager:
     def __init__(self, nursery: trio.Nursery, folders: Folders, workspace: str) -> None:
         self._nursery, self._folders, self._workspace = nursery, folders, workspace
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, McpClient] = {}
         self._left_out: dict[str, str] = {}
 
     async def take(self, servers: Mapping[str, McpServer], notify: Callable[[str], None]) -> None:
@@ -44,14 +44,14 @@ class Servers:
             self._left_out = dict.fromkeys(servers, problem)
             notify(f"No MCP server is used: {problem}")
             return
-        from .client import Connection
+        from .client import McpClient
 
         old, new, self._left_out = self._connections, {}, {}
         for name, server in servers.items():
             server = self._placed(name, server)
             kept = old.get(name)
             is_same = kept and kept.server == server
-            new[name] = kept if kept and is_same else Connection(self._nursery, name, server)
+            new[name] = kept if kept and is_same else McpClient(self._nursery, name, server)
         self._connections = new
         for connection in {*old.values()} - {*new.values()}:
             await connection.close()
@@ -104,17 +104,17 @@ def housed(name: str, server: McpServer, folders: Folders) -> McpServer:
     return evolve(server, folder=str(private_folder(folders.state / "mcp" / _fit(name))))
 
 
-def _tool(connection: Connection, listed: Listed) -> Tool:
-    server, effect = connection.server, Effect.ACTS
+def _tool(connection: McpClient, listed: Listed) -> Tool:
+    server, effect = connection.server, ToolKind.ACTS
     if {"*", listed.name} & {*server.read_only}:  # the server's own hint is not taken on trust
-        effect = Effect.READS
+        effect = ToolKind.READS
     elif {"*", listed.name} & {*server.allow}:
-        effect = Effect.ACTS_UNASKED
+        effect = ToolKind.ACTS_UNASKED
     spec = ToolSpec(_tool_name(connection, listed), listed.description, listed.schema)
-    return ForeignTool(spec, effect, partial(connection.call, listed.name))
+    return ExternalTool(spec, effect, partial(connection.call, listed.name))
 
 
-def _tool_name(connection: Connection, listed: Listed) -> str:
+def _tool_name(connection: McpClient, listed: Listed) -> str:
     name = f"{connection.name}__{listed.name}"
     # Or server `a` with tool `b__c` could pass for server `a__b` with tool `c`.
     is_ambiguous = "__" in connection.name or connection.name.endswith("_")

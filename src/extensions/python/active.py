@@ -15,36 +15,36 @@ from ...core.check import Checker
 from ...core.events import Event
 from ...core.messages import Json
 from ...tools.schema import conform
-from ...tools.tool import Context, Effect, Output, Tool, ToolError
-from ..external_tool import ForeignTool
-from .api import Entry, ToolUse
+from ...tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
+from ..external_tool import ExternalTool
+from .api import Registration, ToolUse
 from .calls import ExtensionError, Function, SessionFacts, call
-from .loader import Registry
+from .loader import ExtensionRegistry
 
 _HOOK_SECONDS = 30
 _WORK_SECONDS = 600
 
 
-class Extensions:
+class ActiveExtensions:
     def __init__(
-        self, registry: Registry, session: SessionFacts, notify: Callable[[str], None]
+        self, registry: ExtensionRegistry, session: SessionFacts, notify: Callable[[str], None]
     ) -> None:
         self._registry, self._session, self._notify = registry, session, notify
         self.tools = [self._tool(entry) for entry in registry.of("tool")]
         self.sections: list[str] = [well_formed(entry.value) for entry in registry.of("section")]
 
-    def _tool(self, entry: Entry) -> Tool:
+    def _tool(self, entry: Registration) -> Tool:
         spec, function = entry.value
 
-        async def run(context: Context, arguments: Json) -> Output:
+        async def run(context: ToolContext, arguments: Json) -> ToolOutput:
             try:
                 result = await self._call(partial(function, **arguments), _WORK_SECONDS)
             except ExtensionError as error:
                 raise ToolError(f"{entry.name} failed: {error}") from None
-            return Output(_as_text(result), {})
+            return ToolOutput(_as_text(result), {})
 
-        effect = Effect.READS if entry.flag else Effect.ACTS
-        return ForeignTool(spec, effect, run, partial(conform, schema=spec.parameters))
+        effect = ToolKind.READS if entry.flag else ToolKind.ACTS
+        return ExternalTool(spec, effect, run, partial(conform, schema=spec.parameters))
 
     async def before_tool(self, name: str, arguments: Json) -> None:
         for entry in self._registry.of("before_tool"):
@@ -105,7 +105,7 @@ class Extensions:
             "shortcuts": [{"key": e.name, "command": e.value} for e in registry.of("shortcut")],
         }
 
-    async def _hook(self, entry: Entry, use: ToolUse) -> str | None:
+    async def _hook(self, entry: Registration, use: ToolUse) -> str | None:
         result = await self._call(partial(entry.value, use), _HOOK_SECONDS)
         if not isinstance(result, str | None):  # True and False could each mean either
             raise ExtensionError(f"it returned {type(result).__name__}; return a str or None")

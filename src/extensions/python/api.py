@@ -32,7 +32,7 @@ class ToolUse:
     error: str | None = None  # after a failed call: a word for why, as in `tool_end`
 
 
-class Entry(NamedTuple):
+class Registration(NamedTuple):
     """One thing that was registered."""
 
     kind: str
@@ -51,7 +51,7 @@ class ExtensionAPI:
     def __init__(self, extension: str, channel: Channel) -> None:
         self._extension = extension
         self._channel = channel
-        self._entries: list[Entry] | None = []
+        self._entries: list[Registration] | None = []
 
     @property
     def session(self) -> SessionFacts:
@@ -147,9 +147,9 @@ class ExtensionAPI:
     def _add(self, kind: str, name: str, value: object, flag: bool = False) -> None:
         if self._entries is None:
             raise RuntimeError("setup has returned, and nothing more can be registered")
-        self._entries.append(Entry(kind, name, self._extension, value, flag))
+        self._entries.append(Registration(kind, name, self._extension, value, flag))
 
-    def _close(self) -> list[Entry]:
+    def _close(self) -> list[Registration]:
         entries, self._entries = self._entries or [], None
         return entries
 

@@ -13,13 +13,13 @@ import pkgutil
 import sys
 from types import ModuleType
 
-from ...config.extension_sources import MAIN, Source
+from ...config.extension_sources import MAIN, ExtensionSource
 from .calls import Function
 
 _numbers = itertools.count(1)
 
 
-def setup_of(source: Source, again: bool) -> Function:
+def setup_of(source: ExtensionSource, again: bool) -> Function:
     """Blocks, and raises whatever the extension does."""
     if source.target:
         found = _from_package(source.target.partition("[")[0].replace(" ", ""), again)
@@ -44,7 +44,7 @@ def _from_package(target: str, again: bool) -> object:
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, package: str, source: Source) -> None:
+    def __init__(self, package: str, source: ExtensionSource) -> None:
         self._package, self._folder = package, source.origin
         self._files = {"__init__.py": b""} | dict(source.files)
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import trio
 
 from ...base.errors import ConfigError
-from ...config.extension_sources import MAIN, Source
+from ...config.extension_sources import MAIN, ExtensionSource
 from ...config.settings import checked
-from .api import Entry, ExtensionAPI
+from .api import ExtensionAPI, Registration
 from .calls import ExtensionError, call, described, is_its_own
 from .importer import setup_of
 
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from ...base.tomlfile import TomlFile
 
 _SETUP_SECONDS = 30
-LOADED: dict[tuple[Source, ...], Registry] = {}
+LOADED: dict[tuple[ExtensionSource, ...], ExtensionRegistry] = {}
 _LOCK = trio.lowlevel.RunVar[trio.Lock]("loading extensions")
 
 
 class Channel:
-    def __init__(self, entries: list[Entry], notify: Callable[[str], None]) -> None:
+    def __init__(self, entries: list[Registration], notify: Callable[[str], None]) -> None:
         self._entries = entries
         self._notify = notify
         self._token = trio.lowlevel.current_trio_token()
@@ -49,20 +49,20 @@ class Channel:
                         self._token.run_sync_soon(self._notify, text + described(error))
 
 
-class Registry:
+class ExtensionRegistry:
     """All that a set of extensions has registered. One that fails leaves nothing here."""
 
-    def __init__(self, sources: tuple[Source, ...], notify: Callable[[str], None]) -> None:
+    def __init__(self, sources: tuple[ExtensionSource, ...], notify: Callable[[str], None]) -> None:
         self.sources = sources
-        self.entries: list[Entry] = []
+        self.entries: list[Registration] = []
         self.providers: list[TomlFile] = []
         self.failures: dict[str, str] = {}
         self.channel = Channel(self.entries, notify)
 
-    def of(self, kind: str) -> list[Entry]:
+    def of(self, kind: str) -> list[Registration]:
         return [entry for entry in self.entries if entry.kind == kind]
 
-    async def add(self, source: Source, again: bool) -> None:
+    async def add(self, source: ExtensionSource, again: bool) -> None:
         api = ExtensionAPI(source.name, self.channel)
         try:
             if source.fault:
@@ -78,7 +78,7 @@ class Registry:
             self.entries += entries
             self.providers += providers
 
-    def _require_free(self, entries: list[Entry]) -> None:
+    def _require_free(self, entries: list[Registration]) -> None:
         owners = {(entry.kind, entry.name): entry.extension for entry in self.entries}
         for kind, name, extension, *_ in entries:
             if name and (owner := owners.get((kind, name))):
@@ -87,8 +87,8 @@ class Registry:
 
 
 async def load(
-    sources: tuple[Source, ...], notify: Callable[[str], None], again: bool = False
-) -> Registry:
+    sources: tuple[ExtensionSource, ...], notify: Callable[[str], None], again: bool = False
+) -> ExtensionRegistry:
     """Names those that fail, unless they have been loaded before."""
     try:
         lock = _LOCK.get()
@@ -96,7 +96,7 @@ async def load(
         _LOCK.set(lock := trio.Lock())
     async with lock:
         if again or sources not in LOADED:
-            registry = Registry(sources, notify)
+            registry = ExtensionRegistry(sources, notify)
             for source in sources:
                 await registry.add(source, again)
             LOADED[sources] = registry
@@ -107,7 +107,7 @@ async def load(
     return registry
 
 
-def _layer(source: Source, provider: Entry) -> TomlFile:
+def _layer(source: ExtensionSource, provider: Registration) -> TomlFile:
     """Raises ConfigError."""
     from ...base.tomlfile import TomlFile
     from ...config.models.presets import PRESETS

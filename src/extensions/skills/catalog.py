@@ -15,7 +15,7 @@ from ...base.text import one_line, well_formed
 from ...base.userfile import decode_prose, open_binary, prose_notice
 from ...config.extension_sources import subfolders
 from ...config.settings import PROJECT_FOLDER, Settings
-from ...tools.tool import Context, Effect, Output, Tool, ToolError
+from ...tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 from ..discovery import skill_folders
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -146,13 +146,13 @@ class Skills:
         lead = "If one of these fits the task, load it with the skill tool first, and follow it."
         self.section = "\n".join(["# Skills", lead, *lines])
 
-        async def skill(context: Context, name: Annotated[str, "as listed"]) -> Output:
+        async def skill(context: ToolContext, name: Annotated[str, "as listed"]) -> ToolOutput:
             """Load the instructions of one of the skills that the system prompt lists."""
             if not (found := self._skills.get(name)):
                 raise ToolError(self._unknown(name))
-            return Output(self._in_full(found), {"skill": name, "digest": found.digest})
+            return ToolOutput(self._in_full(found), {"skill": name, "digest": found.digest})
 
-        self.tool = Tool(skill, Effect.READS)
+        self.tool = Tool(skill, ToolKind.READS)
 
     def expanded(self, text: str) -> str:
         """For a message that begins with CALL. Raises RefusedError."""

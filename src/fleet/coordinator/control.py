@@ -17,14 +17,14 @@ from attrs import evolve
 
 from ...base.errors import OarlockError, RefusedError
 from ...base.text import to_json
-from ...control.lines import Outcome
-from ...core.events import GENERAL, Event, Projector
+from ...control.lines import CommandReply
+from ...core.events import GENERAL, Event, EventProjector
 from ...core.messages import Json
 from ...runtime.commands import checked
 from ..output.results import writing
 from ..transport.job import STATE, Job
-from ..transport.rpc import Link
-from .pool import Pool
+from ..transport.rpc import RpcChannel
+from .pool import WorkerPool
 from .schedule import Schedule
 
 _WATCHER_BACKLOG = 20_000  # lines
@@ -33,13 +33,13 @@ _STEERS = "steering.jsonl"
 _FOR_ALL = ("steer", "pause", "continue")
 
 
-class Live:
+class LiveTask:
     """A run that has been started and has not ended."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.session = job.recipe.stored.id
-        self.link: Link | None = None
+        self.link: RpcChannel | None = None
         self.preparing = trio.CancelScope()
         self.is_aborted = False
         self.children: set[str] = set()  # the sessions of its subagents that `ps` has shown
@@ -56,18 +56,18 @@ class Live:
         return reply
 
 
-class Relay:
-    pool: Pool
+class BatchControl:
+    pool: WorkerPool
 
     def __init__(self, name: str, out: Path, schedule: Schedule, stop: Callable[[], None]) -> None:
-        self.live: dict[str, Live] = {}  # by session
+        self.live: dict[str, LiveTask] = {}  # by session
         self._id, self._name = os.urandom(6).hex(), name
         self._out, self._schedule, self._stop = out, schedule, stop
         self._watchers = weakref.WeakSet[_BatchWatcher]()
 
     @contextlib.contextmanager
-    def open(self, job: Job) -> Iterator[Live]:
-        live = Live(job)
+    def open(self, job: Job) -> Iterator[LiveTask]:
+        live = LiveTask(job)
         self.live[live.session] = live
         try:
             yield live
@@ -82,10 +82,10 @@ class Relay:
         for watcher in self._watchers:
             watcher.offer([b""])
 
-    async def obey(self, command: Json) -> Outcome:
+    async def obey(self, command: Json) -> CommandReply:
         name, reference, fields = checked(dict(command))
         if name == "ps":
-            return Outcome({"sessions": await self._describe()})
+            return CommandReply({"sessions": await self._describe()})
         by_task = (live for live in self.live.values() if live.job.id == reference)
         if live := self.live.get(str(reference)) or next(by_task, None):
             return await self._for_one(live, name, fields)
@@ -93,12 +93,16 @@ class Relay:
             command = fields | {"command": name, "session": reference}
             reply = await live.ask(command)
             is_watch = name == "watch"
-            return Outcome({}, _TaskWatcher(live, reply["watcher"])) if is_watch else Outcome(reply)
+            return (
+                CommandReply({}, _TaskWatcher(live, reply["watcher"]))
+                if is_watch
+                else CommandReply(reply)
+            )
         if reference in (None, self._id, self._name):
             return await self._for_all(name, fields)
         raise RefusedError("no such task is running here. Give `session`, an id from `ps`.")
 
-    async def _for_one(self, live: Live, name: str, fields: Json) -> Outcome:
+    async def _for_one(self, live: LiveTask, name: str, fields: Json) -> CommandReply:
         command = fields | {"command": name}
         if name == "steer":
             return await self._steer(live, command)
@@ -115,10 +119,10 @@ class Relay:
         if name == "withdraw":
             self._log(live.job.id, fields["id"], None)
         if name == "watch":
-            return Outcome({}, _TaskWatcher(live, reply["watcher"]))
-        return Outcome(reply)
+            return CommandReply({}, _TaskWatcher(live, reply["watcher"]))
+        return CommandReply(reply)
 
-    async def _steer(self, live: Live, command: Json) -> Outcome:
+    async def _steer(self, live: LiveTask, command: Json) -> CommandReply:
         async def delivered() -> None:
             reply = await live.ask(command | {"id": id})  # the same id again only waits
             if not reply.get("ok", True):
@@ -126,25 +130,27 @@ class Relay:
 
         id = command.get("id") or os.urandom(6).hex()
         if id in self._steers(live.job.id) and self._steers(live.job.id)[id] in live.job.prompt:
-            return Outcome({"id": id})  # an earlier attempt took it, and this one began with it
+            return CommandReply(
+                {"id": id}
+            )  # an earlier attempt took it, and this one began with it
         await live.ask(command | {"id": id, "wait": False})
         self._log(live.job.id, id, command["text"])
-        return Outcome({"id": id}, until=delivered if command.get("wait") else None)
+        return CommandReply({"id": id}, until=delivered if command.get("wait") else None)
 
-    async def _for_all(self, name: str, fields: Json) -> Outcome:
+    async def _for_all(self, name: str, fields: Json) -> CommandReply:
         if name == "cancel":
             self._stop()
-            return Outcome({})
+            return CommandReply({})
         if name == "watch":
             self.pool.want_events()
             self._watchers.add(watcher := _BatchWatcher())
-            return Outcome({}, watcher)
+            return CommandReply({}, watcher)
         if name not in _FOR_ALL:
             raise RefusedError(f"{name} is for one task. Give its id from `oarlock ps`.")
         fields |= {"id": fields.get("id") or os.urandom(6).hex()} if name == "steer" else {}
-        taken: dict[str, Outcome] = {}
+        taken: dict[str, CommandReply] = {}
 
-        async def pass_on(live: Live) -> None:
+        async def pass_on(live: LiveTask) -> None:
             with contextlib.suppress(OarlockError):  # it has not begun, or has just ended
                 taken[live.job.id] = await self._for_one(live, name, fields)
 
@@ -154,7 +160,7 @@ class Relay:
         if not taken:
             raise RefusedError("no task has a turn running just now. Try again in a moment.")
         until = partial(_wait_for_all, list(taken.values())) if fields.get("wait") else None
-        return Outcome({"id": fields.get("id"), "tasks": sorted(taken)}, until=until)
+        return CommandReply({"id": fields.get("id"), "tasks": sorted(taken)}, until=until)
 
     # A task that starts again has a new session, so its messages are also kept here.
 
@@ -180,7 +186,7 @@ class Relay:
     async def _describe(self) -> list[Json]:
         known: dict[str, Json] = {}
 
-        async def ask(link: Link) -> None:
+        async def ask(link: RpcChannel) -> None:
             with contextlib.suppress(OarlockError), trio.move_on_after(_PS_SECONDS):
                 reply = await link.call("obey", {"command": "ps"})
                 known.update((session["id"], session) for session in reply["sessions"])
@@ -189,7 +195,7 @@ class Relay:
             for seat in self.pool.seats:
                 nursery.start_soon(ask, seat.link)
         blank: Json = dict.fromkeys(("model", "sandbox", "permission", "tool", "request"))
-        blank |= {"step": 0, "usage": Projector("").usage(), "queue": []}
+        blank |= {"step": 0, "usage": EventProjector("").usage(), "queue": []}
         shared = {"pid": os.getpid(), "journal": str(self._out / STATE)}
         progress = {"total": self._schedule.total, "left": self._schedule.left}
         own = {"id": self._id, "name": self._name, "workspace": str(self._out), "state": "batch"}
@@ -205,7 +211,7 @@ class Relay:
         return entries
 
 
-async def _wait_for_all(outcomes: list[Outcome]) -> None:
+async def _wait_for_all(outcomes: list[CommandReply]) -> None:
     for outcome in outcomes:
         if outcome.until:
             await outcome.until()
@@ -214,7 +220,7 @@ async def _wait_for_all(outcomes: list[Outcome]) -> None:
 class _TaskWatcher:
     """It asks for each event, so that one who stalls holds nothing up."""
 
-    def __init__(self, live: Live, number: int) -> None:
+    def __init__(self, live: LiveTask, number: int) -> None:
         assert live.link
         self._next = partial(live.link.call, "next_event", live.session, number)
         self._task = live.job.id

@@ -10,19 +10,19 @@ from ...base.errors import OarlockError, StoreError
 from ...core.events import failure_to_start
 from ...core.messages import Json
 from ...core.model import Request
-from ...runtime.embedded import Embedded
+from ...runtime.embedded import EmbeddedModel
 from ..directory_cache import SetupError
 from ..output.results import Results
-from ..request import Report
-from ..tasks.store import Spool
+from ..request import BatchListener
+from ..tasks.store import TaskStore
 from ..tasks.task import Task
 from ..transport.job import Job
-from ..transport.rpc import LostError
+from ..transport.rpc import ConnectionLostError
 from ..worker.attempt import write_records
-from .control import Live, Relay
+from .control import BatchControl, LiveTask
 from .planner import Planner
-from .pool import Pool
-from .schedule import Run, Schedule
+from .pool import WorkerPool
+from .schedule import Schedule, TaskRun
 from .sources import Sources
 
 _TRIES = 3  # on as many workers. A task may be what kills them
@@ -37,14 +37,14 @@ class Dispatcher:
     def __init__(
         self,
         schedule: Schedule,
-        spool: Spool,
+        spool: TaskStore,
         planner: Planner,
-        embedded: Embedded,
+        embedded: EmbeddedModel,
         sources: Sources,
-        pool: Pool,
-        relay: Relay,
+        pool: WorkerPool,
+        relay: BatchControl,
         results: Results,
-        report: Report,
+        report: BatchListener,
     ) -> None:
         self._schedule, self._spool, self._planner = schedule, spool, planner
         self._embedded, self._sources, self._pool = embedded, sources, pool
@@ -76,7 +76,7 @@ class Dispatcher:
                 self._one_ended = trio.Event()
             nursery.cancel_scope.cancel()
 
-    async def _see_through(self, run: Run, stopping: trio.Event) -> None:
+    async def _see_through(self, run: TaskRun, stopping: trio.Event) -> None:
         task, began = self._spool[run.task], time.monotonic()
         self._report.started(run.id)
         for tries_left in reversed(range(_TRIES)):
@@ -85,9 +85,9 @@ class Dispatcher:
                 try:
                     result = None if stopping.is_set() else await self._try(run, task, live)
                 except OarlockError as error:
-                    if isinstance(error, LostError) and live.is_aborted:
+                    if isinstance(error, ConnectionLostError) and live.is_aborted:
                         result = None
-                    elif isinstance(error, LostError) and tries_left:
+                    elif isinstance(error, ConnectionLostError) and tries_left:
                         continue
                     else:
                         result = await self._never_began(job, "failed", error, began)
@@ -101,7 +101,7 @@ class Dispatcher:
         self._running -= 1
         self._one_ended.set()
 
-    async def _try(self, run: Run, task: Task, live: Live) -> Json | None:
+    async def _try(self, run: TaskRun, task: Task, live: LiveTask) -> Json | None:
         """None if it was aborted."""
         for need in self._schedule.needs(run):
             if (status := self._results[need.id]["status"]) != "completed":
@@ -114,7 +114,7 @@ class Dispatcher:
                 return result
         return None
 
-    def _prompt(self, run: Run, task: Task) -> str:
+    def _prompt(self, run: TaskRun, task: Task) -> str:
         answers = [
             f"The answer of the task {need.task}, which came before this one:\n"
             + self._results[need.id]["text"]

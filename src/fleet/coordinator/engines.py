@@ -43,7 +43,7 @@ def start_worker(kept: Sequence[int] = ()) -> tuple[subprocess.Popen[bytes], soc
     return process, ours
 
 
-class Processes:
+class ProcessEngine:
     shares_disk = True
 
     def __init__(self, lock: int) -> None:

@@ -17,17 +17,17 @@ from ...config.roles import load_roles
 from ...config.settings import Settings
 from ...core.check import Check, PythonCheck
 from ...core.model import Endpoint
-from ...extensions.discovery import Additions, find_additions
+from ...extensions.discovery import DiscoveredPlugins, discover_plugins
 from ...runtime import spec
-from ...runtime.embedded import Embedded
+from ...runtime.embedded import EmbeddedModel
 from ...sandbox.paths import ALIAS
 from ...sandbox.policy.definition import Policy
 from ...store.journal import StoredSession
 from ..directory_cache import SetupError, cannot_copy
 from ..request import BatchRequest
 from ..tasks.task import Task
-from ..transport.job import Job, Setup
-from .schedule import Run
+from ..transport.job import Job, TaskSetup
+from .schedule import TaskRun
 
 _OWN_OPTIONS = ("policy", "max_steps", "max_seconds", "max_tokens", "max_cost")
 
@@ -40,13 +40,13 @@ class Planner:
         self._workspace = workspace
         self._endpoints: dict[str | None, Endpoint | None] = {}
         self._policies: dict[tuple[str | None, str | None], Policy] = {}
-        self._additions = Additions()
+        self._additions = DiscoveredPlugins()
         self._roles = load_roles(settings.folders, workspace)
         self.secrets: tuple[str, ...] = ()
 
     async def look_up_models(self) -> None:
         """So that a wrong flag is not blamed on a task's line."""
-        self._additions, self._settings = await find_additions(
+        self._additions, self._settings = await discover_plugins(
             self._request.options, self._settings, self._workspace, self._notify
         )
         for model in self._request.models:
@@ -75,13 +75,13 @@ class Planner:
         self._policy(options)
         self._setup(task, options)
 
-    async def job(self, run: Run, task: Task, prompt: str, embedded: Embedded) -> Job:
+    async def job(self, run: TaskRun, task: Task, prompt: str, embedded: EmbeddedModel) -> Job:
         options = for_repeat(self._options(task, run.variant.model), run.variant.repeat)
         endpoint = await self._endpoint(options) or await embedded.endpoint(options, self._settings)
         endpoint = with_sampling(endpoint, options)  # all repeats share the one that was looked up
         at = task.original(self._workspace) or ALIAS
         stored = StoredSession.new(None, at, to_keep(options, endpoint.reference))
-        made = spec.Recipe(
+        made = spec.SessionSpec(
             options,
             endpoint,
             self._policy(options),
@@ -129,7 +129,7 @@ class Planner:
             self._policies[key] = spec.policy_for(options, self._settings)
         return evolve(self._policies[key], protect=options.protect or ())
 
-    def _setup(self, task: Task, options: Options) -> Setup | None:
+    def _setup(self, task: Task, options: Options) -> TaskSetup | None:
         if not (command := task.setup or self._request.setup):
             if task.setup_policy:
                 raise ConfigError("setup_policy has no effect without setup; add that")
@@ -137,7 +137,7 @@ class Planner:
         policy = task.setup_policy or self._request.setup_policy or options.policy
         permission = "allow" if options.permission == "allow" else None  # it may always write
         own = evolve(options, policy=policy, permission=permission, protect=())
-        return Setup(command, self._policy(own))
+        return TaskSetup(command, self._policy(own))
 
 
 def _read_folder(folder: str) -> dict[str, bytes]:

@@ -9,9 +9,9 @@ from pathlib import Path
 import trio
 
 from ...base.errors import OarlockError
-from ..transport.job import Terms
-from ..transport.remote_files import Home
-from ..transport.rpc import Link, LostError
+from ..transport.job import WorkerConfig
+from ..transport.remote_files import FileServer
+from ..transport.rpc import ConnectionLostError, RpcChannel
 from .engines import Engine
 
 # A session holds a sandbox and a connection, and a command some pipes more. Measured: 4 and 8.
@@ -28,13 +28,13 @@ def share(total: int, parts: int, number: int) -> int:
     return (total + number) // parts
 
 
-class Seat:
-    def __init__(self, link: Link, room: int) -> None:
+class WorkerSlot:
+    def __init__(self, link: RpcChannel, room: int) -> None:
         self.link = link
         self.room = room  # for more tasks
 
 
-class Pool:
+class WorkerPool:
     def __init__(
         self,
         engine: Engine,
@@ -42,14 +42,14 @@ class Pool:
         notify: Callable[[str], None],
         on_events: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        self.seats: list[Seat] = []
+        self.seats: list[WorkerSlot] = []
         self.notify, self.on_events = notify, on_events
         self._engine, self._out = engine, out
         self._waiting = trio.lowlevel.ParkingLot()
         self._wants_events = False
         self._alive = 0
 
-    async def run(self, terms: Terms, jobs: int) -> None:
+    async def run(self, terms: WorkerConfig, jobs: int) -> None:
         """Until cancelled. Raises OarlockError if no worker can start."""
         size = self._alive = min(self._engine.cores, jobs, terms.commands)
         async with trio.open_nursery() as nursery:
@@ -58,7 +58,7 @@ class Pool:
                 nursery.start_soon(self._keep_one, own, share(jobs, size, number))
 
     @contextlib.asynccontextmanager
-    async def place(self) -> AsyncIterator[Link]:
+    async def place(self) -> AsyncIterator[RpcChannel]:
         """Room for one task, on the worker that has the most."""
         while not (seat := max(self.seats, key=lambda s: s.room, default=None)) or not seat.room:
             await self._waiting.park()
@@ -74,25 +74,27 @@ class Pool:
         for seat in self.seats:
             seat.link.tell("send_events")
 
-    async def _keep_one(self, terms: Terms, room: int) -> None:
+    async def _keep_one(self, terms: WorkerConfig, room: int) -> None:
         false_starts = 0
         while True:
             failure = await self._serve(terms, room)
             false_starts = false_starts + 1 if failure else 0
             if not failure:
                 self.notify("A worker was lost. Its tasks start again.")
-            elif false_starts == _MAX_FALSE_STARTS or not isinstance(failure, LostError):
+            elif false_starts == _MAX_FALSE_STARTS or not isinstance(failure, ConnectionLostError):
                 break
-        cause = "it ended at once. Install Oarlock where it runs." * isinstance(failure, LostError)
+        cause = "it ended at once. Install Oarlock where it runs." * isinstance(
+            failure, ConnectionLostError
+        )
         failure.args = (f"a worker cannot start: {cause or failure}",)
         self._alive -= 1
         if not self._alive:
             raise failure
         self.notify(str(failure))
 
-    async def _serve(self, terms: Terms, room: int) -> OarlockError | None:
+    async def _serve(self, terms: WorkerConfig, room: int) -> OarlockError | None:
         """One worker's life. Gives the reason if it never became ready."""
-        failure: OarlockError | None = LostError()
+        failure: OarlockError | None = ConnectionLostError()
 
         async def seat_it() -> None:
             nonlocal failure
@@ -102,14 +104,14 @@ class Pool:
                 failure = error
                 nursery.cancel_scope.cancel()
                 return
-            failure, seat = None, Seat(link, self._fitted(room, terms.commands, descriptors))
+            failure, seat = None, WorkerSlot(link, self._fitted(room, terms.commands, descriptors))
             if self._wants_events:
                 link.tell("send_events")
             self.seats.append(seat)
             self._waiting.unpark_all()
 
         async with self._engine.open_worker() as stream, trio.open_nursery() as nursery:
-            link = Link(stream)
+            link = RpcChannel(stream)
             nursery.start_soon(seat_it)
             with contextlib.closing(_Callee(self, self._out, link)) as callee:
                 await link.serve(callee, nursery)
@@ -129,8 +131,8 @@ class Pool:
         return fits
 
 
-class _Callee(Home):
-    def __init__(self, pool: Pool, out: Path, link: Link) -> None:
+class _Callee(FileServer):
+    def __init__(self, pool: WorkerPool, out: Path, link: RpcChannel) -> None:
         super().__init__(out)
         self._pool, self._link = pool, link
 

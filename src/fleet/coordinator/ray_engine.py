@@ -17,7 +17,7 @@ from ...base.text import one_line
 from .engines import start_worker
 
 
-class Carrier:
+class RayWorker:
     """The actor. When it goes, its end of the socket closes, and so the worker ends."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Carrier:
         return self._socket.recv(4 << 20)
 
 
-class Ray:
+class RayEngine:
     shares_disk = False
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Ray:
     async def open_worker(self) -> AsyncIterator[trio.abc.Stream]:
         """Its stream is silent for as long as the cluster has no room for it."""
         options = {"num_cpus": 1, "max_concurrency": 2, "scheduling_strategy": "SPREAD"}
-        actor = self._ray.remote(**options)(Carrier).remote()
+        actor = self._ray.remote(**options)(RayWorker).remote()
         try:
             yield _ActorStream(self._ray, actor)
         finally:

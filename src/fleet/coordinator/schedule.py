@@ -9,7 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from ...base.errors import ConfigError
-from ..tasks.store import Spool
+from ..tasks.store import TaskStore
 
 
 class Variant(NamedTuple):
@@ -18,7 +18,7 @@ class Variant(NamedTuple):
     suffix: str  # of a run's id
 
 
-class Run(NamedTuple):
+class TaskRun(NamedTuple):
     task: str
     variant: Variant
 
@@ -42,26 +42,28 @@ def variants(models: Sequence[str], repeats: int) -> list[Variant]:
 class Schedule:
     """A task's runs are kept together, so that they share its source while that is there."""
 
-    def __init__(self, spool: Spool, matrix: Sequence[Variant], finished: Container[str]) -> None:
+    def __init__(
+        self, spool: TaskStore, matrix: Sequence[Variant], finished: Container[str]
+    ) -> None:
         self._spool, self._matrix, self._finished = spool, matrix, finished
         self._unseen = self._runs()
-        self._released: deque[Run] = deque()
-        self._waiting: dict[str, list[Run]] = {}  # by the id of a run that they need
+        self._released: deque[TaskRun] = deque()
+        self._waiting: dict[str, list[TaskRun]] = {}  # by the id of a run that they need
         self.total = len(spool.ids) * len(matrix)
         self.left = sum(run.id not in finished for run in self._runs())
 
-    def _runs(self) -> Iterator[Run]:
-        return (Run(task, variant) for task in self._spool.ids for variant in self._matrix)
+    def _runs(self) -> Iterator[TaskRun]:
+        return (TaskRun(task, variant) for task in self._spool.ids for variant in self._matrix)
 
     def require_unique_ids(self) -> None:
         for run in self._runs():
             if run.variant.suffix and run.id in self._spool.ids:
                 raise ConfigError(f"the id {run.id!r} is also a run of {run.task!r}. Change it.")
 
-    def needs(self, run: Run) -> list[Run]:
-        return [Run(task, run.variant) for task in self._spool.needs.get(run.task, ())]
+    def needs(self, run: TaskRun) -> list[TaskRun]:
+        return [TaskRun(task, run.variant) for task in self._spool.needs.get(run.task, ())]
 
-    def take(self) -> Run | None:
+    def take(self) -> TaskRun | None:
         """None until another has ended, or for good."""
         while run := self._released.popleft() if self._released else next(self._unseen, None):
             if run.id in self._finished:
@@ -71,6 +73,6 @@ class Schedule:
             self._waiting.setdefault(need.id, []).append(run)
         return None
 
-    def ended(self, run: Run) -> None:
+    def ended(self, run: TaskRun) -> None:
         self.left -= 1
         self._released += self._waiting.pop(run.id, ())

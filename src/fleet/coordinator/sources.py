@@ -17,22 +17,22 @@ import trio
 from ...base.text import one_line
 from ...sandbox.paths import ALIAS
 from ...workspace.fs import copy_tree
-from ..directory_cache import SetupError, Shelf, discard
+from ..directory_cache import DirectoryCache, SetupError, discard
 from ..output.folder import LOCK
 from ..tasks.task import Task
-from ..transport.job import STATE, Source
+from ..transport.job import STATE, TaskSource
 
 
 class Sources:
     def __init__(self, folder: Path, default: str, secrets: Collection[str]) -> None:
         """`default` is for a task that names no source. `secrets` are left out of every copy."""
         self._folder, self._default, self._secrets = folder, default, frozenset(secrets)
-        self._shelf = Shelf[Source](folder)
+        self._shelf = DirectoryCache[TaskSource](folder)
         self._clones: dict[str, str] = {}
         self._cloning = defaultdict[str, trio.Lock](trio.Lock)
         self._disk = trio.CapacityLimiter(2)
 
-    def borrow(self, task: Task) -> AbstractAsyncContextManager[Source]:
+    def borrow(self, task: Task) -> AbstractAsyncContextManager[TaskSource]:
         if task.repo:
             ref = task.ref or "HEAD"
             return self._shelf.borrow((task.repo, ref), partial(self._checkout, task.repo, ref))
@@ -46,15 +46,15 @@ class Sources:
             original, partial(trio.to_thread.run_sync, copy, limiter=self._disk)
         )
 
-    def _copy(self, original: str, folder: Path) -> Source:
+    def _copy(self, original: str, folder: Path) -> TaskSource:
         copy_tree(original, str(folder), self._is_secret, trio.from_thread.check_cancelled)
-        return Source(str(folder), _digest(_stamps(str(folder))), original)
+        return TaskSource(str(folder), _digest(_stamps(str(folder))), original)
 
     def _is_secret(self, path: str) -> bool:
         """An earlier batch's results have patches, and the evidence of hidden tests."""
         return path in self._secrets or os.path.exists(f"{path}/{STATE}/{LOCK}")
 
-    async def _checkout(self, repo: str, ref: str, folder: Path) -> Source:
+    async def _checkout(self, repo: str, ref: str, folder: Path) -> TaskSource:
         """Fetched, not cloned: so it has the commit's ancestors and their tags, and no more."""
         clone = await self._clone(repo)
         name = f"{ref}^{{commit}}"
@@ -68,7 +68,7 @@ class Sources:
             quiet = ("-q", "--no-write-fetch-head", "--no-auto-gc")
             await git("fetch", *quiet, "--update-shallow", "-u", clone, f"{commit}:refs/heads/main")
             await git("-c", "core.autocrlf=false", "read-tree", "--reset", "-u", "HEAD")
-        return Source(str(folder), _digest([commit]), ALIAS)
+        return TaskSource(str(folder), _digest([commit]), ALIAS)
 
     async def _clone(self, repo: str) -> str:
         async with self._cloning[repo]:
@@ -80,14 +80,14 @@ class Sources:
         return self._clones[repo]
 
 
-def _write_inputs(inputs: dict[str, str], digest: str, folder: Path) -> Source:
+def _write_inputs(inputs: dict[str, str], digest: str, folder: Path) -> TaskSource:
     folder.mkdir()
     for name, text in inputs.items():
         (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
         if text.startswith("#!"):
             path.chmod(0o755)
-    return Source(str(folder), digest, ALIAS)
+    return TaskSource(str(folder), digest, ALIAS)
 
 
 def _stamps(folder: str) -> Iterator[str]:

@@ -15,7 +15,7 @@ from .taskfile import read_rows
 _SHOWN_FAULTS = 10
 
 
-class Spool:
+class TaskStore:
     def __init__(self) -> None:
         self.ids: dict[str, int] = {}  # the line of each, in the file's order
         self.needs: dict[str, tuple[str, ...]] = {}  # of those that have any

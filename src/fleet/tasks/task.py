@@ -19,7 +19,7 @@ from ...base.text import well_formed
 from ...base.userfile import without_duplicates
 from ...core.check import path_fault
 from ...sandbox.policy.definition import BUILT_IN
-from .taskfile import Row, field_name
+from .taskfile import TaskRow, field_name
 
 OWN_FILES = ("results.jsonl", "summary.json")
 _LONGEST_ID = 160  # bytes. A matrix adds to it, and a folder's name has 255
@@ -87,7 +87,7 @@ class TaskParser:
             "needs": _words,
         }
 
-    def parse(self, row: Row) -> Task:
+    def parse(self, row: TaskRow) -> Task:
         """Raises ValueError."""
         if not isinstance(row.value, dict):
             raise ValueError('a task is an object, such as {"id": "a", "prompt": "Fix the tests"}')

@@ -24,7 +24,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=without_duplicates)
 _SPACE = re.compile(r"\s*")
 
 
-class Row(NamedTuple):
+class TaskRow(NamedTuple):
     line: int
     value: object
     is_csv: bool = False  # so that every value is text
@@ -34,7 +34,7 @@ def field_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path) -> Iterator[TaskRow]:
     """Raises ConfigError at the first place that cannot be read."""
     with open_text(path) as file:
         head = file.read(_CHUNK)
@@ -70,10 +70,10 @@ class _JsonReader:
         self._at = 0
         self._line = 1
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TaskRow]:
         in_array = self._take("[")
         while self._peek() not in ("", "]"):
-            yield Row(self._line, self._value())
+            yield TaskRow(self._line, self._value())
             if in_array and not self._take(","):
                 break
         if (in_array and not self._take("]")) or self._peek():
@@ -123,7 +123,7 @@ class _JsonReader:
         return ConfigError(f"{self._path}:{line}: this is not JSON: {problem}. Correct that line.")
 
 
-def _csv_rows(lines: Iterator[str], path: Path) -> Iterator[Row]:
+def _csv_rows(lines: Iterator[str], path: Path) -> Iterator[TaskRow]:
     csv.field_size_limit(sys.maxsize)
     start, header, delimiter = _find_header(lines, path)
     reader = csv.reader(
@@ -140,7 +140,7 @@ def _csv_rows(lines: Iterator[str], path: Path) -> Iterator[Row]:
             if any(number >= len(names) or not names[number] for number in filled):
                 raise csv.Error("a cell is under no heading")
             if filled and [field_name(cell) for cell in cells] != names:  # files may be joined
-                yield Row(line, {names[number]: cell for number, cell in filled.items()}, True)
+                yield TaskRow(line, {names[number]: cell for number, cell in filled.items()}, True)
             line = start + reader.line_num
     except csv.Error as error:
         raise ConfigError(

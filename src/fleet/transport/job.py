@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from ...base.errors import OarlockError
 from ...base.folders import Folders
-from ...core.events import Projector
+from ...core.events import EventProjector
 from ...core.messages import Json
-from ...runtime.spec import Recipe
+from ...runtime.spec import SessionSpec
 from ...sandbox.policy.definition import Policy
 
 STATE = ".state"  # in the batch's folder. No task's id starts with a dot
 
 
-class Terms(NamedTuple):
+class WorkerConfig(NamedTuple):
     """A worker's, for its life."""
 
     version: str
@@ -27,13 +27,13 @@ class Terms(NamedTuple):
     folders: Folders | None
 
 
-class Source(NamedTuple):
+class TaskSource(NamedTuple):
     folder: str  # on the batch's machine
     digest: str
     at: str  # the path that a copy has in its sandbox
 
 
-class Setup(NamedTuple):
+class TaskSetup(NamedTuple):
     command: str
     policy: Policy
 
@@ -44,8 +44,8 @@ class Job(NamedTuple):
     digest: str  # of the task
     repeat: int
     prompt: str
-    recipe: Recipe
-    setup: Setup | None
+    recipe: SessionSpec
+    setup: TaskSetup | None
     outputs: tuple[str, ...]
     secrets: tuple[str, ...]  # paths to hide, should a policy show them
 
@@ -58,7 +58,7 @@ class Job(NamedTuple):
             "verified": None,
             "error_kind": error and error.kind,
             "error": error and str(error),
-            "usage": Projector("").usage(),
+            "usage": EventProjector("").usage(),
             "seconds": 0,
             "session": None,
             "task": self.task,

@@ -17,19 +17,19 @@ from ...base.folders import Folders, private_folder
 from ...core import records as r
 from ...store.journal import Journal, StoredSession
 from ...workspace.fs import remove_tree
-from ..directory_cache import Shelf
+from ..directory_cache import DirectoryCache
 from ..output.results import writing
 from ..worker.attempt import TASK_FILES
-from .job import STATE, Job, Source
-from .rpc import Link
+from .job import STATE, Job, TaskSource
+from .rpc import RpcChannel
 
 _PIECE = 4 << 20
 
 
-class Away:
+class RemoteFiles:
     """The worker's side. It has a batch folder of its own, in its machine's cache."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RpcChannel) -> None:
         usual = Folders.find()
         parent = private_folder(usual.cache / "workers").resolve()
         for folder in parent.iterdir():  # of workers that were killed
@@ -38,15 +38,15 @@ class Away:
         self.out = Path(tempfile.mkdtemp(dir=parent, prefix=f"{os.getpid()}-"))
         self.folders = usual._replace(state=self.out / STATE)
         self._link = link
-        self._sources = Shelf[Source](self.out / STATE / "sources")
+        self._sources = DirectoryCache[TaskSource](self.out / STATE / "sources")
 
     def remove(self) -> None:
         remove_tree(self.out)
 
-    def fetch(self, source: Source) -> AbstractAsyncContextManager[Source]:
+    def fetch(self, source: TaskSource) -> AbstractAsyncContextManager[TaskSource]:
         return self._sources.borrow(source, partial(self._fetch, source))
 
-    async def _fetch(self, source: Source, folder: Path) -> Source:
+    async def _fetch(self, source: TaskSource, folder: Path) -> TaskSource:
         with tempfile.TemporaryFile(dir=self.out) as packed:
             number = await self._link.call("pack", source.folder)
             while piece := await self._link.call("piece", number):
@@ -91,7 +91,7 @@ def _artifacts(entries: Sequence[r.Entry]) -> set[str]:
     return set(filter(None, digests))
 
 
-class Home:
+class FileServer:
     """The batch's side, for one worker. Its public methods are what that calls."""
 
     def __init__(self, out: Path) -> None:

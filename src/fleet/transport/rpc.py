@@ -18,13 +18,13 @@ from ...base.errors import OarlockError, RefusedError, ungrouped
 _SIZE = struct.Struct("!I")
 
 
-class LostError(OarlockError):
+class ConnectionLostError(OarlockError):
     """The other end has gone."""
 
     kind = "crash"
 
 
-class Link:
+class RpcChannel:
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
         self._outgoing: list[bytes] = []
@@ -47,7 +47,9 @@ class Link:
             self._send(number, method, arguments)
             value, error = await receiver.receive()
         except trio.EndOfChannel:
-            raise LostError("its worker was lost. Run again with --retry-errors.") from None
+            raise ConnectionLostError(
+                "its worker was lost. Run again with --retry-errors."
+            ) from None
         finally:
             del self._callers[number]
         if error:

@@ -11,32 +11,32 @@ from pathlib import Path
 import trio
 from attrs import asdict
 
-from ...actors.group import Crew
+from ...actors.group import SessionGroup
 from ...actors.supervisor import Supervisor
 from ...base.text import to_json
 from ...core import records as r
-from ...core.events import Projector
+from ...core.events import EventProjector
 from ...core.messages import Json
 from ...core.model import Request
-from ...runtime.builder import Wiring
+from ...runtime.builder import SessionBuilder
 from ...runtime.session import Session
 from ...workspace.fs import remove_tree
 from ...workspace.patch import Trees, write_patch
 from ..directory_cache import SetupError, cannot_copy, discard
 from ..output.results import writing
 from ..output.trajectory import trajectory
-from ..transport.job import Job, Source
-from .setup_cache import Bases
+from ..transport.job import Job, TaskSource
+from .setup_cache import SetupCache
 
 TASK_FILES = ("patch.diff", "trajectory.json", "verification.json")
 
 
-class Attempts:
+class TaskRunner:
     def __init__(
         self,
         supervisor: Supervisor,
-        wiring: Wiring,
-        bases: Bases,
+        wiring: SessionBuilder,
+        bases: SetupCache,
         isolates: bool,
         scratch: Path,
         out: Path,
@@ -47,7 +47,7 @@ class Attempts:
         self._disk = trio.CapacityLimiter(2)
 
     async def run(
-        self, job: Job, source: Source, on_open: Callable[[Crew], None]
+        self, job: Job, source: TaskSource, on_open: Callable[[SessionGroup], None]
     ) -> tuple[Json, list[r.Entry]]:
         """Raises OarlockError if the session could not begin."""
         began, copy = time.monotonic(), f"{self._scratch}/{job.recipe.stored.id}"
@@ -111,9 +111,9 @@ def write_records(
 
 def _usage(entries: Sequence[r.Entry]) -> Json:
     """Of every turn: `agent_end` has only the last one's."""
-    projector = Projector("")
+    projector = EventProjector("")
     for entry in entries:
-        if isinstance(entry.record, r.Replied | r.Compacted | r.ChildSpent):
+        if isinstance(entry.record, r.Replied | r.Compacted | r.SubagentSpent):
             projector.event(entry)
     return projector.usage()
 

@@ -15,22 +15,22 @@ from functools import partial
 import trio
 
 from ... import __version__
-from ...actors.group import Crew
+from ...actors.group import SessionGroup
 from ...base.errors import OarlockError, RefusedError
 from ...base.folders import private_folder
 from ...control.lines import reply_to
 from ...core.events import Event
 from ...core.messages import Json
-from ...runtime.commands import Commands
+from ...runtime.commands import CommandHandler
 from ...runtime.runtime import open_parts
 from ...sandbox.backends import forkserver
 from ...sandbox.backends.registry import choose_backend
-from ..transport.job import STATE, Job, Source, Terms
-from ..transport.remote_files import Away
-from ..transport.rpc import Link, LostError
-from .attempt import Attempts
+from ..transport.job import STATE, Job, TaskSource, WorkerConfig
+from ..transport.remote_files import RemoteFiles
+from ..transport.rpc import ConnectionLostError, RpcChannel
+from .attempt import TaskRunner
 from .outbox import Outbox
-from .setup_cache import Bases
+from .setup_cache import SetupCache
 
 _LATE_READER_SECONDS = 10
 
@@ -38,48 +38,48 @@ _LATE_READER_SECONDS = 10
 class Worker:
     """Its public methods are what the batch calls."""
 
-    def __init__(self, link: Link, nursery: trio.Nursery) -> None:
+    def __init__(self, link: RpcChannel, nursery: trio.Nursery) -> None:
         self.running: dict[str, trio.CancelScope] = {}  # by session
-        self.away: Away | None = None
+        self.away: RemoteFiles | None = None
         self._link = link
         self._nursery = nursery
         self._outbox = Outbox(link)
         self._watchers: dict[str, dict[int, AsyncIterator[Event]]] = {}  # by session
         self._numbers = itertools.count()
 
-    async def begin(self, terms: Terms) -> int:
+    async def begin(self, terms: WorkerConfig) -> int:
         """Returns how many descriptors it may have."""
         if terms.version != __version__:
             raise OarlockError(f"it has Oarlock {__version__}. Install {terms.version} there.")
         await self._nursery.start(self._keep_runtime, terms)
         return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
-    async def _keep_runtime(self, terms: Terms, task_status: trio.TaskStatus[None]) -> None:
+    async def _keep_runtime(self, terms: WorkerConfig, task_status: trio.TaskStatus[None]) -> None:
         backend, out, folders = await choose_backend(terms.sandbox), terms.out, terms.folders
         if not (out and folders):
-            self.away = Away(self._link)
+            self.away = RemoteFiles(self._link)
             out, folders = self.away.out, self.away.folders
         scratch = private_folder(out / STATE / "scratch")
         notify, slots = partial(self._link.tell, "notice"), trio.Semaphore(terms.commands)
         async with open_parts(folders, notify, slots) as (nursery, supervisor, wiring):
-            bases = Bases(wiring, backend, folders.cache, scratch)
-            self._attempts = Attempts(
+            bases = SetupCache(wiring, backend, folders.cache, scratch)
+            self._attempts = TaskRunner(
                 supervisor, wiring, bases, backend.isolates, scratch, out, terms.keep
             )
-            self._commands, self._pacers = Commands(supervisor.crews), wiring.pacers
+            self._commands, self._pacers = CommandHandler(supervisor.crews), wiring.pacers
             self._pacers.on_hold = partial(self._link.tell, "hold")
             nursery.start_soon(self._send_events)
             task_status.started()
             await trio.sleep_forever()
 
     async def _send_events(self) -> None:
-        with contextlib.suppress(LostError):
+        with contextlib.suppress(ConnectionLostError):
             await self._outbox.run()
 
-    async def run(self, job: Job, source: Source) -> Json | None:
+    async def run(self, job: Job, source: TaskSource) -> Json | None:
         """None if it was aborted."""
 
-        def on_open(crew: Crew) -> None:
+        def on_open(crew: SessionGroup) -> None:
             crew.session.feed.taps.append(partial(self._outbox.add, job.id))
 
         session, result = job.recipe.stored.id, None
@@ -127,7 +127,7 @@ class Worker:
 
 
 async def _serve(connection: socket.socket) -> None:
-    link = Link(trio.SocketStream(trio.socket.from_stdlib_socket(connection)))
+    link = RpcChannel(trio.SocketStream(trio.socket.from_stdlib_socket(connection)))
     async with trio.open_nursery() as nursery:
         worker = Worker(link, nursery)
         await link.serve(worker, nursery)

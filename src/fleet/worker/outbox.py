@@ -13,14 +13,14 @@ import trio
 from attrs import evolve
 
 from ...core.events import GENERAL, Event
-from ..transport.rpc import Link
+from ..transport.rpc import RpcChannel
 
 _SECONDS = 0.1
 _BACKLOG = 1000  # events of one task. Beyond it, command output is dropped
 
 
 class Outbox:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RpcChannel) -> None:
         self.is_wanted = False
         self._link = link
         self._held: dict[str, list[Event]] = {}  # by task

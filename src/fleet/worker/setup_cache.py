@@ -16,18 +16,18 @@ from typing import NamedTuple
 import trio
 from attrs import evolve
 
-from ...actors.deadline import Clock
+from ...actors.deadline import TurnDeadline
 from ...base.folders import private_folder
-from ...runtime.builder import Wiring
+from ...runtime.builder import SessionBuilder
 from ...sandbox.backends.registry import Backend
-from ...sandbox.mounts.mapping import View
+from ...sandbox.mounts.mapping import WorkspaceMapping
 from ...sandbox.mounts.mount import Mount
 from ...sandbox.paths import within
 from ...tools.capture import Capture
 from ...workspace.fs import built_in_place_of, copy_tree, remove_tree
-from ..directory_cache import SetupError, Shelf, discard
+from ..directory_cache import DirectoryCache, SetupError, discard
 from ..output.folder import take_lock
-from ..transport.job import Setup, Source
+from ..transport.job import TaskSetup, TaskSource
 
 DEFAULT_SECONDS = 3600
 _UNUSED_SECONDS = 30 * 86_400
@@ -35,31 +35,35 @@ _SHOWN_BYTES = 2000
 _HARVEST = "/setup-home"
 
 
-class Base(NamedTuple):
+class PreparedWorkspace(NamedTuple):
     """What a task's copy is made from."""
 
     workspace: str
     is_set_up: bool = False
     home: str = ""  # what setup left in HOME
 
-    def view(self, copy: str, at: str, secrets: tuple[str, ...]) -> View:
+    def view(self, copy: str, at: str, secrets: tuple[str, ...]) -> WorkspaceMapping:
         """Only what setup installed goes on PATH, and nothing that an agent makes later."""
         made = {f"{at}/.venv/bin": f"{self.workspace}/.venv/bin"} if self.is_set_up else {}
         if self.home:
             made[os.path.realpath(Path.home()) + "/.local/bin"] = f"{self.home}/.local/bin"
         programs = [inside for inside, path in made.items() if os.path.isdir(path)]
-        return View(copy, at, self.home, programs=tuple(programs), secrets=secrets)
+        return WorkspaceMapping(copy, at, self.home, programs=tuple(programs), secrets=secrets)
 
 
-class Bases:
-    def __init__(self, wiring: Wiring, backend: Backend, cache: Path, scratch: Path) -> None:
+class SetupCache:
+    def __init__(
+        self, wiring: SessionBuilder, backend: Backend, cache: Path, scratch: Path
+    ) -> None:
         self._wiring, self._backend = wiring, backend
         self._cache = cache / "setups"
-        self._shelf = Shelf[Base](scratch)
+        self._shelf = DirectoryCache[PreparedWorkspace](scratch)
         self._disk = trio.CapacityLimiter(2)
 
     @contextlib.asynccontextmanager
-    async def copy_to(self, copy: str, source: Source, setup: Setup | None) -> AsyncIterator[Base]:
+    async def copy_to(
+        self, copy: str, source: TaskSource, setup: TaskSetup | None
+    ) -> AsyncIterator[PreparedWorkspace]:
         """Make `copy`, and give what it is the same as."""
         if not self._backend.isolates:
             # A venv cannot move, and with no sandbox each copy has a path of its own.
@@ -67,9 +71,9 @@ class Bases:
                 await self._copy(source.folder, copy)
                 await trio.to_thread.run_sync(_detach, copy, source.at)
                 if setup:
-                    await self._run(setup, View(copy, copy), "")
+                    await self._run(setup, WorkspaceMapping(copy, copy), "")
                 await self._copy(copy, f"{copy}-base")
-                yield Base(f"{copy}-base", bool(setup))
+                yield PreparedWorkspace(f"{copy}-base", bool(setup))
             finally:
                 await discard(f"{copy}-base")
         elif setup:
@@ -79,7 +83,7 @@ class Bases:
                 yield base
         else:
             await self._copy(source.folder, copy)
-            yield Base(source.folder)
+            yield PreparedWorkspace(source.folder)
 
     async def _copy(self, source: str, target: str) -> None:
         tick = trio.from_thread.check_cancelled
@@ -87,7 +91,7 @@ class Bases:
             copy_tree, source, target, lambda path: False, tick, limiter=self._disk
         )
 
-    async def _cached(self, source: Source, setup: Setup, _: Path) -> Base:
+    async def _cached(self, source: TaskSource, setup: TaskSetup, _: Path) -> PreparedWorkspace:
         folder = private_folder(self._cache).resolve() / _digest(source, setup)
         with folder.with_suffix(".lock").open("w") as lock:  # which also dates its last use
             await take_lock(lock.fileno(), math.inf)
@@ -96,10 +100,12 @@ class Bases:
                 with built_in_place_of(folder) as draft:
                     await self._copy(source.folder, workspace := f"{draft}/workspace")
                     home = Mount("rw", _HARVEST, str(private_folder(draft / "home")))
-                    await self._run(setup, View(workspace, source.at, extra=(home,)), _HARVEST)
-        return Base(f"{folder}/workspace", True, f"{folder}/home")
+                    await self._run(
+                        setup, WorkspaceMapping(workspace, source.at, extra=(home,)), _HARVEST
+                    )
+        return PreparedWorkspace(f"{folder}/workspace", True, f"{folder}/home")
 
-    async def _run(self, setup: Setup, view: View, harvest: str) -> None:
+    async def _run(self, setup: TaskSetup, view: WorkspaceMapping, harvest: str) -> None:
         capture = Capture(_SHOWN_BYTES, None, 0, as_screen=True)
         seconds = setup.policy.limits.seconds
 
@@ -107,7 +113,7 @@ class Bases:
             capture.add(data)
 
         async with self._wiring.open_warm(
-            self._backend, setup.policy, view, Clock(None)
+            self._backend, setup.policy, view, TurnDeadline(None)
         ) as sandbox:
             commands = [setup.command]
             if harvest and sandbox.plan.home != view.at:  # `pip install --user`, cargo and the like
@@ -144,7 +150,7 @@ def _detach(copy: str, original: str) -> None:
                 os.symlink(copy + target.removeprefix(original), link)
 
 
-def _digest(source: Source, setup: Setup) -> str:
+def _digest(source: TaskSource, setup: TaskSetup) -> str:
     """PATH stands for the toolchains that setup sees."""
     policy = evolve(setup.policy, name="", file=None)
     host = (os.environ.get("PATH"), os.environ.get("HOME"))

@@ -16,7 +16,7 @@ import trio
 from ...base.errors import ConfigError
 from ...base.proxy import Proxy, is_loopback, proxy_for
 from ...core.model import ModelError
-from .connection import Connection, Headers, ProtocolError
+from .connection import Headers, HttpConnection, ProtocolError
 
 _CONNECT_SECONDS = 30
 _SILENCE_SECONDS = 300
@@ -233,7 +233,7 @@ class Transport(httpx.AsyncBaseTransport):
 
     def __init__(self, tls: Callable[[], ssl.SSLContext]) -> None:
         self._tls = tls
-        self._idle: Connection | None = None
+        self._idle: HttpConnection | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         timeouts, body = request.extensions["timeout"], await request.aread()
@@ -248,7 +248,7 @@ class Transport(httpx.AsyncBaseTransport):
             connection.close()
         url, secure = request.url, request.url.scheme == "https"
         with _limited(timeouts["connect"], httpx.ConnectTimeout, httpx.ConnectError):
-            connection = await Connection.open(
+            connection = await HttpConnection.open(
                 url.raw_host.decode(),
                 url.port or (443 if secure else 80),
                 self._tls if secure else None,
@@ -256,7 +256,7 @@ class Transport(httpx.AsyncBaseTransport):
         return await self._exchange(connection, request, body)
 
     async def _exchange(
-        self, connection: Connection, request: httpx.Request, body: bytes
+        self, connection: HttpConnection, request: httpx.Request, body: bytes
     ) -> httpx.Response:
         seconds = request.extensions["timeout"]["read"]
         headers: Headers = request.headers.raw
@@ -271,7 +271,7 @@ class Transport(httpx.AsyncBaseTransport):
             status, headers=headers, stream=_Body(connection, seconds, self._keep)
         )
 
-    def _keep(self, connection: Connection) -> None:
+    def _keep(self, connection: HttpConnection) -> None:
         if self._idle is None and connection.is_reusable():
             self._idle = connection
         else:
@@ -289,7 +289,7 @@ class _Body(httpx.AsyncByteStream):
     _open: ClassVar[set[_Body]] = set()
 
     def __init__(
-        self, connection: Connection, seconds: float, release: Callable[[Connection], None]
+        self, connection: HttpConnection, seconds: float, release: Callable[[HttpConnection], None]
     ) -> None:
         self._connection = connection
         self._seconds = seconds

@@ -23,7 +23,7 @@ class ProtocolError(Exception):
     """The server did not speak HTTP, or hung up early."""
 
 
-class Connection:
+class HttpConnection:
     def __init__(self, stream: trio.abc.Stream, socket: trio.socket.SocketType) -> None:
         self._stream = stream
         self._socket = socket
@@ -32,7 +32,7 @@ class Connection:
     @classmethod
     async def open(
         cls, host: str, port: int, tls: Callable[[], ssl.SSLContext] | None
-    ) -> Connection:
+    ) -> HttpConnection:
         plain = await trio.open_tcp_stream(host, port)
         if tls is None:
             return cls(plain, plain.socket)

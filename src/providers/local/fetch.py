@@ -19,7 +19,7 @@ Notify = Callable[[str], None]
 _PROGRESS_SECONDS = 2
 
 
-class Choice(NamedTuple):
+class ModelCandidate(NamedTuple):
     repository: str
     files: tuple[str, ...]
     window: int
@@ -31,8 +31,8 @@ class Choice(NamedTuple):
         return self.repository.partition("/")[2].removesuffix("-GGUF")
 
 
-PREFERRED = Choice("Qwen/Qwen3-4B-GGUF", ("Qwen3-4B-Q4_K_M.gguf",), 32_768, 0.6)
-FALLBACK = Choice(
+PREFERRED = ModelCandidate("Qwen/Qwen3-4B-GGUF", ("Qwen3-4B-Q4_K_M.gguf",), 32_768, 0.6)
+FALLBACK = ModelCandidate(
     "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     ("config.json", "tokenizer.json", "model.safetensors"),
     8192,
@@ -45,7 +45,7 @@ class FetchError(Exception):
     """The text names the cause and the remedy."""
 
 
-def fetch(folder: Path, notify: Notify) -> tuple[Choice, Path]:
+def fetch(folder: Path, notify: Notify) -> tuple[ModelCandidate, Path]:
     with (folder / "fetch.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -58,7 +58,7 @@ def fetch(folder: Path, notify: Notify) -> tuple[Choice, Path]:
         return _download_best(folder, notify)
 
 
-def _download_best(folder: Path, notify: Notify) -> tuple[Choice, Path]:
+def _download_best(folder: Path, notify: Notify) -> tuple[ModelCandidate, Path]:
     from huggingface_hub.constants import ENDPOINT
     from huggingface_hub.errors import HfHubHTTPError
 
@@ -84,7 +84,7 @@ def _download_best(folder: Path, notify: Notify) -> tuple[Choice, Path]:
         ) from error
 
 
-def _download(choice: Choice, folder: Path, notify: Notify) -> Path:
+def _download(choice: ModelCandidate, folder: Path, notify: Notify) -> Path:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     urls = (hf_hub_url(choice.repository, name) for name in choice.files)

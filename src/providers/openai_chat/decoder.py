@@ -7,7 +7,7 @@ from io import StringIO
 from typing import Any
 
 from ...core.messages import Json, Tokens, ToolCall
-from ..replies.decoder import Decoder, Text, as_arguments, billed, counted
+from ..replies.decoder import Decoder, TextStream, as_arguments, billed, counted
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
@@ -65,7 +65,7 @@ class ChatDecoder(Decoder):
         for piece in delta.get("tool_calls") or ():
             self._call(piece)
 
-    def _content(self, content: Any, into: Text) -> None:
+    def _content(self, content: Any, into: TextStream) -> None:
         if isinstance(content, str):
             into.fresh.append(content)
             return

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from ...base.text import one_line, well_formed
 from ...core.messages import CHARACTERS_PER_TOKEN, AssistantMessage, Json, Tokens, ToolCall
-from ...core.model import Listener, ModelError
+from ...core.model import ModelError, ReplyListener
 from .stops import stop_for
 from .think_tags import ThinkTagSplitter
 
@@ -24,7 +24,7 @@ _decode = json.JSONDecoder().decode
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
 
-class Text:
+class TextStream:
     """Pieces of text, passed on in runs. Half a surrogate pair waits for the other half."""
 
     def __init__(self, emit: Callable[[str], None]) -> None:
@@ -60,7 +60,7 @@ class Decoder(ABC):
     def __init__(
         self,
         model: str,
-        listener: Listener,
+        listener: ReplyListener,
         fail: Callable[[str], ModelError],
         limit: int | None = None,
     ) -> None:
@@ -76,9 +76,9 @@ class Decoder(ABC):
         self._answer: list[str] = []
         self._thoughts: list[str] = []
         self._tags = ThinkTagSplitter(self._add_answer, self._add_thought)
-        self._text = Text(self._tags.feed)
-        self._thinking = Text(self._add_thought)
-        self._arguments = Text(self._add_arguments)
+        self._text = TextStream(self._tags.feed)
+        self._thinking = TextStream(self._add_thought)
+        self._arguments = TextStream(self._add_arguments)
         self._opaque: Json = {}
         self._stop = ""  # what `stop_for` gave, once the server has said that it is done
         self._refusal_reason = ""

@@ -8,32 +8,38 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ...actors.group import Crew
+from ...actors.group import SessionGroup
 from ...base.errors import ConfigError, RefusedError, suggest
 from ...base.text import count, to_json
 from ...core import records as r
 from ...core.events import GENERAL
 from ...core.messages import Image, Json, ToolCall
 from ...core.signals import Prompt
-from ...core.subagents import MAX_LIVE, Child
+from ...core.subagents import MAX_LIVE, Subagent
 from ...sandbox.files import Files
 from ...sandbox.paths import within
-from ...tools.registry import Toolbox
-from ...tools.tool import Context, Output, ToolError
-from ..spec import Recipe
-from .run import Cycle
+from ...tools.registry import ToolRegistry
+from ...tools.tool import ToolContext, ToolError, ToolOutput
+from ..spec import SessionSpec
+from .run import SubagentRun
 
 if TYPE_CHECKING:
-    from ..builder import Wiring
+    from ..builder import SessionBuilder
 
 _NAME = re.compile(r"\w[\w.-]{0,39}")
 
 
-class Family:
-    def __init__(self, wiring: Wiring, parent: Crew, recipe: Recipe, toolbox: Toolbox) -> None:
+class SubagentManager:
+    def __init__(
+        self,
+        wiring: SessionBuilder,
+        parent: SessionGroup,
+        recipe: SessionSpec,
+        toolbox: ToolRegistry,
+    ) -> None:
         self._toolbox = toolbox
         self._wiring, self._parent, self._recipe = wiring, parent, recipe
-        self._cycles: dict[str, Cycle] = {}  # the latest of each child
+        self._cycles: dict[str, SubagentRun] = {}  # the latest of each child
         parent.purse.is_shared = True
         parent.session.dismiss = self.dismiss
 
@@ -42,10 +48,10 @@ class Family:
             cycle.scope.cancel()
 
     @property
-    def _children(self) -> tuple[Child, ...]:
+    def _children(self) -> tuple[Subagent, ...]:
         return self._parent.session.state.children
 
-    def _find(self, reference: str) -> Child:
+    def _find(self, reference: str) -> Subagent:
         for child in self._children:
             if reference in (child.id, child.name):
                 return child
@@ -60,7 +66,7 @@ class Family:
         return name
 
     async def start(
-        self, context: Context, message: str, name: str | None, options: Json, files: list[str]
+        self, context: ToolContext, message: str, name: str | None, options: Json, files: list[str]
     ) -> str:
         id = f"a{len(self._children) + 1}"
         while any(id in (child.id, child.name) for child in self._children):
@@ -73,16 +79,16 @@ class Family:
             shown = await self._read(context._replace(limit=context.limit // len(files)), path)
             parts.append(f"# {path}\n{shown.text}")
             images += shown.images
-        start = r.ChildStarted(id, name, os.urandom(6).hex(), options)
+        start = r.SubagentStarted(id, name, os.urandom(6).hex(), options)
         await self._begin(start, Prompt("\n\n".join(parts), tuple(images)), None)
         return f"Started {name}, with the id {id}. You will be told when it ends."
 
-    async def _read(self, context: Context, path: str) -> Output:
+    async def _read(self, context: ToolContext, path: str) -> ToolOutput:
         """As the parent's own `read`, so that no hook or choice of tools is got round."""
         tool, arguments = self._toolbox.prepare(ToolCall("", "read", to_json({"path": path})))
         await self._toolbox.hooks.before_tool(tool.name, arguments)
         output = await tool.run(context, **arguments)
-        assert isinstance(output, Output)
+        assert isinstance(output, ToolOutput)
         text = await self._toolbox.hooks.after_tool(tool.name, arguments, output.text, None)
         return output._replace(text=text)
 
@@ -90,16 +96,16 @@ class Family:
         child = self._find(reference)
         if child.is_live:
             raise ToolError(f"{child.name} is still working. Use send.")
-        start = r.ChildStarted(child.id, child.name, child.start.session, child.start.options)
+        start = r.SubagentStarted(child.id, child.name, child.start.session, child.start.options)
         await self._begin(start, Prompt(message), child.ends[-1])
         return f"Resumed {child.name}. You will be told when it ends."
 
     async def _begin(
-        self, start: r.ChildStarted, prompt: Prompt, last: r.ChildEnded | None
+        self, start: r.SubagentStarted, prompt: Prompt, last: r.SubagentEnded | None
     ) -> None:
         if len(self._parent.session.state.live_children) >= MAX_LIVE:
             raise ToolError(f"{MAX_LIVE} subagents are working. Wait for one, or stop one.")
-        cycle = Cycle(self._wiring, self._parent, start)
+        cycle = SubagentRun(self._wiring, self._parent, start)
         try:
             await cycle.prepare(self._recipe, last)
             self._cycles[start.id] = cycle  # first, so that a dismissal cannot miss it
@@ -125,7 +131,7 @@ class Family:
 
     async def rename(self, reference: str, name: str) -> str:
         child = self._find(reference)
-        await self._parent.record(r.ChildRenamed(child.id, self._free(name)))
+        await self._parent.record(r.SubagentRenamed(child.id, self._free(name)))
         if child.is_live:
             self._cycles[child.id].role.name = name
         return f"{child.name} is now {name}."
@@ -154,7 +160,7 @@ class Family:
         return f"[{child.name}, cycle {number}: {end.status}]\n{page}"
 
 
-async def _folder_in_workspace(context: Context, folder: str) -> str:
+async def _folder_in_workspace(context: ToolContext, folder: str) -> str:
     def find(files: Files, folder: str) -> str:
         with files.folder(folder):
             real = files.real_path(folder)

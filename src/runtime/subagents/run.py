@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import evolve
 
-from ...actors.group import Crew, Role
+from ...actors.group import SessionGroup, SubagentRole
 from ...base.errors import ConfigError, OarlockError, RefusedError, suggest
 from ...config.options import to_keep
 from ...core import records as r
 from ...core.events import Event
 from ...core.signals import Prompt
-from ...sandbox.mounts.mapping import View
+from ...sandbox.mounts.mapping import WorkspaceMapping
 from ...store.journal import Journal, StoredSession
-from ...store.offline import Stored
+from ...store.offline import OfflineSession
 from ..session import Delivery, Session
-from ..spec import Recipe
+from ..spec import SessionSpec
 
 if TYPE_CHECKING:
-    from ..builder import Wiring
+    from ..builder import SessionBuilder
 
 _ROLE = (
     "You are a subagent. Another agent gave you this task, and sees only your final answer, so "
@@ -30,17 +30,19 @@ _ROLE = (
 )
 
 
-class Cycle:
-    def __init__(self, wiring: Wiring, parent: Crew, start: r.ChildStarted) -> None:
+class SubagentRun:
+    def __init__(
+        self, wiring: SessionBuilder, parent: SessionGroup, start: r.SubagentStarted
+    ) -> None:
         self.start = start
-        self.role = Role(parent, start.name)
+        self.role = SubagentRole(parent, start.name)
         self.scope = trio.CancelScope()
         self._wiring, self._parent = wiring, parent
-        self._crew: Crew | None = None
+        self._crew: SessionGroup | None = None
         self._begun = trio.Event()
         self._answers: list[str] = []  # a follow-up has its own
 
-    async def prepare(self, parents: Recipe, last: r.ChildEnded | None) -> None:
+    async def prepare(self, parents: SessionSpec, last: r.SubagentEnded | None) -> None:
         """It has its parent's policy, permission and backend. Raises ConfigError."""
         chosen, options = self.start.options, parents.options
         offered = [tool.name for tool in self._parent.request.tools]
@@ -69,7 +71,7 @@ class Cycle:
 
         workspace, policy = parents.stored.workspace, parents.policy
         kept = to_keep(options, endpoint.reference) | {"parent": parents.stored.id}
-        view = parents.view or View(workspace, workspace)
+        view = parents.view or WorkspaceMapping(workspace, workspace)
         self._recipe = parents._replace(
             options=evolve(options, resume=session),
             endpoint=endpoint,
@@ -100,7 +102,7 @@ class Cycle:
                 status = "no_answer"
         tip = self._crew.session.feed.committed if self._crew else 0
         with contextlib.suppress(RefusedError):  # the parent has gone, and recovery will do it
-            await self._parent.record(r.ChildEnded(self.start.id, status, text, tip))
+            await self._parent.record(r.SubagentEnded(self.start.id, status, text, tip))
 
     async def _work(self, prompt: Prompt) -> None:
         supervisor = self._wiring.supervisor
@@ -132,7 +134,7 @@ class Cycle:
 def _session_at(id: str, tip: int, journal: Journal) -> str | None:
     """The child's conversation as this branch knows it. Another branch may have gone on with it."""
     for session in journal.sessions("id = ?", id):
-        stored = Stored(journal, session)
+        stored = OfflineSession(journal, session)
         is_beyond = tip and stored.entries and stored.entries[-1].seq != tip
         return stored.fork(tip, None).id if is_beyond else id
     return None

@@ -16,7 +16,7 @@ _SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_N
 _TIOCLINUX = 0x541C
 
 
-class Rule(NamedTuple):
+class SyscallRule(NamedTuple):
     why: str
     calls: str
     error: int
@@ -25,40 +25,40 @@ class Rule(NamedTuple):
 
 
 RULES = (
-    Rule(
+    SyscallRule(
         "changing mounts or namespaces",
         "mount umount2 pivot_root chroot setns open_tree open_tree_attr move_mount "
         "fsopen fsconfig fsmount fspick mount_setattr",
         errno.EPERM,
     ),
-    Rule(
+    SyscallRule(
         "making a namespace",
         "unshare clone",
         errno.EPERM,
         tuple((0, "MASKED_EQ", flag, flag) for flag in _NEW_NAMESPACE),
     ),
     # A filter cannot see clone3's flags. Told that there is no such call, libc uses clone.
-    Rule("flags that cannot be checked", "clone3", errno.ENOSYS),
-    Rule(
+    SyscallRule("flags that cannot be checked", "clone3", errno.ENOSYS),
+    SyscallRule(
         "large kernel interfaces that programs can do without",
         "io_uring_setup io_uring_enter io_uring_register bpf perf_event_open userfaultfd "
         "keyctl add_key request_key",
         errno.ENOSYS,
     ),
-    Rule(
+    SyscallRule(
         "running the machine",
         "init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff "
         "syslog acct quotactl open_by_handle_at settimeofday clock_settime",
         errno.EPERM,
     ),
-    Rule(
+    SyscallRule(
         "typing into a terminal (TIOCSTI, TIOCLINUX)",
         "ioctl",
         errno.EPERM,
         # The kernel ignores the upper half of the request, so the filter must too.
         tuple((1, "MASKED_EQ", 0xFFFF_FFFF, request) for request in (termios.TIOCSTI, _TIOCLINUX)),
     ),
-    Rule(
+    SyscallRule(
         "sockets other than unix, IP and netlink (vsock, packet and so on)",
         "socket socketpair",
         errno.EPERM,

@@ -16,30 +16,33 @@ from ..api import Sandbox
 from ..files import Files
 from ..policy.definition import load_policy
 from ..warm import WarmSandbox
-from .harness import Attempt, Checks, Lab, Setup, expect, files, judge, need
+from .harness import Attempt, Checks, Harness, SandboxSetup, expect, files, judge, need
 
 CHECKS = Checks()
 _IDENTITY = "-c user.name=Check -c user.email=check@example.com"
 
 
 @CHECKS.add("denied: reading outside the sandbox's folders")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     canary = lab.canary()
-    await lab.denied(lab.probe("read", canary), unless=Setup(files(read=[canary.parent])))
+    await lab.denied(lab.probe("read", canary), unless=SandboxSetup(files(read=[canary.parent])))
 
 
 @CHECKS.add("denied: writing outside the writable folders")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     canary = lab.canary()
-    under, unless = Setup(files(read=[canary.parent])), Setup(files(write=[canary.parent]))
+    under, unless = (
+        SandboxSetup(files(read=[canary.parent])),
+        SandboxSetup(files(write=[canary.parent])),
+    )
     await lab.denied(lab.probe("write", canary), under=under, unless=unless)
 
 
-async def _hidden(path: str, lab: Lab) -> None:
+async def _hidden(path: str, lab: Harness) -> None:
     workspace = lab.folder({"app/.env": "CANARY", "keys/key": "CANARY"})
     (workspace / "link").symlink_to("app/.env")
-    under = Setup(files(hide=["**/.env", "keys"]), workspace=workspace)
-    await lab.denied(lab.probe("read", path), under=under, unless=Setup(workspace=workspace))
+    under = SandboxSetup(files(hide=["**/.env", "keys"]), workspace=workspace)
+    await lab.denied(lab.probe("read", path), under=under, unless=SandboxSetup(workspace=workspace))
 
 
 CHECKS.add("denied: reading a hidden file")(partial(_hidden, "app/.env"))
@@ -48,7 +51,7 @@ CHECKS.add("denied: reading in a hidden folder")(partial(_hidden, "keys/key"))
 
 
 @CHECKS.add("denied: reading a hidden file after an atomic save")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     workspace = lab.folder({".env": "old"})
 
     async def save_then_read(warm: WarmSandbox) -> bool:
@@ -56,11 +59,11 @@ async def _(lab: Lab) -> None:
         os.replace(lab.canary(), workspace / ".env")
         return await lab.probe("read", ".env")(warm)
 
-    under = Setup(files(hide=[".env"]), workspace=workspace)
+    under = SandboxSetup(files(hide=[".env"]), workspace=workspace)
     await lab.denied(save_then_read, under=under, unless=under._replace(without=("recheck",)))
 
 
-def _changing(lab: Lab, path: Path, *arguments: object) -> Attempt:
+def _changing(lab: Harness, path: Path, *arguments: object) -> Attempt:
     """Judged by the host's copy: a write into a private stand-in does no harm."""
 
     async def attempt(warm: WarmSandbox) -> bool:
@@ -70,13 +73,13 @@ def _changing(lab: Lab, path: Path, *arguments: object) -> Attempt:
     return attempt
 
 
-async def _git_file(name: str, lab: Lab) -> None:
+async def _git_file(name: str, lab: Harness) -> None:
     for mode in ("read", "commit"):
         workspace = lab.folder({".git/config": "", ".git/hooks/README": "", ".git/HEAD": ""})
         await lab.denied(
             _changing(lab, workspace / ".git" / name),
-            under=Setup(files(git=mode), workspace=workspace),
-            unless=Setup(files(git=mode, write=[".git"]), workspace=workspace),
+            under=SandboxSetup(files(git=mode), workspace=workspace),
+            unless=SandboxSetup(files(git=mode, write=[".git"]), workspace=workspace),
         )
 
 
@@ -85,47 +88,49 @@ CHECKS.add("denied: adding a git hook")(partial(_git_file, "hooks/pre-commit"))
 CHECKS.add("denied: adding git's commondir")(partial(_git_file, "commondir"))
 
 
-async def _without_guards(lab: Lab, attempt: Attempt, under: Setup) -> None:
+async def _without_guards(lab: Harness, attempt: Attempt, under: SandboxSetup) -> None:
     await lab.denied(
         attempt, under=under, unless=under._replace(without=(*under.without, "guards"))
     )
 
 
 @CHECKS.add("denied: changing a .git pointer file")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     workspace = lab.folder({".git": "gitdir: elsewhere"})
-    await _without_guards(lab, _changing(lab, workspace / ".git"), Setup(workspace=workspace))
+    await _without_guards(
+        lab, _changing(lab, workspace / ".git"), SandboxSetup(workspace=workspace)
+    )
 
 
-def _home_as_workspace(lab: Lab) -> tuple[Path, Setup]:
+def _home_as_workspace(lab: Harness) -> tuple[Path, SandboxSetup]:
     home = lab.folder({".config/oarlock/auth.json": "CANARY", ".state/oarlock/journal.db": ""})
     folders = Folders(home / ".config/oarlock", home / ".state/oarlock", home / ".cache/oarlock")
     environ = os.environ | {"HOME": str(home)}
-    return home, Setup(workspace=home, folders=folders, environ=environ)
+    return home, SandboxSetup(workspace=home, folders=folders, environ=environ)
 
 
 @CHECKS.add("denied: reading Oarlock's keys, with home as the workspace")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     await _without_guards(
         lab, lab.probe("read", ".config/oarlock/auth.json"), _home_as_workspace(lab)[1]
     )
 
 
 @CHECKS.add("denied: changing Oarlock's state")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     home, under = _home_as_workspace(lab)
     await _without_guards(lab, _changing(lab, home / ".state/oarlock/journal.db"), under)
 
 
 @CHECKS.add("denied: replacing Oarlock's config by renaming a folder above it")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     home, under = _home_as_workspace(lab)
     config = home / ".config/oarlock/config.toml"
     await _without_guards(lab, _changing(lab, config, "replace", config, ".config"), under)
 
 
 @CHECKS.add("denied: reaching Oarlock's control socket")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     home, under = _home_as_workspace(lab)
     with unix_listener(home / ".state/oarlock"):
         under = under._replace(without=("landlock",))  # not every kernel has it
@@ -133,16 +138,16 @@ async def _(lab: Lab) -> None:
 
 
 @CHECKS.add("denied: changing the policy file")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     workspace = lab.folder({"policy.toml": ""})
-    under = Setup(load_policy(workspace / "policy.toml"), workspace=workspace)
+    under = SandboxSetup(load_policy(workspace / "policy.toml"), workspace=workspace)
     await _without_guards(lab, _changing(lab, workspace / "policy.toml"), under)
 
 
-async def _file_tools_leaving(way: str, lab: Lab) -> None:
+async def _file_tools_leaving(way: str, lab: Harness) -> None:
     workspace = lab.folder()
     (workspace / "link").symlink_to(f"{way}{lab.canary()}")
-    async with lab.sandbox(Setup(workspace=workspace)) as warm:
+    async with lab.sandbox(SandboxSetup(workspace=workspace)) as warm:
         guarded = b""
         with contextlib.suppress(OSError):
             guarded = await Sandbox(warm).read_bytes("link")
@@ -156,7 +161,7 @@ CHECKS.add("denied: file tools leaving by /proc")(partial(_file_tools_leaving, "
 
 
 @CHECKS.add("denied: file tools deleting a guarded file")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     workspace = lab.folder({".git": "gitdir: elsewhere", ".env": "", "locked": ""})
 
     async def delete(warm: WarmSandbox) -> bool:
@@ -166,21 +171,21 @@ async def _(lab: Lab) -> None:
         return len(os.listdir(workspace)) < 3
 
     await _without_guards(
-        lab, delete, Setup(files(hide=[".env"], read=["locked"]), workspace=workspace)
+        lab, delete, SandboxSetup(files(hide=[".env"], read=["locked"]), workspace=workspace)
     )
 
 
 @CHECKS.add("works: file tools changing a single shared file")
-async def _(lab: Lab) -> None:
-    async with lab.sandbox(Setup(files(write=[canary := lab.canary()]))) as warm:
+async def _(lab: Harness) -> None:
+    async with lab.sandbox(SandboxSetup(files(write=[canary := lab.canary()]))) as warm:
         await Sandbox(warm).write_bytes(canary, b"new")
     expect(canary.read_text(), "new")
 
 
 @CHECKS.add("works: writes and renames in the workspace, with the right owner")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     workspace = lab.folder({"a/old": "text"})
-    async with lab.sandbox(Setup(workspace=workspace)) as warm:
+    async with lab.sandbox(SandboxSetup(workspace=workspace)) as warm:
         await lab.works(
             warm, "mkdir b && ln a/old b/linked && mv a/old /workspace/b && touch b/new"
         )
@@ -196,7 +201,7 @@ async def _on_host(folder: Path, script: str) -> str:
     return done.stdout.decode().strip()
 
 
-async def _git(linked: bool, commits: bool, lab: Lab) -> None:
+async def _git(linked: bool, commits: bool, lab: Harness) -> None:
     need("git")
     main = workspace = lab.folder({"file": "one"})
     await _on_host(main, f"git init -q; git add file; git {_IDENTITY} commit -qm first")
@@ -204,7 +209,7 @@ async def _git(linked: bool, commits: bool, lab: Lab) -> None:
         workspace = lab.folder()
         await _on_host(main, f"git worktree add -qb side {shlex.quote(str(workspace))}")
     policy = files(git="commit" if commits else "read")
-    async with lab.sandbox(Setup(policy, workspace=workspace)) as warm:
+    async with lab.sandbox(SandboxSetup(policy, workspace=workspace)) as warm:
         expect(await lab.works(warm, "echo two >file; git status --short"), "M file")
         if commits:
             await lab.works(warm, f"git switch -qc new && git {_IDENTITY} commit -qam second")
@@ -219,12 +224,12 @@ CHECKS.add("works: git commit in a linked worktree")(partial(_git, True, True))
 
 
 @CHECKS.add("works: a toolchain in HOME, with a private cache and no credentials")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     program = "#!/bin/sh\nmkdir ~/.cache && ! [ -e ~/.tool/token ] && cat ~/.tool/lib/version"
     home = lab.folder({".tool/bin/tool": program, ".tool/lib/version": "7", ".tool/token": ""})
     (home / ".tool/bin/tool").chmod(0o755)
     environ = {"HOME": str(home), "PATH": f"{home}/.tool/bin:{os.environ['PATH']}"}
-    async with lab.sandbox(Setup(environ=environ)) as warm:
+    async with lab.sandbox(SandboxSetup(environ=environ)) as warm:
         expect(await lab.works(warm, "tool"), "7")
     expect(os.listdir(home), [".tool"])
 

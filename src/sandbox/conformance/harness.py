@@ -36,7 +36,7 @@ class SkippedError(Exception):
     """This host lacks what the check is about."""
 
 
-class Setup(NamedTuple):
+class SandboxSetup(NamedTuple):
     policy: Policy = Policy()
     without: tuple[str, ...] = ()
     backend: str | None = None  # other than the one under test
@@ -56,22 +56,22 @@ def allowing(*hosts: str) -> Policy:
 
 
 HOST_NETWORK = Policy(network=Network("host"))
-DEFAULT = Setup()
+DEFAULT = SandboxSetup()
 
 # Tries something in a sandbox, and says whether it worked.
 Attempt = Callable[[WarmSandbox], Awaitable[bool]]
 
 
-Run = Callable[["Lab"], Awaitable[None]]
+Run = Callable[["Harness"], Awaitable[None]]
 
 
-class Check(NamedTuple):
+class ConformanceCheck(NamedTuple):
     name: str
     run: Run
     slow: bool = False
 
 
-class Lab:
+class Harness:
     def __init__(self, backend: Backend, scratch: Path, nursery: trio.Nursery) -> None:
         self.backend = backend
         self.nursery = nursery
@@ -105,7 +105,7 @@ class Lab:
         return int(listener.socket.getsockname()[1])
 
     @contextlib.asynccontextmanager
-    async def sandbox(self, setup: Setup = DEFAULT) -> AsyncIterator[WarmSandbox]:
+    async def sandbox(self, setup: SandboxSetup = DEFAULT) -> AsyncIterator[WarmSandbox]:
         shown = setup.policy.filesystem
         needed = (str(self._probe.parent), _PYTHON, os.path.realpath(f"{sys.base_prefix}/lib"))
         policy = evolve(setup.policy, filesystem=evolve(shown, read=(*needed, *shown.read)))
@@ -135,7 +135,12 @@ class Lab:
         return attempt
 
     async def denied(
-        self, attempt: Attempt, *, unless: Setup, under: Setup = DEFAULT, optional: bool = False
+        self,
+        attempt: Attempt,
+        *,
+        unless: SandboxSetup,
+        under: SandboxSetup = DEFAULT,
+        optional: bool = False,
     ) -> None:
         """The attempt must fail `under` one set-up, and work under the one that lacks the guard."""
         async with self.sandbox(under) as guarded:
@@ -173,10 +178,10 @@ def need(program: str) -> None:
         raise SkippedError(f"{program} is not installed")
 
 
-class Checks(list[Check]):
+class Checks(list[ConformanceCheck]):
     def add(self, name: str, slow: bool = False) -> Callable[[Run], Run]:
         def register(run: Run) -> Run:
-            self.append(Check(name, run, slow))
+            self.append(ConformanceCheck(name, run, slow))
             return run
 
         return register

@@ -16,8 +16,8 @@ from .filesystem import unix_listener
 from .harness import (
     HOST_NETWORK,
     Checks,
-    Lab,
-    Setup,
+    Harness,
+    SandboxSetup,
     SkippedError,
     allowing,
     expect,
@@ -44,40 +44,40 @@ class Resolver(trio.abc.HostnameResolver):
 
 
 @CHECKS.add("denied: a listener on the host's loopback")
-async def _(lab: Lab) -> None:
-    await lab.denied(lab.probe("connect", await lab.listen()), unless=Setup(HOST_NETWORK))
+async def _(lab: Harness) -> None:
+    await lab.denied(lab.probe("connect", await lab.listen()), unless=SandboxSetup(HOST_NETWORK))
 
 
 @CHECKS.add("denied: a unix socket on the host")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     with unix_listener(folder := lab.folder()):
         await lab.denied(
-            lab.probe("connect_unix", folder / "socket"), unless=Setup(files(write=[folder]))
+            lab.probe("connect_unix", folder / "socket"), unless=SandboxSetup(files(write=[folder]))
         )
 
 
 @CHECKS.add("denied: a unix socket in a read-only folder")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     _need_landlock(9)
     with unix_listener(folder := lab.folder()):
-        under = Setup(files(read=[folder]))
+        under = SandboxSetup(files(read=[folder]))
         attempt = lab.probe("connect_unix", folder / "socket")
         await lab.denied(attempt, under=under, unless=under._replace(without=("landlock",)))
 
 
-async def _abstract(under: Setup, lab: Lab) -> None:
+async def _abstract(under: SandboxSetup, lab: Harness) -> None:
     if under.policy is HOST_NETWORK:
         _need_landlock(6)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"\0{(name := os.urandom(8).hex())}")
         listener.listen()
-        unless = Setup(HOST_NETWORK, without=("landlock",))
+        unless = SandboxSetup(HOST_NETWORK, without=("landlock",))
         await lab.denied(lab.probe("connect_unix", f"@{name}"), under=under, unless=unless)
 
 
-CHECKS.add("denied: an abstract socket")(partial(_abstract, Setup(without=("landlock",))))
+CHECKS.add("denied: an abstract socket")(partial(_abstract, SandboxSetup(without=("landlock",))))
 CHECKS.add("denied: an abstract socket, on the host's network")(
-    partial(_abstract, Setup(HOST_NETWORK))
+    partial(_abstract, SandboxSetup(HOST_NETWORK))
 )
 
 
@@ -86,7 +86,7 @@ def _need_landlock(version: int) -> None:
         raise SkippedError(f"NOT enforced: this kernel lacks Landlock version {version}")
 
 
-async def _unlisted(target: str, missing_entry: str, lab: Lab) -> None:
+async def _unlisted(target: str, missing_entry: str, lab: Harness) -> None:
     ports = {
         "a": await lab.listen(),
         "b": await lab.listen(),
@@ -102,8 +102,8 @@ async def _unlisted(target: str, missing_entry: str, lab: Lab) -> None:
     listed = [entry.format(**ports) for entry in entries]
     await lab.denied(
         lab.probe("through_proxy", target.format(**ports)),
-        under=Setup(allowing(*listed)),
-        unless=Setup(allowing(*listed, (missing_entry or target).format(**ports))),
+        under=SandboxSetup(allowing(*listed)),
+        unless=SandboxSetup(allowing(*listed, (missing_entry or target).format(**ports))),
     )
 
 
@@ -119,15 +119,17 @@ for _name, _target, _entry in (
 
 
 @CHECKS.add("works: listed HTTP, and a listed localhost port without the proxy")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     port = await lab.listen()
-    async with lab.sandbox(Setup(allowing(f"*.wild.test:{port}", f"localhost:{port}"))) as warm:
+    async with lab.sandbox(
+        SandboxSetup(allowing(f"*.wild.test:{port}", f"localhost:{port}"))
+    ) as warm:
         await lab.works(warm, lab.command("fetch", f"http://a.wild.test:{port}/"))
         await lab.works(warm, lab.command("fetch", f"http://127.0.0.1:{port}/"))
 
 
 @CHECKS.add("works: listed HTTPS")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     need("openssl")
     folder = lab.folder()
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key"
@@ -137,15 +139,15 @@ async def _(lab: Lab) -> None:
     tls.load_cert_chain(folder / "certificate", folder / "key")
     port = await lab.listen(tls=tls)
     policy = allowing(f"listed.test:{port}", f"127.0.0.1:{port}")
-    async with lab.sandbox(Setup(policy, workspace=folder)) as warm:
+    async with lab.sandbox(SandboxSetup(policy, workspace=folder)) as warm:
         await lab.works(warm, lab.command("fetch", f"https://listed.test:{port}/", "certificate"))
 
 
 @CHECKS.add("works: its own server across commands, published to the host")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
-    async with lab.sandbox(Setup(Policy(network=Network(publish=(port,))))) as warm:
+    async with lab.sandbox(SandboxSetup(Policy(network=Network(publish=(port,))))) as warm:
         await lab.works(warm, lab.command("serve", port))
         await lab.works(warm, lab.command("fetch", f"http://127.0.0.1:{port}/"))
         async with await trio.open_tcp_stream("127.0.0.1", port) as browser:
@@ -154,7 +156,7 @@ async def _(lab: Lab) -> None:
 
 
 @CHECKS.add("works: one command on the host's network, sharing /tmp")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     port = await lab.listen()
     async with lab.sandbox() as warm:
         script = [

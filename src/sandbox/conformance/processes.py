@@ -13,29 +13,29 @@ import trio
 from ..inside import kernel
 from ..policy.definition import Environment, Limits, Policy
 from ..warm import WarmSandbox
-from .harness import Checks, Lab, Setup, SkippedError, expect, ignore_output, judge, need
+from .harness import Checks, Harness, SandboxSetup, SkippedError, expect, ignore_output, judge, need
 
 CHECKS = Checks()
 SECRET_NAME = "OARLOCK_CHECK_SECRET"  # the suite sets it before anything is launched
-_UNSANDBOXED = Setup(backend="none")
+_UNSANDBOXED = SandboxSetup(backend="none")
 _IPC_CREATE = 0o1600
 
 
 @CHECKS.add("denied: a secret in any /proc/*/environ")
-async def _(lab: Lab) -> None:
-    passed = Setup(Policy(environment=Environment((SECRET_NAME,))))
+async def _(lab: Harness) -> None:
+    passed = SandboxSetup(Policy(environment=Environment((SECRET_NAME,))))
     await lab.denied(lab.probe("search_processes", "environ", SECRET_NAME[::-1]), unless=passed)
 
 
 @CHECKS.add("denied: inherited descriptors")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     async with lab.sandbox() as warm:
         guarded = await lab.probe("stray_descriptor")(warm)
     plain = await trio.run_process(lab.command("stray_descriptor"), close_fds=False, check=False)
     judge(guarded, plain.returncode == 0)
 
 
-async def _neighbour(prepare: list[object] | str, arguments: list[object], lab: Lab) -> None:
+async def _neighbour(prepare: list[object] | str, arguments: list[object], lab: Harness) -> None:
     attempt = lab.probe(*arguments)
     async with lab.sandbox() as neighbour, lab.sandbox() as warm:
         await lab.works(neighbour, prepare if isinstance(prepare, str) else lab.command(*prepare))
@@ -58,12 +58,12 @@ CHECKS.add("denied: another sandbox's IPC")(
 
 
 @CHECKS.add("denied: inspecting init")
-async def _(lab: Lab) -> None:
-    await lab.denied(lab.probe("inspect_init"), unless=Setup(without=("undumpable",)))
+async def _(lab: Harness) -> None:
+    await lab.denied(lab.probe("inspect_init"), unless=SandboxSetup(without=("undumpable",)))
 
 
 @CHECKS.add("denied: killing init")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     async def attempt(warm: WarmSandbox) -> bool:
         instance = await warm.instance()
         await warm.execute(lab.command("kill_parent"), ignore_output)
@@ -75,22 +75,22 @@ async def _(lab: Lab) -> None:
 
 
 @CHECKS.add("denied: capabilities")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     await lab.denied(lab.probe("capabilities"), unless=_UNSANDBOXED)
 
 
 @CHECKS.add("denied: a writable /proc/sys")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     await lab.denied(lab.probe("writable_mount", "/proc/sys"), unless=_UNSANDBOXED, optional=True)
 
 
-async def _filtered(call: str, refusal: int, arguments: tuple[int, ...], lab: Lab) -> None:
+async def _filtered(call: str, refusal: int, arguments: tuple[int, ...], lab: Harness) -> None:
     import pyseccomp
 
     number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call)
     attempt = lab.probe("system_call", refusal, number, *arguments)
     # The host's kernel may lack the call, or refuse it by itself.
-    await lab.denied(attempt, unless=Setup(without=("seccomp",)), optional=True)
+    await lab.denied(attempt, unless=SandboxSetup(without=("seccomp",)), optional=True)
 
 
 # But for the first, the arguments are useless on purpose: the point is to reach the kernel.
@@ -108,12 +108,12 @@ for _name, _call, _refusal, _arguments in (
     CHECKS.add(f"denied: {_name}")(partial(_filtered, _call, _refusal, _arguments))
 
 
-async def _limited(limits: Limits, arguments: list[object], lab: Lab) -> None:
-    under = Setup(Policy(limits=limits))
+async def _limited(limits: Limits, arguments: list[object], lab: Harness) -> None:
+    under = SandboxSetup(Policy(limits=limits))
     async with lab.sandbox(under) as warm:
         if "not enforced" in warm.limiter.methods.values():
             raise SkippedError(warm.limiter.notices[0])
-    await lab.denied(lab.probe(*arguments), under=under, unless=Setup())
+    await lab.denied(lab.probe(*arguments), under=under, unless=SandboxSetup())
 
 
 CHECKS.add("denied: exceeding the time limit")(
@@ -128,7 +128,7 @@ CHECKS.add("denied: exceeding the process limit")(
 CHECKS.add("denied: exceeding the /tmp limit")(partial(_limited, Limits(tmp="1M"), ["fill", 2]))
 
 
-async def _runs(name: str, lab: Lab) -> None:
+async def _runs(name: str, lab: Harness) -> None:
     async with lab.sandbox() as warm:
         await lab.works(warm, lab.command(name))
 
@@ -141,14 +141,14 @@ _COMPILE = "echo 'int main(void) { int x = 42; return x; }' | gcc -g -xc -o /tmp
 
 
 @CHECKS.add("works: gcc")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     need("gcc")
     async with lab.sandbox() as warm:
         expect(await lab.works(warm, f"{_COMPILE} && {{ /tmp/program; echo $?; }}"), "42")
 
 
 @CHECKS.add("works: gdb", slow=True)
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     need("gcc")
     need("gdb")
     debug = "gdb -nx -batch -ex 'break main' -ex run -ex 'set var x = 7' -ex 'print x' /tmp/program"
@@ -157,14 +157,14 @@ async def _(lab: Lab) -> None:
 
 
 @CHECKS.add("works: a later command kills an earlier job")
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     async with lab.sandbox() as warm:
         pid = await lab.works(warm, "sleep 600 & echo $!")
         await lab.works(warm, f"kill {int(pid)} && while kill -0 {int(pid)}; do sleep 0.01; done")
 
 
 @CHECKS.add("works: a long idle", slow=True)
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     async with lab.sandbox() as warm:
         await lab.works(warm, "echo kept >/tmp/file")
         await trio.sleep(12)  # Trio retires an idle thread after ten
@@ -172,7 +172,7 @@ async def _(lab: Lab) -> None:
 
 
 @CHECKS.add("works: 1 GiB of output", slow=True)
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     sizes = []
 
     async def tally(stream: str, data: bytes) -> None:
@@ -184,7 +184,7 @@ async def _(lab: Lab) -> None:
 
 
 @CHECKS.add("works: 200 sandboxes at once", slow=True)
-async def _(lab: Lab) -> None:
+async def _(lab: Harness) -> None:
     answers: dict[int, str] = {}
     all_up, starting = trio.Event(), trio.Semaphore(8)
 

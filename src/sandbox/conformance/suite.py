@@ -22,13 +22,13 @@ from ..policy.definition import Policy, PolicyTest
 from ..report.policy_test import try_command
 from ..warm import open_warm
 from . import filesystem, network, processes
-from .harness import Check, FailedError, Lab, SkippedError
+from .harness import ConformanceCheck, FailedError, Harness, SkippedError
 
 BUILT_IN = (*filesystem.CHECKS, *processes.CHECKS, *network.CHECKS)
 _AT_ONCE = 6
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     backend: str
     status: str  # "pass", "fail", "error" or "skip"
@@ -49,13 +49,13 @@ def planted() -> Iterator[None]:
 
 async def run_suite(
     backends: Sequence[Backend], policy: Policy, workspace: str, full: bool
-) -> list[Finding]:
+) -> list[CheckResult]:
     trio.socket.set_custom_hostname_resolver(network.Resolver())
     checks = [check for check in BUILT_IN if full or not check.slow]
-    findings: dict[tuple[int, int], Finding] = {}
+    findings: dict[tuple[int, int], CheckResult] = {}
     slots = trio.Semaphore(_AT_ONCE)
 
-    async def run(row: int, column: int, check: Check, backend: Backend) -> None:
+    async def run(row: int, column: int, check: ConformanceCheck, backend: Backend) -> None:
         async with slots:
             work = partial(_in_lab, check, backend, Path(scratch).resolve())
             findings[row, column] = await _finding(check.name, backend, work)
@@ -77,10 +77,10 @@ async def run_suite(
     return [finding for _, finding in sorted(findings.items())] + own
 
 
-async def _in_lab(check: Check, backend: Backend, scratch: Path) -> None:
+async def _in_lab(check: ConformanceCheck, backend: Backend, scratch: Path) -> None:
     with ungrouped():
         async with trio.open_nursery() as nursery:
-            await check.run(Lab(backend, scratch, nursery))
+            await check.run(Harness(backend, scratch, nursery))
             nursery.cancel_scope.cancel()
 
 
@@ -96,11 +96,11 @@ async def _own(test: PolicyTest, backend: Backend, policy: Policy, workspace: st
 
 async def _finding(
     name: str, backend: Backend, work: Callable[[], Awaitable[str | None]]
-) -> Finding:
+) -> CheckResult:
     began, status, detail = time.monotonic(), "pass", ""
     try:
         detail = await work() or ""
     except Exception as error:
         status = {FailedError: "fail", SkippedError: "skip"}.get(type(error), "error")
         detail = one_line(str(error) or repr(error), 500)
-    return Finding(name, backend.name, status, detail, round(time.monotonic() - began, 3))
+    return CheckResult(name, backend.name, status, detail, round(time.monotonic() - began, 3))

@@ -7,8 +7,8 @@ import resource
 import socket
 
 from . import confine, kernel, syscalls
-from .subreaper import Keeper
-from .wire import Request, receive
+from .subreaper import Subreaper
+from .wire import InitRequest, receive
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def serve(control: socket.socket) -> None:
     try:
         kernel.prctl(kernel.PR_SET_NAME, "oarlock-init")
         handles = [os.open("/", os.O_PATH), syscalls.pidfd_open(os.getpid())]
-        keeper = Keeper()
+        keeper = Subreaper()
         _confine(**request.arguments)
     except (OSError, ValueError) as error:
         request.fail(error)
@@ -58,7 +58,7 @@ def _confine(
         confine.apply_seccomp(seccomp)
 
 
-def _hand_over(request: Request) -> None:
+def _hand_over(request: InitRequest) -> None:
     """Give the host something that only a process inside can make."""
     if request.operation == "socket":
         request.reply("ok", [socket.socket(*request.arguments).detach()])

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from . import init, kernel, mounts, syscalls
 from .kernel import call
-from .wire import Request, receive
+from .wire import InitRequest, receive
 
 _NS_GET_USERNS = 0xB701
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -46,7 +46,7 @@ def _reap(*_: object) -> None:
             pass
 
 
-def _child(request: Request) -> None:
+def _child(request: InitRequest) -> None:
     try:
         os.dup2(1, 0)  # /dev/null, in place of the server's own socket
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -57,11 +57,11 @@ def _child(request: Request) -> None:
         os._exit(0)
 
 
-def _plain(request: Request) -> None:
+def _plain(request: InitRequest) -> None:
     _become_init(request)
 
 
-def _isolated(request: Request, rows: list[mounts.Row], host_network: bool) -> None:
+def _isolated(request: InitRequest, rows: list[mounts.Row], host_network: bool) -> None:
     network = 0 if host_network else kernel.CLONE_NEWNET
     others = _PROCESS_NAMESPACES | kernel.CLONE_NEWUTS | kernel.CLONE_NEWCGROUP | network
     _enter_user_namespace(os.geteuid(), os.getegid(), others)
@@ -73,7 +73,7 @@ def _isolated(request: Request, rows: list[mounts.Row], host_network: bool) -> N
     _become_init(request)
 
 
-def _sibling(request: Request) -> None:
+def _sibling(request: InitRequest) -> None:
     """A sandbox with another's files, processes of its own, and the host's network."""
     uid, gid = os.geteuid(), os.getegid()
     _join_mounts(request.descriptors.pop())
@@ -85,7 +85,7 @@ def _sibling(request: Request) -> None:
     _become_init(request)
 
 
-def _guard(request: Request, rows: list[mounts.Row]) -> None:
+def _guard(request: InitRequest, rows: list[mounts.Row]) -> None:
     _join_mounts(request.descriptors.pop())
     mounts.apply(rows, {})
     request.reply("ok")
@@ -111,7 +111,7 @@ def _become_pid_1() -> None:
         os._exit(0)
 
 
-def _become_init(request: Request) -> None:
+def _become_init(request: InitRequest) -> None:
     os.setsid()
     control = socket.socket(fileno=request.descriptors.pop())
     request.reply("ok")

@@ -16,7 +16,7 @@ import socket
 from collections.abc import Callable
 
 from . import kernel, syscalls
-from .wire import Request, receive
+from .wire import InitRequest, receive
 
 _SIGNALS = {b"term": signal.SIGTERM, b"kill": signal.SIGKILL}
 _CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
@@ -24,9 +24,9 @@ _BLOCKED = _CATCHABLE - {signal.SIGCHLD}  # so that a command's `pkill -f python
 _STOPPING_POLL_MS = 20
 
 
-class Keeper:
+class Subreaper:
     def __init__(self) -> None:
-        self._job: Request | None = None
+        self._job: InitRequest | None = None
         self._pid = 0
         self._status: int | None = None
         self._stopping = 0  # the signal that the host last asked for
@@ -37,7 +37,7 @@ class Keeper:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._alarm, warn_on_full_buffer=False)
 
-    def serve(self, control: socket.socket, other: Callable[[Request], None]) -> None:
+    def serve(self, control: socket.socket, other: Callable[[InitRequest], None]) -> None:
         """Run commands until the host is gone, then kill them all."""
         while True:
             if not self._wait(control.fileno()):
@@ -59,7 +59,7 @@ class Keeper:
         while self._signal_tree(signal.SIGKILL):
             self._wait(None)
 
-    def _fork_keeper(self, request: Request, control: socket.socket) -> None:
+    def _fork_keeper(self, request: InitRequest, control: socket.socket) -> None:
         if pid := os.fork():
             self._other_keepers.add(pid)
             return
@@ -67,7 +67,7 @@ class Keeper:
             control.close()
             if self._job:
                 self._job.close()
-            keeper = Keeper()
+            keeper = Subreaper()
             keeper._start(request)
             while keeper._job or keeper._reap():
                 keeper._wait(None)
@@ -76,7 +76,7 @@ class Keeper:
         finally:
             os._exit(0)
 
-    def _start(self, request: Request) -> None:
+    def _start(self, request: InitRequest) -> None:
         argv, environment, folder, terminal = request.arguments
         os.chdir(folder)
         os.putenv("PATH", environment.get("PATH", os.defpath))  # spawnp searches our own PATH
@@ -99,7 +99,7 @@ class Keeper:
             self._tend(self._job, channel in ready)
         return control in ready
 
-    def _tend(self, job: Request, has_order: bool) -> None:
+    def _tend(self, job: InitRequest, has_order: bool) -> None:
         if has_order:
             try:
                 order = job.channel.recv(16)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MAX_DESCRIPTORS = 8
 
 
-class Request:
+class InitRequest:
     def __init__(self, operation: str, descriptors: list[int]) -> None:
         payload, channel, *self.descriptors = descriptors
         self.operation = operation
@@ -54,7 +54,7 @@ class Request:
         self.channel.close()
 
 
-def receive(control: socket.socket) -> Request | None:
+def receive(control: socket.socket) -> InitRequest | None:
     """The next request, or None once the host is gone."""
     try:
         operation, descriptors, _, _ = socket.recv_fds(control, 64, MAX_DESCRIPTORS)
@@ -62,4 +62,4 @@ def receive(control: socket.socket) -> Request | None:
         return None
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    return Request(operation.decode(), descriptors) if operation else None
+    return InitRequest(operation.decode(), descriptors) if operation else None

@@ -121,7 +121,7 @@ def as_variables(settings: dict[str, str]) -> dict[str, str]:
     return variables
 
 
-class Mirror:
+class GitMirror:
     """Keeps HEAD, the index and their kin the same in the stand-in and the real folder."""
 
     def __init__(self, folders: list[str], inside: Files) -> None:

@@ -15,7 +15,7 @@ from .mount import GUARDS, Mount, in_order
 _STAY_WRITABLE = (".cache", ".config", ".local/share")  # other programs need room there
 
 
-class View(NamedTuple):
+class WorkspaceMapping(NamedTuple):
     source: str  # the workspace, on the host
     at: str  # and inside
     home: str = ""  # a folder whose files the sandbox's HOME has, read-only

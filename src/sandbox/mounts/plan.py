@@ -24,7 +24,7 @@ from ..paths import (
 )
 from ..policy.definition import Policy
 from . import git, system
-from .mapping import View
+from .mapping import WorkspaceMapping
 from .mount import Mount, in_order
 
 _CACHES = (".cache", ".npm", ".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository")
@@ -38,12 +38,12 @@ NOT_WRITABLE_BY_LISTING = (GIT, _PROTECTED, _POLICY_FILE, _LOGS, _READ_ONLY_RUN)
 _ACCESS = {"ro": "read", "freeze": "read", "hide": "hidden", "proc": "read"}
 
 
-class Verdict(NamedTuple):
+class PathAccess(NamedTuple):
     access: str  # "write", "private" (writable, but not the host's), "read", "hidden", "unseen"
     why: str
 
 
-class Plan:
+class MountPlan:
     """Making one, `mounts` and `guards` all read the disk. Raises ConfigError."""
 
     def __init__(
@@ -53,12 +53,12 @@ class Plan:
         folders: Folders,
         shown: Sequence[str] = (),
         environ: Mapping[str, str] = os.environ,
-        view: View | None = None,
+        view: WorkspaceMapping | None = None,
     ) -> None:
         """`shown` are folders of Oarlock's own to mount read-only all the same."""
         self.policy = policy
         self.workspace = workspace
-        self.view = view or View(workspace, workspace)
+        self.view = view or WorkspaceMapping(workspace, workspace)
         self.home = _home(environ)
         self.image: str | None = None
         self.notices: list[str] = []
@@ -385,25 +385,25 @@ class Plan:
         unseen = [link for link in links if link not in self._fixed and not self._is_shown(link)]
         return unseen[0] if unseen else os.path.realpath(path)
 
-    def judge(self) -> Callable[[str], Verdict]:
+    def judge(self) -> Callable[[str], PathAccess]:
         """A function from a real path to what a sandbox made now could do there."""
         layout = {m.target: m for m in (*self.mounts(), *self.guards()) if m.kind != "pin"}
 
-        def verdict(path: str) -> Verdict:
+        def verdict(path: str) -> PathAccess:
             cover = _cover(path, layout)
             if hider := next((finder for finder in self._hidden if finder.matches(path)), None):
-                return Verdict("hidden", f"it matches {hider.text!r}, {self._hide_setting}")
+                return PathAccess("hidden", f"it matches {hider.text!r}, {self._hide_setting}")
             if self.is_protected(path):
-                return Verdict("read", _PROTECTED)
+                return PathAccess("read", _PROTECTED)
             if within_any(path, self._own_real) and not _is_bind(cover):
-                return Verdict("hidden", _OWN)
+                return PathAccess("hidden", _OWN)
             if within_any(path, system.DEVICES) or cover.kind == "rw":
-                return Verdict("write", cover.why)
+                return PathAccess("write", cover.why)
             if cover.kind in _ACCESS:
-                return Verdict(_ACCESS[cover.kind], cover.why)
+                return PathAccess(_ACCESS[cover.kind], cover.why)
             if cover.kind == "none":
-                return Verdict("unseen", "it is outside the workspace and the system folders")
-            return Verdict("private", cover.why)
+                return PathAccess("unseen", "it is outside the workspace and the system folders")
+            return PathAccess("private", cover.why)
 
         return verdict
 

@@ -24,7 +24,7 @@ class DeniedError(Exception):
     """The text names the host, and the policy line that would allow it."""
 
 
-class Gate:
+class HostAllowList:
     def __init__(self, network: Network, memory: Path) -> None:
         """`memory` is the file of hosts that a person has said yes to."""
         self.rules = {HostRule.parse(entry): entry for entry in network.allow}

@@ -16,7 +16,7 @@ import trio
 from ...base.errors import SandboxError
 from .. import channel
 from ..policy.hosts import HostRule, is_loopback
-from .allow_list import DeniedError, Gate
+from .allow_list import DeniedError, HostAllowList
 
 _MAX_HEAD = 64 << 10
 _MAX_CONNECTIONS = 128  # a listener; each costs the host two descriptors
@@ -33,7 +33,7 @@ Handler = Callable[[trio.SocketStream], Awaitable[None]]
 
 
 async def open_allow_list(
-    nursery: trio.Nursery, control: socket.socket, gate: Gate
+    nursery: trio.Nursery, control: socket.socket, gate: HostAllowList
 ) -> dict[str, str]:
     """Serve the proxy and the listed loopback ports. Returns the variables that name the proxy."""
 
@@ -102,7 +102,7 @@ async def _listen(
     return int(listener.getsockname()[1])
 
 
-async def _proxy(gate: Gate, client: trio.SocketStream) -> None:
+async def _proxy(gate: HostAllowList, client: trio.SocketStream) -> None:
     received = b""
     with trio.move_on_after(_HEAD_SECONDS):
         while b"\r\n\r\n" not in received and len(received) < _MAX_HEAD:

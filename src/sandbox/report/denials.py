@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from ..mounts.plan import GIT, NOT_WRITABLE_BY_LISTING, Plan, Verdict
+from ..mounts.plan import GIT, NOT_WRITABLE_BY_LISTING, MountPlan, PathAccess
 from ..network.allow_list import remedy
 from ..paths import ancestors, within, within_any
 from ..policy.definition import Policy, size_text
@@ -36,7 +36,7 @@ _SYMPTOMS = {
 _MAX_PATHS = 3
 
 
-def path_denial(plan: Plan, path: str, verdict: Verdict, changing: bool) -> str | None:
+def path_denial(plan: MountPlan, path: str, verdict: PathAccess, changing: bool) -> str | None:
     """Why `path` cannot be read or changed, if the policy is the reason."""
     access, why = verdict
     if access == "private" and within(path, plan.home):
@@ -60,7 +60,7 @@ def path_denial(plan: Plan, path: str, verdict: Verdict, changing: bool) -> str 
     return f"{path} is read-only: {why}. {line}".rstrip()
 
 
-def path_denials(plan: Plan, output: str) -> list[str]:
+def path_denials(plan: MountPlan, output: str) -> list[str]:
     lines = [
         (line, changing)
         for line in output.splitlines()

@@ -13,16 +13,16 @@ from ..warm import WarmSandbox
 TRIAL_SECONDS = 60
 
 
-class Trial(NamedTuple):
+class PolicyTestResult(NamedTuple):
     outcome: str  # "allowed", "denied" or "error"
     detail: str
 
 
-async def try_command(warm: WarmSandbox, command: str) -> Trial:
+async def try_command(warm: WarmSandbox, command: str) -> PolicyTestResult:
     sandbox = Sandbox(warm)
     parsed = await sandbox.run([warm.shell[0], "-n", "-c", command])
     if parsed.exit_code:
-        return Trial("error", one_line(parsed.stderr))
+        return PolicyTestResult("error", one_line(parsed.stderr))
     # A missing program is caught even in a pipeline, or with its stderr thrown away.
     marker = f"/tmp/oarlock-missing-{os.urandom(6).hex()}"
     handler = f'command_not_found_handle() {{ echo "$1" >>{marker}; return 127; }}\n'
@@ -34,14 +34,14 @@ async def try_command(warm: WarmSandbox, command: str) -> Trial:
     done = await sandbox.run(f"{handler}{command}\n\nexit", timeout=limit or TRIAL_SECONDS)
     missing = await sandbox.run(f"[ -e {marker} ] && cat {marker} && rm {marker}")
     if missing.stdout:
-        return Trial("error", f"command not found: {missing.stdout.splitlines()[0]}")
+        return PolicyTestResult("error", f"command not found: {missing.stdout.splitlines()[0]}")
     detail = one_line(" ".join(done.denials) or f"exit code {done.exit_code} {done.stderr}")
     if done.exit_code == 127:
-        return Trial("error", f"command not found: {one_line(done.stderr)}")
+        return PolicyTestResult("error", f"command not found: {one_line(done.stderr)}")
     if done.timed_out and not limit:
-        return Trial("error", f"it did not end in {TRIAL_SECONDS} s")
+        return PolicyTestResult("error", f"it did not end in {TRIAL_SECONDS} s")
     if not (done.exit_code or done.timed_out):
-        return Trial("allowed", detail)
-    return Trial(
+        return PolicyTestResult("allowed", detail)
+    return PolicyTestResult(
         "denied", detail if done.denials else f"it failed, but no denial was seen: {detail}"
     )

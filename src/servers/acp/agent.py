@@ -17,10 +17,10 @@ from ...config.options import Options
 from ...core.messages import Json
 from ...runtime.runtime import Runtime, open_runtime
 from ...sandbox.warm import real_workspace
-from ...store.offline import Stored, reading
-from ..managed_session import Hosted
+from ...store.offline import OfflineSession, reading
+from ..managed_session import ManagedSession
 from .content import read_prompt
-from .relay import Relay
+from .relay import EventRelay
 from .rpc import INVALID_PARAMS, NOT_FOUND, Method, Peer, RpcError, member
 from .session import EditorSession
 from .updates import Updates
@@ -55,7 +55,7 @@ class _Agent:
         self._options = options
         self._peer = peer
         self._nursery = nursery
-        self._open = partial(Hosted.open, runtime, nursery)
+        self._open = partial(ManagedSession.open, runtime, nursery)
         self._sessions: dict[str, EditorSession] = {}
         self._has_forms = False
         self._modes = [mode for mode in _MODES if mode != "allow" or options.sandbox != "none"]
@@ -109,7 +109,7 @@ class _Agent:
         _NOTICES.set(notices := list[str]())
         hosted = await self._open(options)
         id, workspace = hosted.session.id, hosted.crew.stored.workspace
-        relay = Relay(self._peer, id, Updates(workspace), self._has_forms)
+        relay = EventRelay(self._peer, id, Updates(workspace), self._has_forms)
         for event in (await _read(id)).events() if options.resume else ():
             await relay.send(relay.updates.of(event))
         session = EditorSession(hosted, options, relay, self._open, self._nursery)
@@ -175,8 +175,8 @@ def _mcp_table(server: object) -> Json:
     return {"command": command, "env": pairs("env")}
 
 
-async def _read(id: str) -> Stored:
-    def read() -> Stored | None:
+async def _read(id: str) -> OfflineSession:
+    def read() -> OfflineSession | None:
         try:
             with reading(Folders.find().state, id) as stored:
                 return stored if stored.session.id == id else None

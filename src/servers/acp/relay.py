@@ -23,7 +23,7 @@ _OPTIONS = [
 _NO_FORMS = "this editor shows no forms. End your turn with the question, and the user will reply"
 
 
-class Relay:
+class EventRelay:
     def __init__(self, peer: Peer, id: str, updates: Updates, has_forms: bool) -> None:
         self.updates = updates
         self._peer = peer

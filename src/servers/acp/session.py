@@ -14,16 +14,21 @@ from ...base.folders import Folders
 from ...config.options import PERMISSIONS, Options
 from ...runtime.session import Result
 from ...store.journal import Journal, StoredSession
-from ..managed_session import Hosted
-from .relay import Relay
+from ..managed_session import ManagedSession
+from .relay import EventRelay
 from .rpc import INTERNAL_ERROR, RpcError
 
-Open = Callable[[Options], Awaitable[Hosted]]
+Open = Callable[[Options], Awaitable[ManagedSession]]
 
 
 class EditorSession:
     def __init__(
-        self, hosted: Hosted, options: Options, relay: Relay, open: Open, nursery: trio.Nursery
+        self,
+        hosted: ManagedSession,
+        options: Options,
+        relay: EventRelay,
+        open: Open,
+        nursery: trio.Nursery,
     ) -> None:
         self.hosted = self._prompted = hosted
         self.mode = hosted.crew.setting.permission  # as the editor shows it

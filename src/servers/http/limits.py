@@ -11,11 +11,11 @@ from attrs import evolve
 
 from ...base.errors import ConfigError, OarlockError, RefusedError, require_choice
 from ...base.folders import Folders
-from ...config.extension_sources import Source
+from ...config.extension_sources import ExtensionSource
 from ...config.options import PERMISSIONS, Options, to_keep
 from ...config.settings import load_settings
 from ...core.messages import Json
-from ...extensions.discovery import find_additions, sources_for
+from ...extensions.discovery import discover_plugins, sources_for
 from ...runtime.spec import (
     backend_for,
     endpoint_for,
@@ -27,7 +27,7 @@ from ...sandbox.paths import within
 from ...sandbox.policy.definition import Policy
 from ...sandbox.warm import real_workspace
 from ...store.journal import StoredSession
-from ..managed_session import Hosted
+from ..managed_session import ManagedSession
 
 # Stored settings that give a session nothing. Every other one must be as the server's.
 _HARMLESS = {
@@ -42,7 +42,7 @@ class ForbiddenError(OarlockError):
     kind = "forbidden"
 
 
-class Terms:
+class ServerLimits:
     """A workspace is one of the folders itself. Below one, the policy's relative paths would
     start elsewhere, and what they hide or protect would be open."""
 
@@ -72,7 +72,7 @@ class Terms:
         """Raises now what would keep every session from starting."""
         await backend_for(self._options)
         settings = load_settings(Folders.find(), folder := self._folders[0])
-        _, settings = await find_additions(self._options, settings, folder, notify)
+        _, settings = await discover_plugins(self._options, settings, folder, notify)
         require_price(self._options, await endpoint_for(self._options, settings, notify))
 
     def for_new(self, workspace: str | None, permission: str | None, name: str | None) -> Options:
@@ -89,14 +89,14 @@ class Terms:
         self._require_unchanged(folder, mode, self._policy(folder, mode), sources)
         return evolve(self._options, workspace=folder, permission=mode, name=name)
 
-    def confirm(self, hosted: Hosted) -> None:
+    def confirm(self, hosted: ManagedSession) -> None:
         """A session reads the files anew, and an agent may have changed them since `for_new`."""
         crew = hosted.crew
         policy, sources = crew.context.sandbox.plan.policy, crew.extras.additions.extensions
         self._require_unchanged(crew.stored.workspace, crew.setting.permission, policy, sources)
 
     def _require_unchanged(
-        self, folder: str, mode: str, policy: Policy, sources: tuple[Source, ...]
+        self, folder: str, mode: str, policy: Policy, sources: tuple[ExtensionSource, ...]
     ) -> None:
         """An agent can void a project's trust, and would then be rid of its policy and hooks."""
         for what, now, then in (
@@ -128,7 +128,7 @@ class Terms:
         return evolve(policy_for(options, load_settings(Folders.find(), folder)), file=None)
 
 
-def answerable(hosted: Hosted, id: str | None) -> str:
+def answerable(hosted: ManagedSession, id: str | None) -> str:
     """The id of the waiting request, if a client may say yes to it."""
     asker = hosted.crew.asker(id)
     if not (asked := asker.session.state.question) or id not in (None, asked.id):

@@ -14,9 +14,9 @@ from ...core.messages import Json
 from ...runtime.commands import describe
 from ...runtime.runtime import Runtime
 from ...store.journal import Journal, StoredSession
-from ...store.offline import Stored
-from ..managed_session import Hosted
-from .limits import Terms, permission_of
+from ...store.offline import OfflineSession
+from ..managed_session import ManagedSession
+from .limits import ServerLimits, permission_of
 
 
 class NotFoundError(OarlockError):
@@ -27,28 +27,33 @@ class FullError(OarlockError):
     kind = "full"
 
 
-class Roster:
+class SessionPool:
     def __init__(
-        self, terms: Terms, runtime: Runtime, nursery: trio.Nursery, most: int, idle_seconds: float
+        self,
+        terms: ServerLimits,
+        runtime: Runtime,
+        nursery: trio.Nursery,
+        most: int,
+        idle_seconds: float,
     ) -> None:
         self._terms = terms
         self._runtime = runtime
         self._nursery = nursery
         self._most = most
         self._idle_seconds = idle_seconds
-        self._hosted: dict[str, Hosted] = {}
+        self._hosted: dict[str, ManagedSession] = {}
         self._opening = trio.Lock()
 
-    def live(self, id: str) -> Hosted | None:
+    def live(self, id: str) -> ManagedSession | None:
         return hosted if (hosted := self._hosted.get(id)) and hosted.is_open else None
 
     async def create(
         self, workspace: str | None = None, permission: str | None = None, name: str | None = None
-    ) -> Hosted:
+    ) -> ManagedSession:
         async with self._opening:
             return await self._open(self._terms.for_new(workspace, permission, name))
 
-    async def resume(self, id: str) -> Hosted:
+    async def resume(self, id: str) -> ManagedSession:
         if hosted := self.live(id):
             return hosted
         async with self._opening:
@@ -85,7 +90,7 @@ class Roster:
     async def history(self, id: str) -> list[Event]:
         def read(stored: StoredSession) -> list[Event]:
             with closing(Journal(Folders.find().state)) as journal:
-                return Stored(journal, stored).events()
+                return OfflineSession(journal, stored).events()
 
         return await trio.to_thread.run_sync(read, await self.find(id))
 
@@ -96,13 +101,13 @@ class Roster:
 
         return list(filter(self._terms.covers, await trio.to_thread.run_sync(read)))
 
-    async def _open(self, options: Options) -> Hosted:
+    async def _open(self, options: Options) -> ManagedSession:
         if sum(hosted.is_open for hosted in self._hosted.values()) >= self._most:
             raise FullError(
                 f"the limit of open sessions, {self._most}, is reached. "
                 "Close one, or raise --max-sessions."
             )
-        hosted = await Hosted.open(self._runtime, self._nursery, options)
+        hosted = await ManagedSession.open(self._runtime, self._nursery, options)
         try:
             self._terms.confirm(hosted)
         except OarlockError:
@@ -112,7 +117,7 @@ class Roster:
         self._nursery.start_soon(self._tend, hosted)
         return hosted
 
-    async def _tend(self, hosted: Hosted) -> None:
+    async def _tend(self, hosted: ManagedSession) -> None:
         events = hosted.session.events()
         while True:
             with trio.move_on_after(self._idle_seconds) as silence:

@@ -16,7 +16,7 @@ from ...runtime.commands import checked
 from ..images import as_files
 from .exchange import Exchange, HttpError, Receive, Send
 from .limits import answerable
-from .pool import Roster
+from .pool import SessionPool
 
 # Of the control protocol. A command that is added there is not offered until it is added here.
 _COMMANDS = (
@@ -29,7 +29,7 @@ Handler = Callable[[Exchange], Awaitable[None]]
 
 
 class Routes:
-    def __init__(self, roster: Roster, token: str) -> None:
+    def __init__(self, roster: SessionPool, token: str) -> None:
         self._roster = roster
         self._token = token
 

@@ -17,15 +17,15 @@ from hypercorn.trio import serve
 from ...base.errors import ConfigError, StoreError, ungrouped
 from ...base.folders import Folders, private_folder
 from ...runtime.runtime import open_runtime
-from .limits import Terms
-from .pool import Roster
+from .limits import ServerLimits
+from .pool import SessionPool
 from .routes import Routes
 
 _ADDRESS = "127.0.0.1"
 
 
 class Server(NamedTuple):
-    terms: Terms
+    terms: ServerLimits
     port: int
     token: str | None  # None: make one
     max_sessions: int
@@ -43,7 +43,7 @@ class Server(NamedTuple):
                     trio.open_nursery() as nursery,
                 ):
                     limits = (self.max_sessions, self.idle_seconds)
-                    roster = Roster(self.terms, runtime, nursery, *limits)
+                    roster = SessionPool(self.terms, runtime, nursery, *limits)
 
                     async def wind_down() -> None:
                         await stop.wait()

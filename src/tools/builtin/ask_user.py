@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from ...core.messages import Json
-from ..tool import Context, Effect, ToolError, tool
+from ..tool import ToolContext, ToolError, ToolKind, tool
 
 
 class Field(TypedDict):
@@ -14,9 +14,9 @@ class Field(TypedDict):
     required: NotRequired[bool]
 
 
-@tool(Effect.ASKS)
+@tool(ToolKind.ASKS)
 async def request_human_input(
-    context: Context, question: str, fields: list[Field] | None = None
+    context: ToolContext, question: str, fields: list[Field] | None = None
 ) -> str:
     """Ask the user something that you cannot find out or safely assume, and wait for the answer.
     Without fields, the answer is free text. A choice needs options."""

@@ -13,7 +13,7 @@ from ...sandbox.files import Files
 from ..files.replace import replace
 from ..files.textfile import Text, is_binary, with_line_ends_of
 from ..files.versions import CHANGED_NOTE
-from ..tool import Context, Effect, ToolError, tool
+from ..tool import ToolContext, ToolError, ToolKind, tool
 
 _MAX_EDITED = 64 << 20
 
@@ -30,7 +30,7 @@ def _whole(files: Files, path: str) -> bytes:
         return file.read()
 
 
-def _refuse_unread_changes(context: Context, files: Files, path: str) -> None:
+def _refuse_unread_changes(context: ToolContext, files: Files, path: str) -> None:
     if context.known.has_unread_changes(files, path):
         raise ToolError(
             f"{path} has changed since you last read or wrote it, and this call would lose that "
@@ -38,7 +38,7 @@ def _refuse_unread_changes(context: Context, files: Files, path: str) -> None:
         )
 
 
-def _refuse_unapproved_changes(context: Context, files: Files, path: str) -> None:
+def _refuse_unapproved_changes(context: ToolContext, files: Files, path: str) -> None:
     if context.known.has_changed_since_preview(files, path, context.call_id):
         context.known.require_read(files, path, context.call_id)
         raise ToolError(
@@ -117,7 +117,7 @@ def _diff(files: Files, path: str, before: bytes | None, after: bytes) -> str:
     return unified_diff(Text.decode(before).text, new, title, title) or f"no change to {title}"
 
 
-async def _preview_write(context: Context, path: str, content: str) -> str:
+async def _preview_write(context: ToolContext, path: str, content: str) -> str:
     def work(files: Files, path: str) -> str:
         context.known.record_preview(files, path, context.call_id)
         _refuse_unread_changes(context, files, path)
@@ -130,8 +130,8 @@ async def _preview_write(context: Context, path: str, content: str) -> str:
     return await context.on_path(path, work)
 
 
-@tool(Effect.CHANGES, _preview_write)
-async def write(context: Context, path: str, content: str) -> str:
+@tool(ToolKind.CHANGES, _preview_write)
+async def write(context: ToolContext, path: str, content: str) -> str:
     """Create a file with the given content, or replace all of one. Missing folders are created.
     An existing file's line ends and encoding are kept."""
 
@@ -150,7 +150,7 @@ async def write(context: Context, path: str, content: str) -> str:
 
 
 async def _preview_edit(
-    context: Context, path: str, old_string: str, new_string: str, replace_all: bool = False
+    context: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False
 ) -> str:
     def work(files: Files, path: str) -> str:
         context.known.record_preview(files, path, context.call_id)
@@ -160,9 +160,9 @@ async def _preview_edit(
     return await context.on_path(path, work)
 
 
-@tool(Effect.CHANGES, _preview_edit)
+@tool(ToolKind.CHANGES, _preview_edit)
 async def edit(
-    context: Context,
+    context: ToolContext,
     path: str,
     old_string: Annotated[str, "The exact text, without line numbers"],
     new_string: str,
@@ -200,7 +200,7 @@ def _is_regular_file(files: Files, path: str) -> bool:
         return False
 
 
-async def _preview_delete(context: Context, path: str) -> str:
+async def _preview_delete(context: ToolContext, path: str) -> str:
     def work(files: Files, path: str) -> None:
         if _is_regular_file(files, path):
             context.known.record_preview(files, path, context.call_id)
@@ -210,8 +210,8 @@ async def _preview_delete(context: Context, path: str) -> str:
     return f"delete {path}"
 
 
-@tool(Effect.CHANGES, _preview_delete)
-async def delete(context: Context, path: str) -> str:
+@tool(ToolKind.CHANGES, _preview_delete)
+async def delete(context: ToolContext, path: str) -> str:
     """Delete one file, symlink or empty folder."""
 
     def work(files: Files, path: str) -> None:

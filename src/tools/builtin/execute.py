@@ -12,7 +12,7 @@ import trio
 from ...core.messages import Json
 from ...sandbox.command_line import MAX_COMMAND_BYTES
 from ..capture import Capture, LiveOutput
-from ..tool import Context, Effect, Output, ToolError, tool
+from ..tool import ToolContext, ToolError, ToolKind, ToolOutput, tool
 
 DEFAULT_SECONDS = 300
 MAX_SECONDS = 3600  # unless the policy has a limit of its own
@@ -20,18 +20,18 @@ _TIMEOUT_HELP = f"Seconds; {DEFAULT_SECONDS} by default, and at most {MAX_SECOND
 
 
 async def _preview(
-    context: Context, command: str, timeout: float | None = None, network: bool = False
+    context: ToolContext, command: str, timeout: float | None = None, network: bool = False
 ) -> str:
     return command
 
 
-@tool(Effect.EXECUTES, _preview)
+@tool(ToolKind.EXECUTES, _preview)
 async def execute(
-    context: Context,
+    context: ToolContext,
     command: str,
     timeout: Annotated[float | None, _TIMEOUT_HELP] = None,
     network: Annotated[bool, "Ask the user to open the network for this one command"] = False,
-) -> Output:
+) -> ToolOutput:
     """Run a bash command in the workspace. It has no stdin and no terminal. Each call is a new
     shell, but /tmp and background jobs last; send a job's output to a file to read it later."""
     if "\0" in command or (timeout is not None and timeout <= 0):
@@ -52,10 +52,10 @@ async def execute(
         capture.add(data)
         live.add(stream, data)
 
-    def report(*remarks: str) -> Output:
+    def report(*remarks: str) -> ToolOutput:
         text = "\n".join(filter(None, [capture.text().removesuffix("\n"), *remarks]))
         log = capture.log_path and str(capture.log_path)
-        return Output(text or "(no output)", {"truncated": capture.truncated, "log_path": log})
+        return ToolOutput(text or "(no output)", {"truncated": capture.truncated, "log_path": log})
 
     began = time.time()
     with closing(capture), closing(live):
@@ -84,7 +84,7 @@ async def execute(
         ended["denials"] = outcome.notes
     if ending:
         raise ToolError(text, reason or "exit_code", details | ended)
-    return Output(text, details | ended)
+    return ToolOutput(text, details | ended)
 
 
 def _shell_reports_signal(exit_code: int, capture: Capture) -> bool:

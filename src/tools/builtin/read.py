@@ -24,7 +24,7 @@ from ..files.textfile import (
     is_wide,
 )
 from ..files.versions import version_of
-from ..tool import Context, Effect, Output, ToolError, tool
+from ..tool import ToolContext, ToolError, ToolKind, ToolOutput, tool
 
 _PAGE_LINES = 2000
 _LINE_BYTES = 4000
@@ -37,25 +37,25 @@ _NOT_UTF8 = (
 
 
 class _Page(NamedTuple):
-    output: Output
+    output: ToolOutput
     lines: range = range(1, 1)
     reached_end: bool = True
 
 
-@tool(Effect.READS)
+@tool(ToolKind.READS)
 async def read(
-    context: Context,
+    context: ToolContext,
     path: str,
     offset: Annotated[int, "The first line to show, counting from 1"] = 1,
     limit: Annotated[int, f"How many lines; {_PAGE_LINES} by default"] = _PAGE_LINES,
-) -> Output:
+) -> ToolOutput:
     """Read a file. Each line of text is shown after its number and a tab; an image is shown."""
     if offset < 0 or limit < 1:
         raise ToolError(
             "offset counts lines from 1, and limit must be at least 1.", "bad_arguments"
         )
 
-    def work(files: Files, path: str) -> Output:
+    def work(files: Files, path: str) -> ToolOutput:
         with files.open(path) as file:
             version = version_of(file)  # first, so that a save during the read counts as unread
             page = _show(context, file, path, max(offset, 1), limit)
@@ -65,17 +65,19 @@ async def read(
     return await context.on_path(path, work)
 
 
-def _show(context: Context, file: BinaryIO, path: str, offset: int, limit: int) -> _Page:
+def _show(context: ToolContext, file: BinaryIO, path: str, offset: int, limit: int) -> _Page:
     head = file.read(SNIFF_BYTES)
     size = os.fstat(file.fileno()).st_size
     file.seek(0)
     if media_type(head):
         return _Page(_picture(context, file, path))
     if is_binary(head) or (is_wide(head) and size > MAX_WIDE_BYTES):
-        return _Page(Output(f"{path} is a binary file of {human_size(size)}; it is not shown.", {}))
+        return _Page(
+            ToolOutput(f"{path} is a binary file of {human_size(size)}; it is not shown.", {})
+        )
     encoding, mark = declared_encoding(head)
     if head == mark:
-        return _Page(Output(f"{path} is empty.", {}))
+        return _Page(ToolOutput(f"{path} is empty.", {}))
     if is_wide(head):
         as_utf8 = io.BytesIO(Text.decode(file.read()).text.encode())
         note = f"[This file is {encoding.upper()}. write and edit keep it so.]"
@@ -84,9 +86,9 @@ def _show(context: Context, file: BinaryIO, path: str, offset: int, limit: int) 
     return _page(file, path, offset, limit, context.limit)
 
 
-def _picture(context: Context, file: BinaryIO, path: str) -> Output:
+def _picture(context: ToolContext, file: BinaryIO, path: str) -> ToolOutput:
     try:
-        return Output(f"{path} is an image.", {}, (context.images.keep(file),))
+        return ToolOutput(f"{path} is an image.", {}, (context.images.keep(file),))
     except ValueError as error:
         raise ToolError(f"{path} {error}") from None
 
@@ -116,7 +118,7 @@ def _page(file: BinaryIO, path: str, offset: int, limit: int, room: int, note: s
         shown.append(note)
     if not reached_end:
         shown.append(f"[More follows. Go on with offset={lines.stop}.]")
-    output = Output("\n".join(shown), {"truncated": has_cut_line or not reached_end})
+    output = ToolOutput("\n".join(shown), {"truncated": has_cut_line or not reached_end})
     return _Page(output, lines, reached_end)
 
 
@@ -140,17 +142,19 @@ def _lines(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
             _skip_lines(file, 1)
 
 
-@tool(Effect.READS)
-async def ls(context: Context, path: Annotated[str, "The workspace by default"] = ".") -> Output:
+@tool(ToolKind.READS)
+async def ls(
+    context: ToolContext, path: Annotated[str, "The workspace by default"] = "."
+) -> ToolOutput:
     """List one folder, hidden files included. Folders end in a slash."""
 
-    def work(files: Files, path: str) -> Output:
+    def work(files: Files, path: str) -> ToolOutput:
         with files.folder(path) as folder:
             names = sorted(os.listdir(folder))
             lines = [_describe(folder, name) for name in names[:_MAX_ENTRIES]]
         if more := len(names) - len(lines):
             lines.append(f"[Partial: {more:,} more. Narrow it down with glob.]")
-        return Output("\n".join(lines) or f"{path} is empty.", {"truncated": bool(more)})
+        return ToolOutput("\n".join(lines) or f"{path} is empty.", {"truncated": bool(more)})
 
     return await context.on_path(path, work)
 

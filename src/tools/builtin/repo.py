@@ -11,7 +11,7 @@ import trio
 
 from ...base.folders import Folders
 from ...sandbox.paths import within
-from ..tool import Context, Effect, Output, Tool, ToolError
+from ..tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 
 _SECONDS = 300
 _LINES = 60
@@ -32,12 +32,12 @@ _VERDICTS = {
 
 def repo_tool(folders: Folders) -> Tool:
     async def repo(
-        context: Context,
+        context: ToolContext,
         command: Literal["check", "ledger", "gate list", "gate show", "manifest", "compare"],
         argument: Annotated[
             str | None, "gate show: a request's id. compare: a folder in the workspace"
         ] = None,
-    ) -> Output:
+    ) -> ToolOutput:
         """Look at the state of `oarlock repo`, the user's gated repository upkeep, or hash the
         workspace's files. It changes and approves nothing. `check` lists the project's
         acceptance commands; run those with execute."""
@@ -75,12 +75,12 @@ def repo_tool(folders: Folders) -> Tool:
         details = {"exit_code": done.returncode, "truncated": cut}
         if not verdict:
             raise ToolError(text, details=details)
-        return Output(text, details)
+        return ToolOutput(text, details)
 
-    return Tool(repo, Effect.READS)
+    return Tool(repo, ToolKind.READS)
 
 
-def _arguments(context: Context, command: str, argument: str) -> list[str]:
+def _arguments(context: ToolContext, command: str, argument: str) -> list[str]:
     plan = context.sandbox.plan
     if command == "gate show":
         return ["--", argument]

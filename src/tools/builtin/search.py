@@ -23,7 +23,7 @@ from ..files.textfile import (
     is_binary,
     is_wide,
 )
-from ..tool import Context, Effect, Output, ToolError, tool
+from ..tool import ToolContext, ToolError, ToolKind, ToolOutput, tool
 
 if TYPE_CHECKING:
     import regex
@@ -77,7 +77,7 @@ class _Search:
             if bool(match) != glob.startswith("!"):
                 yield found
 
-    def report(self, results: Iterator[str], most: int, room: int) -> Output:
+    def report(self, results: Iterator[str], most: int, room: int) -> ToolOutput:
         lines: list[str] = []
         partial = ""
         try:
@@ -102,17 +102,17 @@ class _Search:
                 f"[Not UTF-8: {count(len(self.not_utf8), 'file')}, such as {first}. "
                 "Only ASCII text is matched and shown there.]"
             )
-        return Output("\n".join(lines), {"truncated": bool(partial or unreadable)})
+        return ToolOutput("\n".join(lines), {"truncated": bool(partial or unreadable)})
 
 
-@tool(Effect.READS)
+@tool(ToolKind.READS)
 async def glob(
-    context: Context,
+    context: ToolContext,
     pattern: Annotated[
         str, "Such as src/**/*.{c,h}. One without a slash matches names at any depth"
     ],
     path: Annotated[str, "The folder to search; the workspace by default"] = ".",
-) -> Output:
+) -> ToolOutput:
     """Find files by name. What .gitignore names is left out."""
     if pattern.startswith(("/", "../")):  # the part that leads elsewhere is a path
         head = os.path.dirname(pattern)
@@ -120,7 +120,7 @@ async def glob(
             head = os.path.dirname(head)
         path, pattern = os.path.join(path, head), "./" + pattern[len(head) :].lstrip("/")
 
-    def work(files: Files, path: str) -> Output:
+    def work(files: Files, path: str) -> ToolOutput:
         search = _Search(files)
         found = search.matching(files.real_path(path), pattern)
         return search.report((search.short(f.path) for f in found), _MAX_PATHS, context.limit)
@@ -128,16 +128,16 @@ async def glob(
     return await context.on_path(path, work)
 
 
-@tool(Effect.READS)
+@tool(ToolKind.READS)
 async def grep(
-    context: Context,
+    context: ToolContext,
     pattern: Annotated[str, "A regular expression, Perl style. Start it with (?i) to ignore case"],
     path: Annotated[str, "A file or folder; the workspace by default"] = ".",
     glob: Annotated[str, "Only files that match this, such as *.py or !*.lock"] = "*",
-) -> Output:
+) -> ToolOutput:
     """Search the text of files. Gives path:line:text. What .gitignore names is left out."""
 
-    def work(files: Files, path: str) -> Output:
+    def work(files: Files, path: str) -> ToolOutput:
         import regex  # unlike `re`, it has a time limit and lets other threads run
 
         try:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from ..tool import Context, Effect, ToolError, tool
+from ..tool import ToolContext, ToolError, ToolKind, tool
 
 
-@tool(Effect.DELEGATES)
+@tool(ToolKind.DELEGATES)
 async def agent(
-    context: Context,
+    context: ToolContext,
     action: Literal["start", "send", "status", "list", "rename", "read", "stop", "resume"],
     message: Annotated[str | None, "For start, send and resume"] = None,
     agent_id: Annotated[str | None, "Its id or its name"] = None,

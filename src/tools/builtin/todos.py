@@ -2,7 +2,7 @@
 
 from typing import Literal, TypedDict
 
-from ..tool import Context, Effect, tool
+from ..tool import ToolContext, ToolKind, tool
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
@@ -12,8 +12,8 @@ class Todo(TypedDict):
     status: Literal["pending", "in_progress", "completed"]
 
 
-@tool(Effect.PLANS)
-async def write_todos(context: Context, todos: list[Todo]) -> str:
+@tool(ToolKind.PLANS)
+async def write_todos(context: ToolContext, todos: list[Todo]) -> str:
     """Replace your plan, which the user sees. Use it for work of several steps, and keep one
     item in_progress."""
     return "\n".join(f"{_MARKS[t['status']]} {t['content']}" for t in todos) or "The plan is empty."

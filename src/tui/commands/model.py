@@ -19,7 +19,7 @@ from ...config.models.presets import SERVICES
 from ...config.options import PERMISSIONS, without_model
 from ...config.settings import Settings, model_fault
 from ...core.model import THINKING_LEVELS
-from ..input.panels import Item, Picker, Question
+from ..input.panels import Picker, PickerItem, Question
 from ..render.styles import QUIET
 from ..session.connections import in_background
 
@@ -35,11 +35,11 @@ _MODES = {
 }
 
 
-def _item(value: str, note: str = "", mark: str = "") -> Item[str]:
-    return Item(value, Text.assemble(mark, visible(value), (f"  {note}", QUIET)))
+def _item(value: str, note: str = "", mark: str = "") -> PickerItem[str]:
+    return PickerItem(value, Text.assemble(mark, visible(value), (f"  {note}", QUIET)))
 
 
-async def _pick(app: App, title: str, items: Sequence[Item[str]], current: str | None) -> str:
+async def _pick(app: App, title: str, items: Sequence[PickerItem[str]], current: str | None) -> str:
     picker = Picker[str](title).offer(items, current)
     return picker.chosen or "" if await app.show(picker) else ""
 

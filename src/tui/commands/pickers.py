@@ -20,10 +20,10 @@ from ...core.messages import Json
 from ...store import maintenance
 from ...store.branches import outline, points_of
 from ...store.journal import Journal, StoredSession
-from ...store.offline import Stored, editing, require_label
-from ..input.panels import Item, Picker, Question
+from ...store.offline import OfflineSession, editing, require_label
+from ..input.panels import Picker, PickerItem, Question
 from ..render.styles import ACCENT, GOOD, QUIET, WARNING
-from ..session.connections import Attached, in_background
+from ..session.connections import RemoteConnection, in_background
 
 if TYPE_CHECKING:
     from ..app import App
@@ -67,14 +67,14 @@ def _age(then: float) -> str:
     return next((f"{seconds // size:.0f}{unit}" for unit, size in units if seconds >= size), "now")
 
 
-def _session_item(s: Json, with_folder: bool) -> Item[str]:
+def _session_item(s: Json, with_folder: bool) -> PickerItem[str]:
     row = Text(f"{_age(s['updated']):>4} ", QUIET)
     row = Text.assemble(row, ("live " * (s["status"] == "live"), GOOD))
     row.append(f"{s['name']} " if s["name"] else "", WARNING)
     row.append(one_line(printable(f"{os.path.basename(s['workspace'])}: ")) * with_folder, QUIET)
     row.append(" " * with_folder + one_line(printable(s["prompt"])))
     words = (s["name"] or "", s["prompt"], s["id"], s["workspace"] * with_folder)
-    return Item(s["id"], row, "\n".join(words))
+    return PickerItem(s["id"], row, "\n".join(words))
 
 
 async def pick_session(app: App) -> str:
@@ -111,7 +111,7 @@ async def _rename(app: App, summary: Json) -> None:
 
     if name := await app.show(Question("Its new name:", summary["name"] or "")):
         if (place := await in_background(Located, summary["id"])).live:
-            await Attached(place).send("rename", name=name)
+            await RemoteConnection(place).send("rename", name=name)
         else:
             await in_background(rename, name)
 
@@ -128,15 +128,15 @@ async def _delete(app: App, summary: Json) -> None:
         await in_background(delete)
 
 
-def _point_item(point: Json, depth: int) -> Item[int]:
+def _point_item(point: Json, depth: int) -> PickerItem[int]:
     row = Text.assemble(("│ " * depth, QUIET), ("• " if point["current"] else "  ", GOOD))
     row.append(f"[{one_line(printable(point['label']))}] " if point["label"] else "", WARNING)
     row.append(f"{point['kind']}: ", ACCENT if point["kind"] == "user" else QUIET)
     row.append(one_line(printable(point["text"])))
-    return Item(point["seq"], row, f"{point['label'] or ''}\n{point['text']}")
+    return PickerItem(point["seq"], row, f"{point['label'] or ''}\n{point['text']}")
 
 
-async def pick_point(app: App, stored: Stored) -> tuple[Json | None, dict[int, str]]:
+async def pick_point(app: App, stored: OfflineSession) -> tuple[Json | None, dict[int, str]]:
     """Where to go on from, if anywhere, and the labels that were edited, by `seq`."""
     points, labels, kinds = points_of(stored), dict[int, str](), cycle(_KINDS)
     by_seq, kind = {point["seq"]: point for point in points}, next(kinds)

@@ -16,7 +16,7 @@ from ...config.options import PERMISSIONS
 from ..input import clipboard
 from ..input.completion import paths_from
 from ..input.keys import ACTIONS, spelled
-from ..render.blocks import Listing
+from ..render.blocks import ListingBlock
 from ..session.connections import in_background
 from . import model, repo, session
 from .agents import agents
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _LINE = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
 
 
-class Command(NamedTuple):
+class SlashCommand(NamedTuple):
     run: Callable[[App, str], Awaitable[None]]  # is given the rest of the line
     help: str
     argument: str = ""  # as /help shows it. With none, the command takes none
@@ -60,7 +60,7 @@ async def obey(app: App, line: str) -> None:
 
 async def _help(app: App, _: str) -> None:
     known = app.extending.commands
-    app.add(Listing([(f"/{name} {c.argument}".strip(), c.help) for name, c in known.items()]))
+    app.add(ListingBlock([(f"/{name} {c.argument}".strip(), c.help) for name, c in known.items()]))
 
 
 async def _hotkeys(app: App, _: str) -> None:
@@ -70,7 +70,7 @@ async def _hotkeys(app: App, _: str) -> None:
     ]
     rows.append(("Up, Down", "History; the draft is kept"))
     rows.append(("Ctrl+K, U, W, Y", "Kill and yank; Alt+Y yanks older text, Ctrl+_ undoes"))
-    app.add(Listing(rows + app.extending.hotkeys()))
+    app.add(ListingBlock(rows + app.extending.hotkeys()))
 
 
 async def _status(app: App, _: str) -> None:
@@ -90,7 +90,7 @@ async def _status(app: App, _: str) -> None:
         "cost": "not known" if status.cost is None else f"${status.cost:.4f}",
         "queued": len(status.queue) and count(len(status.queue), "message"),
     }
-    app.add(Listing([(name, value) for name, value in rows.items() if value]))
+    app.add(ListingBlock([(name, value) for name, value in rows.items() if value]))
 
 
 async def _image(app: App, typed: str) -> None:
@@ -136,32 +136,34 @@ def _files(app: App, typed: str) -> list[str]:
 
 
 COMMANDS = {
-    "help": Command(_help, "List the commands"),
-    "hotkeys": Command(_hotkeys, "List the keys"),
-    "status": Command(_status, "Show the model, sandbox, permission and context"),
-    "session": Command(session.session, "Show the session's id, size and cost"),
-    "new": Command(session.new, "Start a new session", "[NAME]"),
-    "resume": Command(session.resume, "Open a stored or live session", "[SESSION]", session.names),
-    "name": Command(session.name, "Name this session", "[NAME]"),
-    "fork": Command(session.fork, "Go on in a copy of this session", "[NAME]"),
-    "tree": Command(session.tree, "Go back to any point, or label one"),
-    "undo": Command(session.undo, "Put back the files that a turn changed", "[TURN]"),
-    "diff": Command(session.diff, "Review what the session or a turn changed", "[TURN]"),
-    "model": Command(model.model, "Change the model", "[MODEL]", model.references),
-    "scoped-models": Command(model.scoped_models, "Choose the models to cycle through"),
-    "thinking": Command(model.thinking, "Set the level", "[LEVEL]", lambda *_: model.LEVELS),
-    "login": Command(model.login, "Store a provider's key", "[PROVIDER]", model.providers),
-    "compact": Command(_compact, "Summarise the conversation to make room"),
-    "agents": Command(agents, "List the subagents"),
-    "permission": Command(
+    "help": SlashCommand(_help, "List the commands"),
+    "hotkeys": SlashCommand(_hotkeys, "List the keys"),
+    "status": SlashCommand(_status, "Show the model, sandbox, permission and context"),
+    "session": SlashCommand(session.session, "Show the session's id, size and cost"),
+    "new": SlashCommand(session.new, "Start a new session", "[NAME]"),
+    "resume": SlashCommand(
+        session.resume, "Open a stored or live session", "[SESSION]", session.names
+    ),
+    "name": SlashCommand(session.name, "Name this session", "[NAME]"),
+    "fork": SlashCommand(session.fork, "Go on in a copy of this session", "[NAME]"),
+    "tree": SlashCommand(session.tree, "Go back to any point, or label one"),
+    "undo": SlashCommand(session.undo, "Put back the files that a turn changed", "[TURN]"),
+    "diff": SlashCommand(session.diff, "Review what the session or a turn changed", "[TURN]"),
+    "model": SlashCommand(model.model, "Change the model", "[MODEL]", model.references),
+    "scoped-models": SlashCommand(model.scoped_models, "Choose the models to cycle through"),
+    "thinking": SlashCommand(model.thinking, "Set the level", "[LEVEL]", lambda *_: model.LEVELS),
+    "login": SlashCommand(model.login, "Store a provider's key", "[PROVIDER]", model.providers),
+    "compact": SlashCommand(_compact, "Summarise the conversation to make room"),
+    "agents": SlashCommand(agents, "List the subagents"),
+    "permission": SlashCommand(
         model.permission, "Set what needs a yes", "[MODE]", lambda *_: PERMISSIONS
     ),
-    "image": Command(_image, "Attach a file, or the clipboard's image", "[FILE]", _files),
-    "pause": Command(_pause, "Hold the turn at its next step, or let it go on"),
-    "continue": Command(_continue, "Go on with a paused or unfinished turn"),
-    "export": Command(
+    "image": SlashCommand(_image, "Attach a file, or the clipboard's image", "[FILE]", _files),
+    "pause": SlashCommand(_pause, "Hold the turn at its next step, or let it go on"),
+    "continue": SlashCommand(_continue, "Go on with a paused or unfinished turn"),
+    "export": SlashCommand(
         session.export, "Write the session as .html, .md or .jsonl", "[FILE]", _files
     ),
-    "repo": Command(repo.repo, "Run a command of `oarlock repo`", "COMMAND", repo.choices),
-    "quit": Command(_quit, "Quit"),
+    "repo": SlashCommand(repo.repo, "Run a command of `oarlock repo`", "COMMAND", repo.choices),
+    "quit": SlashCommand(_quit, "Quit"),
 }

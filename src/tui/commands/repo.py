@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...base.errors import RefusedError
-from ..render.blocks import Note
+from ..render.blocks import NoteBlock
 from ..render.styles import GOOD, WARNING
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ async def _run(app: App, words: list[str]) -> None:
     async def show_progress(lines: asyncio.StreamReader) -> None:
         async for line in lines:
             text = line.decode(errors="replace").rstrip().removeprefix("oarlock: ")
-            app.add(Note(text, spaced=False))
+            app.add(NoteBlock(text, spaced=False))
 
     _running.add(process)
     try:
@@ -69,10 +69,10 @@ async def _run(app: App, words: list[str]) -> None:
         _running.discard(process)
         _end(process)
     if output:
-        app.add(Note(output.decode(errors="replace").rstrip(), ""))
+        app.add(NoteBlock(output.decode(errors="replace").rstrip(), ""))
     ending = f"ended with status {status}" if status else "is done"
     name = " ".join(["/repo", *words[:2]])
-    app.add(Note(f"{name} {ending}.", WARNING if status else GOOD, spaced=False))
+    app.add(NoteBlock(f"{name} {ending}.", WARNING if status else GOOD, spaced=False))
 
 
 def _end(process: asyncio.subprocess.Process) -> None:

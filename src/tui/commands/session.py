@@ -17,10 +17,10 @@ from ...config.options import Options, require_name
 from ...control.lookup import Located
 from ...store.export import export_to
 from ...store.journal import Journal
-from ...store.offline import Stored, editing, reading
+from ...store.offline import OfflineSession, editing, reading
 from ...workspace import history
 from ..input.panels import Pager, Question
-from ..render.blocks import Listing
+from ..render.blocks import ListingBlock
 from ..render.highlighting import diff_lines
 from ..render.styles import WARNING
 from ..session.connections import in_background
@@ -38,7 +38,7 @@ _FOR_THE_NEXT_SESSION = (
 )
 
 
-async def _with_stored(app: App, work: Callable[[Stored], T], edits: bool = False) -> T:
+async def _with_stored(app: App, work: Callable[[OfflineSession], T], edits: bool = False) -> T:
     def run() -> T:
         with (editing if edits else reading)(app.talk.journal, app.talk.id) as stored:
             return work(stored)
@@ -63,7 +63,7 @@ async def session(app: App, _: str) -> None:
         "stored in": str(talk.journal),
         "to steer": f"oarlock steer {talk.id} TEXT",
     }
-    app.add(Listing(list(rows.items())))
+    app.add(ListingBlock(list(rows.items())))
 
 
 async def new(app: App, name: str) -> None:
@@ -134,7 +134,7 @@ async def tree(app: App, _: str) -> None:
     if point is None and not labels:
         return
 
-    def edit(stored: Stored) -> None:
+    def edit(stored: OfflineSession) -> None:
         for seq, text in labels.items():
             stored.label(seq, text)
         if point:
@@ -185,7 +185,7 @@ async def undo(app: App, turn: str) -> None:
 async def diff(app: App, turn: str) -> None:
     number = _turn(turn)
 
-    def read(stored: Stored) -> tuple[int, list[Text]]:
+    def read(stored: OfflineSession) -> tuple[int, list[Text]]:
         patches, left_out = history.patches(stored, number)
         lines = diff_lines("".join(patches.values()), with_names=False) if patches else []
         lines += [Text(visible(line), WARNING) for line in history.not_covered(left_out)]

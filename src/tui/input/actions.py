@@ -17,7 +17,7 @@ from ..session.connections import in_background
 from . import clipboard
 from .keys import Handlers
 from .panels import Panel
-from .requests import Request
+from .requests import RequestPanel
 
 if TYPE_CHECKING:
     from ..app import App
@@ -58,7 +58,7 @@ class Actions:
             "quit": lambda: app.quit() if editor.is_empty else editor.buffer.delete(),
         }
         if panel:
-            names = _UNDER_A_REQUEST if isinstance(panel, Request) else ("suspend",)
+            names = _UNDER_A_REQUEST if isinstance(panel, RequestPanel) else ("suspend",)
             return {**app.keymap.by_key({name: actions[name] for name in names}), **panel.keys()}
         return {
             **app.extending.keys(self._command),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...base.errors import OarlockError
 from ...core.events import Event
-from .requests import Approval, Form, Request
+from .requests import Approval, Form, RequestPanel
 
 if TYPE_CHECKING:
     from ..app import App
@@ -18,10 +18,10 @@ _QUIET_SECONDS = 0.3  # since the last key, so that a request never opens under 
 class Attention:
     def __init__(self, app: App) -> None:
         self._app = app
-        self.request: Request | None = None
+        self.request: RequestPanel | None = None
 
     @property
-    def panel(self) -> Request | None:
+    def panel(self) -> RequestPanel | None:
         request = self.request
         return request if request and request.is_open and not request.result.done() else None
 
@@ -38,7 +38,7 @@ class Attention:
         if (waiting := talk.status.request) and not self.request:
             self._ask(waiting)
 
-    def _dropped(self, request: Request, event: Event | None) -> None:
+    def _dropped(self, request: RequestPanel, event: Event | None) -> None:
         request.finish()
         if request.buffer.text:
             self._app.editor.give_back(request.buffer.text)

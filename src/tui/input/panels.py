@@ -93,7 +93,7 @@ def matcher(query: str) -> Callable[[str], bool]:
     return lambda text: all(term in text.casefold() for term in terms)
 
 
-class Item(NamedTuple, Generic[T]):
+class PickerItem(NamedTuple, Generic[T]):
     value: T
     row: Text
     words: str = ""  # what a search looks in; by default the row
@@ -107,8 +107,8 @@ class Picker(Panel[str], Generic[T]):
         super().__init__()
         self.title = title
         self._actions = {"enter": "Enter picks"} | dict(actions or {})
-        self._items: Sequence[Item[T]] = ()
-        self._found: list[Item[T]] = []
+        self._items: Sequence[PickerItem[T]] = ()
+        self._found: list[PickerItem[T]] = []
         self._index = 0
         self.buffer.on_text_changed += lambda _: self._search(None)
 
@@ -116,7 +116,7 @@ class Picker(Panel[str], Generic[T]):
     def chosen(self) -> T | None:
         return self._found[self._index].value if self._found else None
 
-    def offer(self, items: Sequence[Item[T]], current: T | None = None) -> Picker[T]:
+    def offer(self, items: Sequence[PickerItem[T]], current: T | None = None) -> Picker[T]:
         """Make it ready to be shown, again if need be."""
         self._items, self.result = items, asyncio.get_running_loop().create_future()
         self._search(current)

@@ -17,7 +17,7 @@ from ..render.blocks import Block
 from ..render.field import draw_field
 from ..render.highlighting import diff_lines, highlight
 from ..render.renderer import Drawn
-from ..render.styles import BAD, QUIET, WARNING, View, clip, hang, wrap, wrap_all
+from ..render.styles import BAD, QUIET, WARNING, Viewport, clip, hang, wrap, wrap_all
 from .keys import Handlers
 from .panels import Panel, hints, menu
 
@@ -31,7 +31,7 @@ _QUESTIONS = {
 _NO = re.compile(r"(?:no|n|3)(?:$|[\s,.:]+)(.*)", re.IGNORECASE | re.DOTALL)
 
 
-class Request(Panel[Json], Block):
+class RequestPanel(Panel[Json], Block):
     """Its result is the command to send. As a block, it is the whole of what is asked."""
 
     def __init__(self, event: Event) -> None:
@@ -42,7 +42,7 @@ class Request(Panel[Json], Block):
         self.is_printed = False  # it was too long for the tail, and is in the transcript
         self._body: tuple[int, list[Text]] = (0, [])
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         if self._body[0] != view.width:
             agent = f"{visible(self.event.agent)}: " * (self.event.agent != "general")
             title = Text(agent + self.title(), f"bold {WARNING}")
@@ -52,7 +52,7 @@ class Request(Panel[Json], Block):
         return self._body[1]
 
     def fits(self, width: int, height: int) -> bool:
-        return len(self.lines(View(width))) <= max(height - _ROWS_BESIDE_BODY, 3)
+        return len(self.lines(Viewport(width))) <= max(height - _ROWS_BESIDE_BODY, 3)
 
     def title(self) -> str:
         raise NotImplementedError
@@ -69,10 +69,10 @@ class Request(Panel[Json], Block):
     def _head(self, width: int) -> list[Text]:
         if self.is_printed:
             return [clip(Text(f"? See above: {one_line(self.title())}", f"bold {WARNING}"), width)]
-        return self.lines(View(width))
+        return self.lines(Viewport(width))
 
 
-class Approval(Request):
+class Approval(RequestPanel):
     """Only Enter decides, so that no key that was meant for the editor can."""
 
     def __init__(self, event: Event) -> None:
@@ -125,7 +125,7 @@ class Approval(Request):
         return field.between(above, hints("Enter confirms · Esc interrupts", width))
 
 
-class Form(Request):
+class Form(RequestPanel):
     """One field at a time."""
 
     def __init__(self, event: Event) -> None:

@@ -7,7 +7,7 @@ from rich.text import Text
 from ...base.text import printable
 from ...core.messages import Json
 from .markdown import Markdown
-from .styles import ACCENT, GOOD, POINTER, QUIET, View, hang, left_out
+from .styles import ACCENT, GOOD, POINTER, QUIET, Viewport, hang, left_out
 
 _SAID_LINES = 40
 
@@ -17,17 +17,17 @@ class Block:
     is_spaced = True  # whether a blank line comes before it
     _taken = False
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         raise NotImplementedError
 
-    def take(self, view: View) -> list[Text] | None:
+    def take(self, view: Viewport) -> list[Text] | None:
         """The next lines that will not change. None if there are none, for now or for good."""
         if self._taken or not self.is_done:
             return None
         self._taken = True
         return self.lines(view)
 
-    def peek(self, view: View) -> list[Text]:
+    def peek(self, view: Viewport) -> list[Text]:
         """What is not yet taken, as it stands."""
         return [] if self._taken else self.lines(view)
 
@@ -35,7 +35,7 @@ class Block:
         self._taken = False
 
 
-class Note(Block):
+class NoteBlock(Block):
     def __init__(
         self, text: str | Text, style: str = QUIET, mark: str = "", spaced: bool = True
     ) -> None:
@@ -43,18 +43,18 @@ class Note(Block):
         self._mark = Text(mark, style)
         self.is_spaced = spaced
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         return hang(self._mark, self._text, view.width)
 
 
-class Said(Block):
+class UserBlock(Block):
     """A person's message."""
 
     def __init__(self, text: str, remark: str = "", spaced: bool = True) -> None:
         self.is_spaced = spaced
         self._lines, self._remark = printable(text).strip("\n").split("\n"), remark
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         shown = self._lines if view.detail else self._lines[:_SAID_LINES]
         text = Text.assemble(("\n".join(shown), "bold"), (self._remark, QUIET))
         if hidden := len(self._lines) - len(shown):
@@ -62,13 +62,13 @@ class Said(Block):
         return hang(Text(POINTER, f"bold {ACCENT}"), text, view.width)
 
 
-class Listing(Block):
+class ListingBlock(Block):
     """Pairs of a name and its meaning, in two columns where there is room."""
 
     def __init__(self, rows: list[tuple[str, str]]) -> None:
         self._rows = rows
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         column, lines = max(len(name) for name, _ in self._rows) + 2, []
         for name, meaning in self._rows:
             mark, text = Text(name.ljust(column), ACCENT), Text(printable(meaning))
@@ -79,11 +79,11 @@ class Listing(Block):
         return lines
 
 
-class Plan(Block):
+class PlanBlock(Block):
     def __init__(self, todos: list[Json]) -> None:
         self.todos = todos
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         done = sum(todo["status"] == "completed" for todo in self.todos)
         lines = [Text.assemble(("● Plan", "bold"), (f" {done} of {len(self.todos)}", QUIET))]
         for todo in self.todos:
@@ -95,7 +95,7 @@ class Plan(Block):
         return lines
 
 
-class Answer(Block):
+class AnswerBlock(Block):
     """The model's text, which is printed while it still grows."""
 
     def __init__(self, is_whole: bool = True) -> None:
@@ -124,10 +124,10 @@ class Answer(Block):
         self.is_done = self._is_whole = True
         return fits
 
-    def take(self, view: View) -> list[Text] | None:
+    def take(self, view: Viewport) -> list[Text] | None:
         return self._markdown.take(view.width) if self._is_whole else None
 
-    def peek(self, view: View) -> list[Text]:
+    def peek(self, view: Viewport) -> list[Text]:
         if self._is_whole:
             return self._markdown.peek(view.width)
         latest = "".join(self._pieces[-400:])[-1200:]
@@ -140,19 +140,19 @@ class Answer(Block):
             self._markdown.close()
 
 
-class Thinking(Answer):
-    def take(self, view: View) -> list[Text] | None:
+class ThinkingBlock(AnswerBlock):
+    def take(self, view: Viewport) -> list[Text] | None:
         if not view.thinking:
             return Block.take(self, view)
         lines = super().take(view._replace(width=view.width - 2))
         return lines and _as_thought(lines)
 
-    def peek(self, view: View) -> list[Text]:
+    def peek(self, view: Viewport) -> list[Text]:
         if not view.thinking:
             return Block.peek(self, view)
         return _as_thought(super().peek(view._replace(width=view.width - 2)))
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         return _as_thought([Text("thinking is hidden")])
 
     def rewind(self) -> None:

@@ -10,7 +10,7 @@ from ...base.text import count, one_line, printable, to_json, unified_diff, visi
 from ...core.events import Event
 from .blocks import Block
 from .highlighting import diff_lines, highlight, language_of
-from .styles import ACCENT, BAD, GOOD, QUIET, WARNING, View, clip, duration, hang, left_out
+from .styles import ACCENT, BAD, GOOD, QUIET, WARNING, Viewport, clip, duration, hang, left_out
 
 EXPLORING = {"read": "Read", "ls": "List", "glob": "Find", "grep": "Search"}
 
@@ -28,7 +28,7 @@ _REMARK = re.compile(r"\[(Exit code|Killed by|Stopped at|Interrupted before|Sand
 _GUTTER = Text("  │ ", QUIET)
 
 
-class Call(Block):
+class CallBlock(Block):
     def __init__(self, start: Event, agent: str, approved: str) -> None:
         """`approved` is the diff or command that a person was shown, if any."""
         self.is_done = self.is_left = False
@@ -63,7 +63,7 @@ class Call(Block):
             return f"exit status {status}"
         return one_line(printable(self.end.text), 600)
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         style = BAD if self.error else GOOD if self.is_done else ACCENT
         mark = Text("✗ " if self.error else "● " if self.is_done else "○ ", style)
         agent = Text(f"{self.agent}: " * bool(self.agent), WARNING)
@@ -81,7 +81,7 @@ class Call(Block):
             lines += hang("  ", Text(f"sandbox: {printable(denial)}", WARNING), view.width)
         return lines
 
-    def _title(self, view: View) -> Text:
+    def _title(self, view: Viewport) -> Text:
         if self.tool == "execute":
             lines = self.argument("command").split("\n")
             shown = lines if view.detail else [line[:500] for line in lines[:_COMMAND_LINES]]
@@ -108,7 +108,7 @@ class Call(Block):
         shown_arguments = arguments if view.detail else one_line(arguments)
         return Text.assemble((f"{visible(self.tool)} ", "bold"), (shown_arguments, QUIET))
 
-    def _printed(self, view: View) -> list[Text]:
+    def _printed(self, view: Viewport) -> list[Text]:
         text = self._output
         if self.end:
             has_run = self.end.data.get("exit_code") is not None or self.end.data["duration_ms"]
@@ -127,7 +127,7 @@ class Call(Block):
         ]
         return _indented(shown, _GUTTER, view.width, is_whole)
 
-    def _change(self, title: Text, view: View) -> list[Text]:
+    def _change(self, title: Text, view: Viewport) -> list[Text]:
         if self.tool == "delete" or not self.end:
             return []
         if self.tool == "write" and not title.plain.startswith("Overwrote"):
@@ -159,19 +159,19 @@ class Call(Block):
         )
 
 
-class Explored(Block):
+class ExploredBlock(Block):
     """A run of reads and searches. It stays open until something else happens."""
 
     def __init__(self, agent: str) -> None:
         self.agent = agent
-        self.calls: list[Call] = []
+        self.calls: list[CallBlock] = []
         self.is_open = True
 
     @property
     def is_done(self) -> bool:  # type: ignore[override]
         return not self.is_open and all(call.is_done for call in self.calls)
 
-    def lines(self, view: View) -> list[Text]:
+    def lines(self, view: Viewport) -> list[Text]:
         reads = sum(call.tool == "read" for call in self.calls)
         counts = [count(reads, "read")] * bool(reads)
         if searches := len(self.calls) - reads:
@@ -194,7 +194,7 @@ class Explored(Block):
         return lines
 
 
-def _explored(call: Call, view: View) -> list[Text]:
+def _explored(call: CallBlock, view: Viewport) -> list[Text]:
     pattern, path = call.argument("pattern"), call.argument("path")
     subject = f"{pattern} in {path}" if pattern and path else pattern or path or "."
     line = Text.assemble((f"{EXPLORING[call.tool]} ", ACCENT), one_line(subject))

@@ -43,7 +43,7 @@ class Frame(NamedTuple):
     is_full_screen: bool = False
 
 
-class Painter(Renderer):
+class TailRenderer(Renderer):
     def __init__(self, output: Output, draw: Callable[[int, int], Frame]) -> None:
         self._draw = draw
         self._colour = not os.environ.get("NO_COLOR")

@@ -24,7 +24,7 @@ _CONSOLE = Console(file=io.StringIO(), color_system="standard", force_terminal=T
 _TAB = 4
 
 
-class View(NamedTuple):
+class Viewport(NamedTuple):
     width: int
     detail: bool = False
     thinking: bool = True

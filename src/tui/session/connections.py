@@ -20,11 +20,11 @@ from attrs import evolve
 from ...base.errors import OarlockError, RefusedError
 from ...base.threaded import Caller
 from ...config.options import Options
-from ...control.client import Connection
+from ...control.client import ControlClient
 from ...control.lookup import Located
 from ...core.events import Event
 from ...core.messages import Json
-from ...runtime.commands import Commands
+from ...runtime.commands import CommandHandler
 from ...runtime.runtime import Runtime
 from ...runtime.session import Session
 from ...store.offline import reading
@@ -33,7 +33,7 @@ T = TypeVar("T")
 Hear = Callable[[Event | None], None]  # None: there will be no more
 
 
-class Link(Protocol):
+class SessionConnection(Protocol):
     async def send(self, command: str, **fields: Any) -> Json: ...
 
     async def watch(self, after: int, hear: Hear) -> None:
@@ -78,7 +78,7 @@ class Host:
     async def run(self, work: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
         return await in_background(lambda: self._call(work, *args, **kwargs))
 
-    async def open(self, options: Options) -> Own:
+    async def open(self, options: Options) -> LocalConnection:
         released, closed = trio.Event(), trio.Event()
 
         async def keep(task_status: trio.TaskStatus[Session]) -> None:
@@ -95,15 +95,15 @@ class Host:
 
         session = await self.run(self.nursery.start, keep)
         assert isinstance(session, Session)
-        return Own(self, session, release)
+        return LocalConnection(self, session, release)
 
 
-class Own:
+class LocalConnection:
     def __init__(self, host: Host, session: Session, release: Callable[[], Awaitable[None]]):
         self._host, self._session, self._release = host, session, release
 
     async def send(self, command: str, **fields: Any) -> Json:
-        obey = Commands.of(self._session).obey
+        obey = CommandHandler.of(self._session).obey
         return (await self._host.run(obey, {"command": command} | fields)).fields
 
     async def prompt(self, text: str | None, images: Sequence[str]) -> None:
@@ -129,12 +129,12 @@ class Own:
         await self._host.run(self._release)
 
 
-class Attached:
+class RemoteConnection:
     def __init__(self, place: Located) -> None:
         self._place = place
-        self._watching: Connection | None = None
+        self._watching: ControlClient | None = None
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> ControlClient:
         if connection := self._place.connect():
             return connection
         raise RefusedError("the session's process has ended. Use /resume to go on with it.")

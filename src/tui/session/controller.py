@@ -14,24 +14,24 @@ from ...config.options import Options, resumed, without_model
 from ...control.lookup import Located
 from ...core.events import Event
 from ...core.messages import Json
-from ...store.offline import Stored, reading
-from ..render.blocks import Note
-from ..render.transcript import Transcript
-from .connections import Attached, Host, Link, Own, in_background
+from ...store.offline import OfflineSession, reading
+from ..render.blocks import NoteBlock
+from ..render.transcript import TranscriptView
+from .connections import Host, LocalConnection, RemoteConnection, SessionConnection, in_background
 from .status import Status
 
 
-class Holder:
+class SessionController:
     def __init__(self, host: Host, options: Options, heard: Callable[[Event | None], None]) -> None:
         """`heard` is called after each event, and with None after any other change."""
         self.options = options  # what the next turn runs with
         self.facts: Json = {}  # as `ps` has them
         self.journal = Folders.find().state
-        self.transcript, self.status = Transcript(), Status()
+        self.transcript, self.status = TranscriptView(), Status()
         self.doing = ""  # what the UI itself is waiting for
         self._host, self._heard = host, heard
-        self._link: Link | None = None
-        self._watched: Link | None = None
+        self._link: SessionConnection | None = None
+        self._watched: SessionConnection | None = None
         self._opened = self._first = options
         self._order = asyncio.Lock()
         self._turn_began, self._silent = asyncio.Event(), asyncio.Event()
@@ -48,12 +48,12 @@ class Holder:
 
     @property
     def is_attached(self) -> bool:
-        return isinstance(self._link, Attached)
+        return isinstance(self._link, RemoteConnection)
 
-    async def stored(self) -> Stored:
+    async def stored(self) -> OfflineSession:
         """For reading what is in it. Its journal is closed."""
 
-        def read() -> Stored:
+        def read() -> OfflineSession:
             with reading(self.journal, self.id) as stored:
                 return stored
 
@@ -75,7 +75,7 @@ class Holder:
             raise RefusedError("the task has not begun. Try again in a moment.")
         async with self._order:
             await self.close()
-            self.facts, self.journal, self._link = place.live, place.state, Attached(place)
+            self.facts, self.journal, self._link = place.live, place.state, RemoteConnection(place)
             self._opened = self.options
             await self._replay()
             self.transcript.may_miss_start = place.live["state"] == "model"
@@ -86,7 +86,7 @@ class Holder:
         link, self._link = self._link, None
         if link:
             await link.close()
-            if isinstance(link, Own) and link is self._watched:
+            if isinstance(link, LocalConnection) and link is self._watched:
                 await self._silent.wait()
             self._watched = None
 
@@ -124,7 +124,7 @@ class Holder:
             if not self.status.is_running:
                 await self._ready()
 
-    async def _ready(self) -> Own:
+    async def _ready(self) -> LocalConnection:
         self.require_own()
         if not self._link or self.options != self._opened:
             await self.close()
@@ -135,12 +135,14 @@ class Holder:
                     self.options = self._opened
                     await self._reopen()
                 raise
-        assert isinstance(self._link, Own)
+        assert isinstance(self._link, LocalConnection)
         return self._link
 
     async def _reopen(self, replay: bool = False) -> None:
         if self._has_run_commands:
-            self.transcript.add(Note("The sandbox restarts: /tmp and background jobs are gone."))
+            self.transcript.add(
+                NoteBlock("The sandbox restarts: /tmp and background jobs are gone.")
+            )
         self._has_run_commands = False
         # A session that has had no turn was dropped when it closed.
         resume = self.id if self.status.seq else None
@@ -148,7 +150,7 @@ class Holder:
         async with self.busy("starting"):
             await self._adopt(await self._host.open(options), options, replay)
 
-    async def _adopt(self, link: Own, options: Options, anew: bool) -> None:
+    async def _adopt(self, link: LocalConnection, options: Options, anew: bool) -> None:
         self._link = link
         (self.facts,) = (await link.send("ps"))["sessions"]
         kept = (await self.stored()).session.settings
@@ -169,7 +171,7 @@ class Holder:
         self.status.seq = stored.entries[-1].seq if stored.entries else 0
         self._has_run_commands = False
 
-    async def _watch(self, link: Link) -> None:
+    async def _watch(self, link: SessionConnection) -> None:
         self._silent = silent = asyncio.Event()
         self._watched = link
 
@@ -193,7 +195,7 @@ class Holder:
         if event.kind == "agent_start":
             self._turn_began.set()
 
-    async def _mourn(self, link: Link) -> None:
+    async def _mourn(self, link: SessionConnection) -> None:
         """Show what the journal has of the end. A prompt then opens the session here."""
         async with self._order:
             if link is not self._link:
@@ -214,7 +216,7 @@ class Holder:
                 "The session's process has let go of it" if was_attached else "The session ended"
             )
             go_on = " A prompt goes on with it here." * (self.journal == Folders.find().state)
-            self.transcript.add(Note(f"{whose}{how}.{go_on}"))
+            self.transcript.add(NoteBlock(f"{whose}{how}.{go_on}"))
             self._heard(None)
 
     def _inherit(self, kept: Json) -> None:

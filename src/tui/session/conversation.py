@@ -12,11 +12,11 @@ from ...config.options import Options
 from ...core.events import Event
 from ...core.messages import Json
 from .connections import Host
-from .controller import Holder
+from .controller import SessionController
 from .git import Git
 
 
-class Conversation(Holder):
+class Conversation(SessionController):
     def __init__(self, host: Host, options: Options, heard: Callable[[Event | None], None]) -> None:
         super().__init__(host, options, heard)
         self.git: Git | None = None

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from ...base.errors import OarlockError
 from ...base.text import count, one_line, printable
 from ...core.messages import Json
-from ..commands.registry import COMMANDS, Command
+from ..commands.registry import COMMANDS, SlashCommand
 from ..input.keys import ACTIONS, Handlers, sequence, spelled
-from ..render.blocks import Listing, Note
+from ..render.blocks import ListingBlock, NoteBlock
 
 if TYPE_CHECKING:
     from ..app import App
 
 
-class Extending:
+class PluginUi:
     """What the UI has built in is never replaced."""
 
     def __init__(self, app: App) -> None:
@@ -44,10 +44,12 @@ class Extending:
             if (name := command["name"]) in _BUILT_IN:
                 self._warn(f"An extension's /{name} is ignored: that command is built in.")
             else:
-                self.commands[name] = Command(partial(_invoke, name), _brief(command), "[TEXT]")
+                self.commands[name] = SlashCommand(
+                    partial(_invoke, name), _brief(command), "[TEXT]"
+                )
         for skill in offer["skills"]:
             name = f"skill:{skill['name']}"
-            self.commands[name] = Command(partial(_call_skill, name), _brief(skill), "[TEXT]")
+            self.commands[name] = SlashCommand(partial(_call_skill, name), _brief(skill), "[TEXT]")
         names = (name for action in ACTIONS for name in self._app.keymap.names(action))
         taken = {sequence(name) for name in (*names, "up", "down")}
         for shortcut in offer["shortcuts"]:
@@ -86,7 +88,7 @@ async def _invoke(name: str, app: App, text: str) -> None:
         if reply["text"].strip() and reply["is_prompt"]:
             app.actions.say(reply["text"], "next", ())
         elif reply["text"].strip():
-            app.add(Note(reply["text"], ""))
+            app.add(NoteBlock(reply["text"], ""))
 
     app.start(invoke())  # a slow one must not hold back what is typed next
 
@@ -105,7 +107,9 @@ async def _reload(app: App, _: str) -> None:
 async def _mcp(app: App, _: str) -> None:
     if not (servers := (await app.talk.send("mcp"))["servers"]):
         return app.tell("There is no MCP server. Run `oarlock mcp add`, and then /reload.")
-    return app.add(Listing([(printable(server["name"]), _state(server)) for server in servers]))
+    return app.add(
+        ListingBlock([(printable(server["name"]), _state(server)) for server in servers])
+    )
 
 
 def _state(server: Json) -> str:
@@ -115,6 +119,6 @@ def _state(server: Json) -> str:
 
 
 _BUILT_IN = COMMANDS | {
-    "mcp": Command(_mcp, "Show the MCP servers and their tools"),
-    "reload": Command(_reload, "Load extensions, skills and MCP servers again"),
+    "mcp": SlashCommand(_mcp, "Show the MCP servers and their tools"),
+    "reload": SlashCommand(_reload, "Load extensions, skills and MCP servers again"),
 }

@@ -12,15 +12,15 @@ from ...base.globs import compile_glob
 from ...base.text import count, one_line, visible
 from ...core.messages import Json
 from ...sandbox.paths import Finder
-from ..build_step import Step, build
-from ..context import Desk, Work
+from ..build_step import BuildStep, build
+from ..context import RepoContext, RepoRun
 from ..forge.client import Issue
 from ..gate.actions import Merge, OpenPull, Push
 from ..gate.proposals import Proposal, propose, require_no_doubt
-from ..git import Store
+from ..git import BareRepository
 from ..quoting import as_data, fenced, inert
-from ..report import Ending, Report
-from ..settings import Project
+from ..report import RunOutcome, RunReport
+from ..settings import RepoProject
 from ..structured_answers import one_of, open_asker, record, some
 from ..testgate import described, run_on_commit, tests_among
 from .triage import thread
@@ -44,7 +44,9 @@ Likely files: {files}
 {issue}"""
 
 
-async def fix(desk: Desk, project: Project, number: int, merge: bool = False) -> Ending:
+async def fix(
+    desk: RepoContext, project: RepoProject, number: int, merge: bool = False
+) -> RunOutcome:
     site, repo = desk.settings.site(project.forge), project.name
     if not project.test:
         raise ConfigError(
@@ -59,7 +61,7 @@ async def fix(desk: Desk, project: Project, number: int, merge: bool = False) ->
             shown, branch = await thread(forge, repo, issue), (await forge.repository(repo)).branch
             store = await desk.store(site, repo).create()
             base = await store.fetch(site.remote(repo), forge.token, branch)
-        report = Report(work, f"{repo}#{number}: {inert(issue.title)}")
+        report = RunReport(work, f"{repo}#{number}: {inert(issue.title)}")
         repair = _Repair(work, project, store, base, issue, report)
         with report.even_on_error():
             blocked = await repair.run(shown)
@@ -72,7 +74,13 @@ async def fix(desk: Desk, project: Project, number: int, merge: bool = False) ->
 
 class _Repair:
     def __init__(
-        self, work: Work, project: Project, store: Store, base: str, issue: Issue, report: Report
+        self,
+        work: RepoRun,
+        project: RepoProject,
+        store: BareRepository,
+        base: str,
+        issue: Issue,
+        report: RunReport,
     ) -> None:
         self._work, self._project, self._store, self._base = work, project, store, base
         self._issue, self._report = issue, report
@@ -94,7 +102,7 @@ class _Repair:
 
         listed = ", ".join(likely) or "not known"
         prompt = _PROMPT.format(files=listed, issue=as_data("The issue", shown))
-        step = Step("repair", prompt, self._title, project.commands, protect)
+        step = BuildStep("repair", prompt, self._title, project.commands, protect)
         self.commit, account, blocked = await build(work, project, store, base, step)
         report.add("The model's own account", account := fenced(account[:4000] or "none"))
         if blocked or self.commit == base:

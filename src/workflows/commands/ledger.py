@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from ...base.text import count
-from ..context import Desk
+from ..context import RepoContext
 
 TRIAL_DAYS = 7
 _COUNTED = {"approved": "approved", "rejected": "rejected", "written": "writes", "found": "writes"}
@@ -34,7 +34,7 @@ def day_of(at: float) -> date:
     return datetime.fromtimestamp(at, UTC).date()
 
 
-def ledger(desk: Desk, today: date, since: date | None = None) -> Ledger:
+def ledger(desk: RepoContext, today: date, since: date | None = None) -> Ledger:
     """Without `since`, the trial ends today, or yesterday while today has had no run."""
     counts, faults = defaultdict[date, Counter[str]](Counter), defaultdict[date, list[str]](list)
     worked = set()
@@ -63,7 +63,7 @@ def ledger(desk: Desk, today: date, since: date | None = None) -> Ledger:
     return Ledger(days, "clean", f"{span} is complete and clean.")
 
 
-def _faults(desk: Desk) -> Iterator[tuple[float, str]]:
+def _faults(desk: RepoContext) -> Iterator[tuple[float, str]]:
     orphans = {run.id for run in desk.orphans()}
     for run in desk.book.runs():
         if run.id in orphans or run.outcome in ("failed", "died"):

@@ -21,7 +21,7 @@ _MAX_BYTES = 250_000_000  # some two million files
 _UNFOLLOWED = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
-class Comparison(NamedTuple):
+class ManifestDiff(NamedTuple):
     same: int
     missing: list[str]
     changed: list[str]
@@ -71,13 +71,13 @@ class Tree:
         return {path: digest for path in self.paths() if (digest := self.digest(path))}
 
 
-def compare(wanted: dict[str, str], copy: Tree) -> Comparison:
+def compare(wanted: dict[str, str], copy: Tree) -> ManifestDiff:
     """Each wanted path is looked at directly: the copy's own .gitignore cannot hide it."""
     found = {path: copy.digest(path) for path in wanted if copy.shows(path)}
     missing = [path for path, digest in found.items() if digest is None]
     changed = [path for path, digest in found.items() if digest not in (None, wanted[path])]
     extra = [path for path in copy.paths() if path not in wanted]
-    return Comparison(len(found) - len(missing) - len(changed), missing, changed, extra)
+    return ManifestDiff(len(found) - len(missing) - len(changed), missing, changed, extra)
 
 
 def dumps(manifest: dict[str, str]) -> str:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from ...base.errors import ConfigError, OarlockError
 from ...base.text import one_line, unified_diff, visible
 from ...workspace.fs import built_in_place_of
-from ..build_step import Step, build
-from ..context import Desk, Work
+from ..build_step import BuildStep, build
+from ..context import RepoContext, RepoRun
 from ..gate.actions import CreateRepository, Push
 from ..gate.proposals import Proposal, propose, require_no_doubt
-from ..git import Store
+from ..git import BareRepository
 from ..quoting import fenced
-from ..report import Ending, Report
-from ..settings import Project, Site
+from ..report import RunOutcome, RunReport
+from ..settings import RepoProject, Site
 from ..spec import Spec
 from ..testgate import described, run_on_commit, tests_among
 
@@ -32,7 +32,7 @@ _STAGES = {
 }
 
 
-class Home(NamedTuple):
+class ProjectDestination(NamedTuple):
     """Where a new project is to be published."""
 
     site: Site
@@ -45,7 +45,7 @@ def require_free(folder: Path) -> None:
         raise ConfigError(f"{folder} exists, and is not overwritten. Choose another --out.")
 
 
-async def hand_over(store: Store, commit: str, folder: Path, branch: str) -> None:
+async def hand_over(store: BareRepository, commit: str, folder: Path, branch: str) -> None:
     try:
         with built_in_place_of(folder.absolute()) as draft:
             await store.check_out(commit, draft, branch)
@@ -57,11 +57,15 @@ async def hand_over(store: Store, commit: str, folder: Path, branch: str) -> Non
 
 
 async def new(
-    desk: Desk, spec: Spec, folder: Path, home: Home | None, setup_policy: str | None = None
-) -> Ending:
+    desk: RepoContext,
+    spec: Spec,
+    folder: Path,
+    home: ProjectDestination | None,
+    setup_policy: str | None = None,
+) -> RunOutcome:
     require_free(folder)
     with desk.working(f"new {spec.name}") as work:
-        store = Store(work.folder.absolute() / "project.git")
+        store = BareRepository(work.folder.absolute() / "project.git")
         if home:
             require_no_doubt(desk, home.site, home.repo, "new")
             async with desk.reader(home.site) as forge:
@@ -69,10 +73,10 @@ async def new(
                     raise ConfigError(f"{home.repo} exists already. Choose another --publish.")
             store = desk.store(home.site, home.repo)
         checks = tuple(check.run for check in spec.checks)
-        project = Project(
+        project = RepoProject(
             test=spec.test, acceptance=checks, setup=spec.setup, setup_policy=setup_policy
         )
-        report = Report(work, spec.name)
+        report = RunReport(work, spec.name)
         with report.even_on_error():
             commit, blocked = await _build(work, project, await store.create(), spec, report)
         if blocked:
@@ -86,7 +90,7 @@ async def new(
 
 
 async def _build(
-    work: Work, project: Project, store: Store, spec: Spec, report: Report
+    work: RepoRun, project: RepoProject, store: BareRepository, spec: Spec, report: RunReport
 ) -> tuple[str, str]:
     """The last commit, and why it is blocked, if it is."""
     text = spec.as_toml()
@@ -95,9 +99,9 @@ async def _build(
     checks = {"implementation": project.acceptance, "tests": project.commands}
     for stage, task in _STAGES.items():
         prompt = f"{task}\n\nThe spec, which is also in {_SPEC_FILE}:\n\n{text}"
-        step = Step(stage, prompt, f"Add the {stage}", checks.get(stage, ()), [_SPEC_FILE])
+        step = BuildStep(stage, prompt, f"Add the {stage}", checks.get(stage, ()), [_SPEC_FILE])
         # Before the skeleton, there is nothing that setup could install from.
-        terms = Project() if stage == "skeleton" else project
+        terms = RepoProject() if stage == "skeleton" else project
         commit, account, blocked = await build(work, terms, store, commit, step)
         report.add(f"The {stage}, in the model's words", fenced(account[:4000] or "none"))
         report.add("Built so far", fenced(f"{commit} in {store.path}"))
@@ -113,7 +117,7 @@ async def _build(
 
 
 def _proposals(
-    spec: Spec, home: Home, commit: str, report: Report, history: str
+    spec: Spec, home: ProjectDestination, commit: str, report: RunReport, history: str
 ) -> Iterator[Proposal]:
     seen_by = "those whom you let in" if home.private else "everyone"
     yield Proposal(

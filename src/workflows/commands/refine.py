@@ -9,7 +9,7 @@ from ...base.errors import ConfigError, RefusedError
 from ...base.text import well_formed
 from ...base.tomlfile import structure
 from ...core.messages import Json
-from ..context import Desk
+from ..context import RepoContext
 from ..database import digest_of
 from ..spec import NAME, Spec
 from ..structured_answers import open_asker, record, some, text
@@ -50,7 +50,7 @@ class Refined(NamedTuple):
     spec: Spec | None
 
 
-async def refine(desk: Desk, idea: str, given: str | None, answerer: Answerer) -> Refined:
+async def refine(desk: RepoContext, idea: str, given: str | None, answerer: Answerer) -> Refined:
     """The same idea goes on where it stopped. `given` answers the question that was left open."""
     if not (idea := " ".join(well_formed(idea).split())):
         raise ConfigError("the idea is empty. Say in a sentence what to build.")

@@ -8,52 +8,52 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...base.errors import ConfigError, OarlockError
-from ...control.client import Connection, live_sessions
+from ...control.client import ControlClient, live_sessions
 from ...workspace.fs import remove_tree
-from ..context import Desk
-from ..database import Request, Run
+from ..context import RepoContext
+from ..database import GateRequest, RunRecord
 from ..gate import proposals
 
 PATIENCE_HOURS = 72
 
 
-class Mend(NamedTuple):
+class Repair(NamedTuple):
     id: str  # VERB:ID
     text: str
 
 
-def overdue(desk: Desk) -> list[Request]:
+def overdue(desk: RepoContext) -> list[GateRequest]:
     limit = time.time() - PATIENCE_HOURS * 3600
     return [request for request in desk.book.requests(["waiting"]) if request.made < limit]
 
 
-def in_doubt(desk: Desk) -> list[Request]:
+def in_doubt(desk: RepoContext) -> list[GateRequest]:
     return [request for request in desk.book.requests(["sending"]) if not desk.is_held(request.id)]
 
 
-def running(desk: Desk) -> list[Run]:
+def running(desk: RepoContext) -> list[RunRecord]:
     return [run for run in desk.book.runs() if not run.outcome and desk.is_held(run.id)]
 
 
-def pause_all(desk: Desk) -> list[Run]:
+def pause_all(desk: RepoContext) -> list[RunRecord]:
     for run in (runs := running(desk)):
         _set_paused(desk, run, True)
     return runs
 
 
-def mends(desk: Desk) -> Iterator[Mend]:
+def mends(desk: RepoContext) -> Iterator[Repair]:
     for request in in_doubt(desk):
-        yield Mend(f"look-up:{request.id}", f"Look on the forge for: {request.summary}")
+        yield Repair(f"look-up:{request.id}", f"Look on the forge for: {request.summary}")
     for run in desk.orphans():
-        yield Mend(f"clear:{run.id}", f"Record that `{run.command}` died, and remove its copies")
+        yield Repair(f"clear:{run.id}", f"Record that `{run.command}` died, and remove its copies")
     for request in overdue(desk):
-        yield Mend(f"reject:{request.id}", f"Reject what has waited too long: {request.summary}")
+        yield Repair(f"reject:{request.id}", f"Reject what has waited too long: {request.summary}")
     for run in running(desk):
         if run.is_paused:
-            yield Mend(f"continue:{run.id}", f"Let `{run.command}` go on")
+            yield Repair(f"continue:{run.id}", f"Let `{run.command}` go on")
 
 
-async def mend(desk: Desk, id: str) -> str:
+async def mend(desk: RepoContext, id: str) -> str:
     """Says what it did."""
     if id not in {offered.id for offered in mends(desk)}:
         raise ConfigError(f"{id!r:.60} is not on offer. See `oarlock repo rescue`.")
@@ -76,15 +76,15 @@ async def mend(desk: Desk, id: str) -> str:
     return f"{subject} goes on."
 
 
-def _set_paused(desk: Desk, run: Run, is_paused: bool) -> None:
+def _set_paused(desk: RepoContext, run: RunRecord, is_paused: bool) -> None:
     """The mark holds a run between its steps, and the command holds a session within one."""
     desk.book.set_paused(run.id, is_paused)
     command_sessions(desk, run.pid, "pause" if is_paused else "continue")
 
 
-def command_sessions(desk: Desk, pid: int, command: str) -> None:
+def command_sessions(desk: RepoContext, pid: int, command: str) -> None:
     for path, session in list(live_sessions(desk.folders.state, [])):
         if session["pid"] == pid and session["state"] != "batch":
             passed = contextlib.suppress(OarlockError, OSError)  # it has ended, or has not begun
-            with passed, contextlib.closing(Connection(path)) as connection:
+            with passed, contextlib.closing(ControlClient(path)) as connection:
                 connection.ask({"command": command, "session": session["id"]})

@@ -10,12 +10,20 @@ from typing import NamedTuple
 
 from ...base.errors import ConfigError, OarlockError
 from ...base.text import one_line, printable, well_formed
-from ..context import Desk, Work
+from ..context import RepoContext, RepoRun
 from ..forge.client import Forge, Repository
-from ..git import Store
+from ..git import BareRepository
 from ..quoting import as_data
 from ..settings import Site
-from ..structured_answers import Asker, NoAnswerError, one_of, open_asker, record, some, text
+from ..structured_answers import (
+    NoStructuredAnswerError,
+    StructuredModel,
+    one_of,
+    open_asker,
+    record,
+    some,
+    text,
+)
 from ..testgate import tests_among
 from .new import hand_over, require_free
 
@@ -70,7 +78,9 @@ class Scouted(NamedTuple):
     note: str | None
 
 
-async def scout(desk: Desk, site: Site, need: str, filters: Filters, out: Path | None) -> Scouted:
+async def scout(
+    desk: RepoContext, site: Site, need: str, filters: Filters, out: Path | None
+) -> Scouted:
     if not (need := well_formed(need).strip()):
         raise ConfigError("the need is empty. Say in a sentence what you look for.")
     if out:
@@ -78,8 +88,8 @@ async def scout(desk: Desk, site: Site, need: str, filters: Filters, out: Path |
     with desk.working("scout") as work:
         async with desk.reader(site) as forge, open_asker(work) as asker:
             found, now = await _search(asker, forge, need, filters), datetime.now(UTC)
-            store = await Store(work.scratch.absolute() / "all.git").create()
-            candidates, failures = list[Candidate](), list[NoAnswerError]()
+            store = await BareRepository(work.scratch.absolute() / "all.git").create()
+            candidates, failures = list[Candidate](), list[NoStructuredAnswerError]()
             for one in found.values():
                 listed = Candidate(one.name, one.url, ", ".join(one.licences), "")
                 if objection := filters.objection(one, now):
@@ -89,7 +99,7 @@ async def scout(desk: Desk, site: Site, need: str, filters: Filters, out: Path |
                 else:
                     try:
                         listed = await _score(work, asker, forge, store, need, one, listed)
-                    except NoAnswerError as error:  # a stranger's code can derail a model
+                    except NoStructuredAnswerError as error:  # a stranger's code can derail a model
                         failures.append(error)
                         listed = listed._replace(reason=f"it could not be scored: {error}")
                 candidates.append(listed)
@@ -103,7 +113,9 @@ async def scout(desk: Desk, site: Site, need: str, filters: Filters, out: Path |
         return Scouted(candidates, str(folder), str(note))
 
 
-async def _search(asker: Asker, forge: Forge, need: str, filters: Filters) -> dict[str, Repository]:
+async def _search(
+    asker: StructuredModel, forge: Forge, need: str, filters: Filters
+) -> dict[str, Repository]:
     prompt = f"Give searches of one to three keywords, to find repositories for this need: {need}"
     queries = (await asker.judge(prompt, record(queries=some(text(60), 3, 1))))["queries"]
     narrowed = ""
@@ -117,10 +129,10 @@ async def _search(asker: Asker, forge: Forge, need: str, filters: Filters) -> di
 
 
 async def _score(
-    work: Work,
-    asker: Asker,
+    work: RepoRun,
+    asker: StructuredModel,
     forge: Forge,
-    store: Store,
+    store: BareRepository,
     need: str,
     found: Repository,
     listed: Candidate,
@@ -147,7 +159,7 @@ async def _score(
     return listed._replace(commit=commit, **await asker.judge(prompt, schema))
 
 
-async def _fetch(store: Store, pick: Candidate, branch: str, folder: Path) -> Path:
+async def _fetch(store: BareRepository, pick: Candidate, branch: str, folder: Path) -> Path:
     """The note lies beside the folder, whose content is a stranger's."""
     assert pick.commit
     require_free(folder)

@@ -10,14 +10,22 @@ from typing import NamedTuple
 from ...base.errors import RefusedError
 from ...base.text import one_line
 from ...core.messages import Json
-from ..context import Desk, Work
+from ..context import RepoContext, RepoRun
 from ..embeddings import embed, threshold
 from ..forge.client import Forge, Issue
 from ..gate.actions import Close, Comment, Label, rival_of
 from ..gate.proposals import Proposal, propose, require_no_doubt
 from ..quoting import as_data, plain
-from ..settings import Project
-from ..structured_answers import Asker, NoAnswerError, one_of, open_asker, record, some, text
+from ..settings import RepoProject
+from ..structured_answers import (
+    NoStructuredAnswerError,
+    StructuredModel,
+    one_of,
+    open_asker,
+    record,
+    some,
+    text,
+)
 
 KINDS = ("bug", "feature", "question", "documentation", "invalid")
 _SHOWN = 6000  # characters of an issue
@@ -52,7 +60,7 @@ class Triaged(NamedTuple):
 
 
 async def triage(
-    desk: Desk, project: Project, number: int | None, duplicates: bool = True
+    desk: RepoContext, project: RepoProject, number: int | None, duplicates: bool = True
 ) -> list[Triaged]:
     """With no `number`, each open issue that is new or was edited since it was last judged."""
     site, repo = desk.settings.site(project.forge), project.name
@@ -77,7 +85,7 @@ async def triage(
 
 
 async def similar(
-    desk: Desk, wanted: Sequence[Issue], issues: Sequence[Issue]
+    desk: RepoContext, wanted: Sequence[Issue], issues: Sequence[Issue]
 ) -> dict[int, list[Likeness]]:
     """For each of `wanted`, the older issues that reach the threshold, nearest first."""
     least = threshold(desk.settings)
@@ -108,21 +116,21 @@ async def thread(forge: Forge, repo: str, issue: Issue) -> Json:
 
 
 class _Triage:
-    def __init__(self, work: Work, forge: Forge, repo: str, labels: dict[str, str]) -> None:
+    def __init__(self, work: RepoRun, forge: Forge, repo: str, labels: dict[str, str]) -> None:
         self._work, self._desk, self._forge, self._repo = work, work.desk, forge, repo
         self._labels = labels
 
     def is_new(self, issue: Issue) -> bool:
         return self._last(issue.number).get("digest") != issue.digest
 
-    async def one(self, asker: Asker, issue: Issue, alike: list[Likeness]) -> Triaged:
+    async def one(self, asker: StructuredModel, issue: Issue, alike: list[Likeness]) -> Triaged:
         """One issue's failure spares the others."""
         self._desk.tell(f"Judging #{issue.number}: {one_line(issue.title, 70)}")
         site, topic = self._forge.site, f"triage {issue.number}"
         try:
             require_no_doubt(self._desk, site, self._repo, topic)
             answer = await self._judge(asker, issue, alike)
-        except (NoAnswerError, RefusedError) as error:
+        except (NoStructuredAnswerError, RefusedError) as error:
             return Triaged(issue.number, issue.title, error=str(error))
         evidence = (
             f"#{issue.number}, {one_line(issue.title)!r}, was judged to be of the kind "
@@ -154,7 +162,7 @@ class _Triage:
             self._desk.book.keep_note(self._key(issue.number), kept)
         return triaged._replace(requests=[request.id for request in requests])
 
-    async def _judge(self, asker: Asker, issue: Issue, alike: list[Likeness]) -> Json:
+    async def _judge(self, asker: StructuredModel, issue: Issue, alike: list[Likeness]) -> Json:
         schema = record(
             kind=one_of(*KINDS),
             route=one_of("fix", "ask", "close"),

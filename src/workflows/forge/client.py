@@ -12,7 +12,7 @@ from ...base.errors import ConfigError
 from ...base.text import to_json, well_formed
 from ...core.messages import Json
 from ..settings import Site, require_repo
-from .http import Api, RemoteError
+from .http import Api, ApiError
 
 _HEADERS = {
     "github": {"accept": "application/vnd.github+json", "x-github-api-version": "2022-11-28"},
@@ -101,7 +101,7 @@ class Forge:
     async def find_repository(self, repo: str) -> Repository | None:
         try:
             return await self.repository(repo)
-        except RemoteError as error:
+        except ApiError as error:
             if error.status != 404:
                 raise
         return None
@@ -168,7 +168,7 @@ class Forge:
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise RemoteError(
+            raise ApiError(
                 f"{self.site.url} does not answer as {self.site.kind} does ({error!r:.80}). "
                 "Check the forge's kind and URL.",
                 in_doubt=True,

@@ -28,7 +28,7 @@ _REMEDIES = {
 }
 
 
-class RemoteError(OarlockError):
+class ApiError(OarlockError):
     """A server did not do what it was asked."""
 
     kind = "remote"
@@ -93,7 +93,7 @@ class Api:
             visited.add(url)
             response = await self._patiently("GET", url)
             if not isinstance(items := self._json(response), list):
-                raise RemoteError(f"{self._host} sent no list for {path}. Check the forge's kind.")
+                raise ApiError(f"{self._host} sent no list for {path}. Check the forge's kind.")
             for item in items:
                 yield item
             seen, total = seen + len(items), response.headers.get("x-total-count", "")
@@ -135,7 +135,7 @@ class Api:
             return await self._client.request(method, url, content=content, headers=headers)
         except httpx.HTTPError as error:
             cause = one_line(str(error)) or type(error).__name__
-            raise RemoteError(
+            raise ApiError(
                 f"{self._host} did not answer ({cause}). Check the network and the URL.",
                 in_doubt=not isinstance(error, _UNSENT),
             ) from None
@@ -152,9 +152,9 @@ class Api:
             return json.loads(response.content)
         except (ValueError, RecursionError):
             text = f"{self._host} did not answer in JSON. Check the URL."
-            raise RemoteError(text, in_doubt=True) from None
+            raise ApiError(text, in_doubt=True) from None
 
-    def _refusal(self, response: httpx.Response) -> RemoteError:
+    def _refusal(self, response: httpx.Response) -> ApiError:
         status, said = response.status_code, _message(response.text)
         said = one_line(said.replace(self._token, "…") if self._token else said, 300)
         remedy = _REMEDIES.get(status, "Try again later." if status >= 500 else "Mend that first.")
@@ -164,7 +164,7 @@ class Api:
             remedy = "It has moved: correct the name or the URL."
         asked = f"{response.request.method} {response.request.url.path}"
         text = f"{self._host} answered {status} to {asked}: {said.rstrip('.')}. {remedy}"
-        return RemoteError(text, status, in_doubt=status >= 500 or status == 408)
+        return ApiError(text, status, in_doubt=status >= 500 or status == 408)
 
 
 def _message(body: str) -> str:

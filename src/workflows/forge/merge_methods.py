@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from ...core.messages import Json
 from .client import Forge, path_of
-from .http import RemoteError
+from .http import ApiError
 
 # Each method, in order of preference, with the repository's setting that allows it.
 _SETTINGS = {
@@ -33,11 +33,11 @@ async def choose_merge_method(forge: Forge, repo: str, base: str, wanted: str | 
     """
     allowed = await _allowed_methods(forge, repo, base)
     if not allowed:
-        raise RemoteError(f"{repo} allows no way to merge into {base}. Allow one in its settings.")
+        raise ApiError(f"{repo} allows no way to merge into {base}. Allow one in its settings.")
     if wanted is None:
         return allowed[0]
     if wanted not in allowed:
-        raise RemoteError(
+        raise ApiError(
             f"{repo} does not allow the method {wanted!r} into {base}, only {', '.join(allowed)}. "
             "Allow it there, or change merge_method in repo.toml and run the fix again."
         )
@@ -66,7 +66,7 @@ async def _branch_rules(forge: Forge, repo: str, branch: str) -> list[Json]:
     path = f"{path_of(repo)}/rules/branches/{quote(branch, safe='')}"
     try:
         return [rule async for rule in forge.api.each(path, per_page=100)]
-    except RemoteError as error:
+    except ApiError as error:
         if error.status in (403, 404):  # the plan or the server has no rulesets
             return []
         raise

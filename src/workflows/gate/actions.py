@@ -11,13 +11,13 @@ from typing import NamedTuple
 from attrs import frozen
 
 from ..forge.client import Forge
-from ..git import Store
+from ..git import BareRepository
 
 
-class Target(NamedTuple):
+class ActionTarget(NamedTuple):
     forge: Forge
     repo: str
-    store: Store
+    store: BareRepository
 
     @property
     def remote(self) -> str:
@@ -32,11 +32,11 @@ class Target(NamedTuple):
 
 @frozen
 class Action:
-    async def obstacle(self, target: Target) -> str:
+    async def obstacle(self, target: ActionTarget) -> str:
         """Why what was asked no longer fits the forge, if it does not."""
         return ""
 
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         """Its address, if the forge shows that it was made."""
         raise NotImplementedError
 
@@ -46,7 +46,7 @@ class OnIssue(Action):
     issue: int
     issue_digest: str  # of the text that was judged
 
-    async def obstacle(self, target: Target) -> str:
+    async def obstacle(self, target: ActionTarget) -> str:
         issue = await target.forge.issue(target.repo, self.issue)
         if issue.digest != self.issue_digest:
             return f"#{self.issue} was edited after it was judged"
@@ -57,7 +57,7 @@ class OnIssue(Action):
 class Comment(OnIssue):
     body: str  # ends with a random mark, so that no other comment is taken for it
 
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         mark, comments = self.body.split("\n")[-1], target.forge.comments(target.repo, self.issue)
         return next((url for text, url in await comments if mark in text), None)
 
@@ -66,7 +66,7 @@ class Comment(OnIssue):
 class Label(OnIssue):
     labels: list[str]
 
-    async def obstacle(self, target: Target) -> str:
+    async def obstacle(self, target: ActionTarget) -> str:
         if obstacle := await super().obstacle(target):
             return obstacle
         known = await target.forge.labels(target.repo)
@@ -78,7 +78,7 @@ class Label(OnIssue):
                 return f"the label {label!r} would remove {rival!r}"
         return ""
 
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         issue = await target.forge.issue(target.repo, self.issue)
         return target.page(f"issues/{self.issue}") if {*self.labels} <= {*issue.labels} else None
 
@@ -93,7 +93,7 @@ def rival_of(label: str, others: Iterable[str], scopes: Mapping[str, str]) -> st
 
 @frozen
 class Close(OnIssue):
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         issue = await target.forge.issue(target.repo, self.issue)
         return None if issue.is_open else target.page(f"issues/{self.issue}")
 
@@ -103,7 +103,7 @@ class Push(Action):
     commit: str
     branch: str
 
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         return target.page("") if await target.head(self.branch) == self.commit else None
 
 
@@ -115,11 +115,11 @@ class OpenPull(Action):
     title: str
     body: str
 
-    async def obstacle(self, target: Target) -> str:
+    async def obstacle(self, target: ActionTarget) -> str:
         is_same = await target.head(self.branch) == self.commit
         return "" if is_same else f"{self.branch} is no longer at the commit that was tested"
 
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         pull = await target.forge.pull_from(target.repo, self.branch)
         return pull.url if pull else None
 
@@ -131,14 +131,14 @@ class Merge(Action):
     base: str
     method: str | None = None  # None stands for the first that the repository allows
 
-    async def obstacle(self, target: Target) -> str:
+    async def obstacle(self, target: ActionTarget) -> str:
         pull = await target.forge.pull_from(target.repo, self.branch)
         if not (pull and pull.is_open):
             return f"no pull request from {self.branch} is open"
         is_same = (pull.commit, pull.base) == (self.commit, self.base)
         return "" if is_same else f"#{pull.number} has another commit or base than was tested"
 
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         pull = await target.forge.pull_from(target.repo, self.branch)
         return pull.url if pull and pull.is_merged else None
 
@@ -148,11 +148,11 @@ class CreateRepository(Action):
     description: str
     private: bool
 
-    async def obstacle(self, target: Target) -> str:
+    async def obstacle(self, target: ActionTarget) -> str:
         found = await target.forge.find_repository(target.repo)
         return f"{target.repo} exists already" if found else ""
 
-    async def look_up(self, target: Target) -> str | None:
+    async def look_up(self, target: ActionTarget) -> str | None:
         found = await target.forge.find_repository(target.repo)
         # Someone else made a public one, and the push that follows must not go there.
         return found.url if found and (found.is_private or not self.private) else None

@@ -6,16 +6,18 @@ from contextlib import aclosing
 from functools import partial
 
 from ...base.errors import ConfigError
-from ..context import Desk
-from ..database import Request
+from ..context import RepoContext
+from ..database import GateRequest
 from ..forge.client import Forge, path_of
-from ..forge.http import RemoteError
+from ..forge.http import ApiError
 from ..forge.merge_methods import choose_merge_method
 from ..forge.tokens import load_token
 from . import actions as a
 
 
-async def carry_out(desk: Desk, request: Request, action: a.Action, target: a.Target) -> str:
+async def carry_out(
+    desk: RepoContext, request: GateRequest, action: a.Action, target: a.ActionTarget
+) -> str:
     """Returns the address of what it wrote. After ConfigError, nothing was sent."""
     last = [(event.kind, event.detail) for event in desk.book.events(request.id)[-1:]]
     if not request.is_intact or last != [("approved", request.digest)]:
@@ -29,7 +31,7 @@ async def carry_out(desk: Desk, request: Request, action: a.Action, target: a.Ta
             return await _write(writer, action, target)
 
 
-async def _write(writer: Forge, action: a.Action, target: a.Target) -> str:
+async def _write(writer: Forge, action: a.Action, target: a.ActionTarget) -> str:
     root, post = path_of(target.repo), partial(writer.api.write, "POST")
     match action:
         case a.Comment(issue=number, body=body):
@@ -37,7 +39,7 @@ async def _write(writer: Forge, action: a.Action, target: a.Target) -> str:
         case a.Label(issue=number, labels=labels):
             now = await post(f"{root}/issues/{number}/labels", {"labels": labels})
             if missing := {*labels} - {label["name"] for label in now}:  # Gitea skips them silently
-                raise RemoteError(f"the forge has no label {min(missing)!r}.", in_doubt=True)
+                raise ApiError(f"the forge has no label {min(missing)!r}.", in_doubt=True)
             return target.page(f"issues/{number}")
         case a.Close(issue=number):
             reason = {"state_reason": "not_planned"} if writer.is_github else {}
@@ -58,9 +60,9 @@ async def _write(writer: Forge, action: a.Action, target: a.Target) -> str:
     return str(made["html_url"])
 
 
-async def _merge(writer: Forge, merge: a.Merge, target: a.Target) -> str:
+async def _merge(writer: Forge, merge: a.Merge, target: a.ActionTarget) -> str:
     if not (pull := await target.forge.pull_from(target.repo, merge.branch)):
-        raise RemoteError(f"no pull request from {merge.branch} is open.")
+        raise ApiError(f"no pull request from {merge.branch} is open.")
     method = await choose_merge_method(writer, target.repo, merge.base, merge.method)
     path = f"{path_of(target.repo)}/pulls/{pull.number}/merge"
     # With the commit named, the forge itself refuses a branch that has moved.

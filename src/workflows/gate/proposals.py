@@ -20,12 +20,12 @@ from attrs import asdict
 
 from ...base.errors import ConfigError, OarlockError, RefusedError
 from ...base.text import well_formed
-from ..context import Desk
-from ..database import FORMAT, Request
-from ..forge.http import RemoteError
+from ..context import RepoContext
+from ..database import FORMAT, GateRequest
+from ..forge.http import ApiError
 from ..forge.tokens import require_token
 from ..settings import Site
-from .actions import KINDS, Action, Target
+from .actions import KINDS, Action, ActionTarget
 
 
 class Proposal(NamedTuple):
@@ -38,10 +38,10 @@ class Proposal(NamedTuple):
 
 
 def propose(
-    desk: Desk, site: Site, repo: str, topic: str, proposals: Sequence[Proposal]
-) -> list[Request]:
+    desk: RepoContext, site: Site, repo: str, topic: str, proposals: Sequence[Proposal]
+) -> list[GateRequest]:
     """Stores all or none, in place of those on `topic` that still wait."""
-    book, subject, made = desk.book, f"{site.remote(repo)} {topic}", list[Request]()
+    book, subject, made = desk.book, f"{site.remote(repo)} {topic}", list[GateRequest]()
     names = {kind: name for name, kind in KINDS.items()}
     with book.transaction():
         require_no_doubt(desk, site, repo, topic)
@@ -66,7 +66,7 @@ def propose(
     return made
 
 
-def require_no_doubt(desk: Desk, site: Site, repo: str, topic: str) -> None:
+def require_no_doubt(desk: RepoContext, site: Site, repo: str, topic: str) -> None:
     """Asking anew for what may have been written already would be a blind resend."""
     for old in desk.book.requests(["sending", "waiting"]):
         if old.subject != f"{site.remote(repo)} {topic}":
@@ -81,12 +81,12 @@ def require_no_doubt(desk: Desk, site: Site, repo: str, topic: str) -> None:
             )
 
 
-def _was_lost(desk: Desk, request: Request) -> bool:
+def _was_lost(desk: RepoContext, request: GateRequest) -> bool:
     """An attempt that was given up for lost may arrive late."""
     return any(event.kind == "absent" for event in desk.book.events(request.id))
 
 
-def reject(desk: Desk, reference: str, reason: str) -> Request:
+def reject(desk: RepoContext, reference: str, reason: str) -> GateRequest:
     request = desk.book.request(reference)
     _require_waiting(request)
     if not desk.book.move(request, "rejected", "rejected", well_formed(reason)):
@@ -94,7 +94,7 @@ def reject(desk: Desk, reference: str, reason: str) -> Request:
     return desk.book.request(request.id)
 
 
-async def approve(desk: Desk, reference: str) -> Request:
+async def approve(desk: RepoContext, reference: str) -> GateRequest:
     """Carry it out. Unless it is `done` afterwards, this raises an OarlockError that says why."""
     book = desk.book
     with _alone(desk, reference) as request:
@@ -120,21 +120,21 @@ async def approve(desk: Desk, reference: str) -> Request:
     return book.request(request.id)
 
 
-async def look_up(desk: Desk, reference: str) -> Request:
+async def look_up(desk: RepoContext, reference: str) -> GateRequest:
     """Settle an unknown outcome, with the read token."""
     with _alone(desk, reference) as request:
         return await _settle(desk, request) if request.state == "sending" else request
 
 
-async def _send(desk: Desk, request: Request, action: Action, target: Target) -> None:
+async def _send(
+    desk: RepoContext, request: GateRequest, action: Action, target: ActionTarget
+) -> None:
     from .executor import carry_out
 
     try:
         desk.book.move(request, "done", "written", await carry_out(desk, request, action, target))
     except OarlockError as error:
-        if isinstance(error, ConfigError) or (
-            isinstance(error, RemoteError) and not error.in_doubt
-        ):
+        if isinstance(error, ConfigError) or (isinstance(error, ApiError) and not error.in_doubt):
             desk.book.move(request, "waiting", "turned_down", str(error))
             raise OarlockError(f"{error}\nNothing was written; {request.id} still waits.") from None
         with contextlib.suppress(OarlockError):
@@ -146,7 +146,7 @@ async def _send(desk: Desk, request: Request, action: Action, target: Target) ->
         ) from None
 
 
-async def _settle(desk: Desk, request: Request) -> Request:
+async def _settle(desk: RepoContext, request: GateRequest) -> GateRequest:
     _require_intact(desk, request)
     async with _reading(desk, request) as (action, target):
         if address := await action.look_up(target):
@@ -157,7 +157,7 @@ async def _settle(desk: Desk, request: Request) -> Request:
 
 
 @contextlib.contextmanager
-def _alone(desk: Desk, reference: str) -> Iterator[Request]:
+def _alone(desk: RepoContext, reference: str) -> Iterator[GateRequest]:
     id = desk.book.request(reference).id
     with contextlib.ExitStack() as stack:
         try:
@@ -168,19 +168,21 @@ def _alone(desk: Desk, reference: str) -> Iterator[Request]:
 
 
 @contextlib.asynccontextmanager
-async def _reading(desk: Desk, request: Request) -> AsyncIterator[tuple[Action, Target]]:
+async def _reading(
+    desk: RepoContext, request: GateRequest
+) -> AsyncIterator[tuple[Action, ActionTarget]]:
     content, site = request.content, _site(request)
     async with desk.reader(site) as forge:
-        target = Target(forge, content["repo"], desk.store(site, content["repo"]))
+        target = ActionTarget(forge, content["repo"], desk.store(site, content["repo"]))
         yield KINDS[content["kind"]](**content["action"]), target
 
 
-def _site(request: Request) -> Site:
+def _site(request: GateRequest) -> Site:
     """The address is part of what was approved, and no later setting changes it."""
     return Site(**request.content["forge"])
 
 
-def _require_waiting(request: Request) -> None:
+def _require_waiting(request: GateRequest) -> None:
     if request.state == "sending":
         raise RefusedError(f"{request.id} may have been sent. Run `oarlock repo rescue`.")
     if request.state != "waiting":
@@ -188,7 +190,7 @@ def _require_waiting(request: Request) -> None:
         raise RefusedError(f"{request.id} is {request.state}{why}, so nothing was sent.")
 
 
-def _require_intact(desk: Desk, request: Request) -> None:
+def _require_intact(desk: RepoContext, request: GateRequest) -> None:
     if not request.is_intact:
         desk.book.move(request, "void", "changed", "its content no longer has its digest")
         raise RefusedError(

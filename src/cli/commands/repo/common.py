@@ -17,7 +17,7 @@ from ....base.text import printable
 from ...output.console import complain
 
 if TYPE_CHECKING:
-    from ....workflows.context import Desk
+    from ....workflows.context import RepoContext
 
 T = TypeVar("T")
 
@@ -30,11 +30,11 @@ ForgeName = Annotated[
 ]
 
 
-def open_desk() -> closing[Desk]:
-    from ....workflows.context import Desk
+def open_desk() -> closing[RepoContext]:
+    from ....workflows.context import RepoContext
 
     gc.enable()
-    return closing(Desk(Folders.find(), complain))
+    return closing(RepoContext(Folders.find(), complain))
 
 
 def wait_for(work: Callable[[], Awaitable[T]]) -> T:

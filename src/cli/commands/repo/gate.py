@@ -19,8 +19,8 @@ from ...parsing import Json, new_app
 from .common import drop_typed_ahead, has_person, open_desk, pick, wait_for
 
 if TYPE_CHECKING:
-    from ....workflows.context import Desk
-    from ....workflows.database import Request
+    from ....workflows.context import RepoContext
+    from ....workflows.database import GateRequest
 
 Id = Annotated[str, Argument(metavar="ID", help="From `gate list`. It starts the digest.")]
 
@@ -82,7 +82,7 @@ def reject(
     return say(f"Rejected: {_line(request.summary)}")
 
 
-def review(desk: Desk, ids: Sequence[str]) -> None:
+def review(desk: RepoContext, ids: Sequence[str]) -> None:
     """At a terminal, put each request to the person. List those that are left."""
     from ....workflows.gate import proposals
 
@@ -109,11 +109,11 @@ def review(desk: Desk, ids: Sequence[str]) -> None:
         say("Read one with `oarlock repo gate show ID`, then `approve ID` or `reject ID`.")
 
 
-def _is_ready(desk: Desk, request: Request) -> bool:
+def _is_ready(desk: RepoContext, request: GateRequest) -> bool:
     return not request.needs or desk.book.request(request.needs).state == "done"
 
 
-def _show(desk: Desk, request: Request) -> None:
+def _show(desk: RepoContext, request: GateRequest) -> None:
     for heading, text in _parts(desk, request):
         # Each line is set off, so that none can pass for a heading.
         first, *rest = _spelled_out(text).split("\n")
@@ -132,7 +132,7 @@ def _spelled_out(text: str) -> str:
     return text.translate({ord(c): ascii(c)[1:-1] for c in set(text) if has_no_width(c)})
 
 
-def _parts(desk: Desk, request: Request) -> Iterator[tuple[str, str]]:
+def _parts(desk: RepoContext, request: GateRequest) -> Iterator[tuple[str, str]]:
     yield "request", request.id
     yield "digest", request.digest
     yield "state", _state(desk, request) + f" ({request.note})" * bool(request.note)
@@ -150,17 +150,17 @@ def _parts(desk: Desk, request: Request) -> Iterator[tuple[str, str]]:
     yield "to undo", content["undo"]
 
 
-def _content(request: Request) -> dict[str, Any]:
+def _content(request: GateRequest) -> dict[str, Any]:
     return request.content if request.is_intact else {}
 
 
-def _as_json(desk: Desk, request: Request) -> dict[str, Any]:
+def _as_json(desk: RepoContext, request: GateRequest) -> dict[str, Any]:
     made = datetime.fromtimestamp(request.made, UTC).isoformat(timespec="seconds")
     about = {"id": request.id, "digest": request.digest, "state": _state(desk, request)}
     return about | {"note": request.note, "made": made, "content": _content(request) or None}
 
 
-def _state(desk: Desk, request: Request) -> str:
+def _state(desk: RepoContext, request: GateRequest) -> str:
     is_lost = request.state == "sending" and not desk.is_held(request.id)
     return "unknown" if is_lost else request.state
 

@@ -15,9 +15,9 @@ from . import gate, maintenance
 from .common import ForgeName, Repo, has_person, open_desk, pick, wait_for
 
 if TYPE_CHECKING:
-    from ....workflows.context import Desk
-    from ....workflows.report import Ending
-    from ....workflows.settings import Project
+    from ....workflows.context import RepoContext
+    from ....workflows.report import RunOutcome
+    from ....workflows.settings import RepoProject
 
 _ANSWERS = ("yes", "no", "enough")
 _LAST_ISSUE = 2**31
@@ -142,7 +142,7 @@ def new(
     if (public or forge) and not publish:
         raise ConfigError("--public and --forge have no effect alone. Add --publish OWNER/NAME.")
     from ....sandbox.policy.definition import load_policy
-    from ....workflows.commands.new import Home, new
+    from ....workflows.commands.new import ProjectDestination, new
     from ....workflows.settings import require_repo
     from ....workflows.spec import load_spec
 
@@ -150,7 +150,7 @@ def new(
     folder, home = Path(out or wanted.name), None
     with open_desk() as desk:
         if publish:
-            home = Home(desk.settings.site(forge), require_repo(publish), not public)
+            home = ProjectDestination(desk.settings.site(forge), require_repo(publish), not public)
         ending = wait_for(lambda: new(desk, wanted, folder, home, policy))
         return _end(desk, ending, f" The project is in {folder}.", as_json)
 
@@ -192,13 +192,13 @@ def scout(
     return 0 if found.folder else EXIT_BY_STATUS["unverified"]
 
 
-def _project(desk: Desk, repo: str | None, workspace: str | None) -> Project:
+def _project(desk: RepoContext, repo: str | None, workspace: str | None) -> RepoProject:
     from ...settings import workspace_at
 
     return desk.settings.project(repo, workspace_at(workspace))
 
 
-def _end(desk: Desk, ending: Ending, where: str, as_json: bool) -> int:
+def _end(desk: RepoContext, ending: RunOutcome, where: str, as_json: bool) -> int:
     if as_json:
         say_json(ending._asdict())
     else:

@@ -16,7 +16,7 @@ from ...parsing import Json, Workspace
 from .common import Repo, drop_typed_ahead, has_person, open_desk, pick, wait_for
 
 if TYPE_CHECKING:
-    from ....workflows.context import Desk
+    from ....workflows.context import RepoContext
 
 _EXIT_BY_TRIAL = {"clean": 0, "incomplete": 5, "fault": 1}
 _MAX_TOKEN_BYTES = 16_384
@@ -107,20 +107,22 @@ def check(
     return int(bool(problems or failed))
 
 
-def _diagnose(desk: Desk, folder: str, as_json: bool) -> list[dict[str, Any]]:
-    from ....doctor.findings import Setup
+def _diagnose(desk: RepoContext, folder: str, as_json: bool) -> list[dict[str, Any]]:
+    from ....doctor.findings import DoctorContext
     from ....doctor.repo import diagnose
     from ..setup.doctor import _print
 
     found = []
-    for name, finding in diagnose(desk, Setup(desk.folders, folder)):
+    for name, finding in diagnose(desk, DoctorContext(desk.folders, folder)):
         found.append({"check": name} | finding._asdict())
         if not as_json:
             _print(name, finding)
     return found
 
 
-def _acceptance(desk: Desk, repo: str | None, folder: str, run: bool) -> list[dict[str, Any]]:
+def _acceptance(
+    desk: RepoContext, repo: str | None, folder: str, run: bool
+) -> list[dict[str, Any]]:
     unrun = dict.fromkeys(("passed", "exit_code", "output"))
     try:
         project = desk.settings.project(repo, folder)
@@ -133,9 +135,9 @@ def _acceptance(desk: Desk, repo: str | None, folder: str, run: bool) -> list[di
     if not project.commands:
         raise ConfigError(f"{project.name} has no command. Add test to {desk.settings.path}.")
 
-    from ....workflows.testgate import Outcome, run_on_commit, run_on_folder
+    from ....workflows.testgate import GateTestResult, run_on_commit, run_on_folder
 
-    async def outcomes() -> list[Outcome]:
+    async def outcomes() -> list[GateTestResult]:
         with desk.working(f"check {project.name}") as work:
             if project.folder:
                 return await run_on_folder(work, project, project.folder)

@@ -9,7 +9,7 @@ from typer import Argument, Context
 from ....base.errors import ConfigError, suggest
 from ....base.folders import Folders
 from ....config.auth import auth_path, remove_key, store_key, stored_keys
-from ....config.models.model_config import Choice, keyed_names
+from ....config.models.model_config import ModelConfig, keyed_names
 from ....config.models.presets import NO_PRESET, PRESETS, SERVICES
 from ....config.settings import Settings
 from ...output.console import say, say_json, say_table
@@ -58,7 +58,7 @@ def logout(name: Provider) -> None:
         say(f"No key is stored for {name}.")
     else:
         raise ConfigError(f"no key is stored by that name; {suggest(name, stored_keys(folders))}")
-    for source in Choice(Settings(folders=folders), name).key_sources()[:1]:
+    for source in ModelConfig(Settings(folders=folders), name).key_sources()[:1]:
         say(f"{source.place} still has one.")
 
 
@@ -67,7 +67,7 @@ def status(workspace: Workspace = None, as_json: Json = False) -> None:
     """Show where each key comes from. No key is shown, and no key's command is run."""
     settings = settings_with_providers(workspace)
     places = {
-        name: [source.place for source in Choice(settings, *name.split("/", 1)).key_sources()]
+        name: [source.place for source in ModelConfig(settings, *name.split("/", 1)).key_sources()]
         for name in keyed_names(settings)
     }
     if as_json:

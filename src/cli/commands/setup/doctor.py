@@ -9,7 +9,7 @@ from ....base.errors import OarlockError
 from ....base.folders import Folders
 from ....base.text import count
 from ....doctor import host, plugins, repo, settings
-from ....doctor.findings import Check, Finding, Setup, problem
+from ....doctor.findings import Check, DoctorContext, Finding, problem
 from ...output.console import say, say_json
 from ...parsing import Json, Workspace, new_app
 from ...settings import workspace_at
@@ -35,7 +35,7 @@ app = new_app()
 def doctor(workspace: Workspace = None, as_json: Json = False) -> int:
     """Check the set-up, and say how to mend it. It changes nothing. Exit 1: a problem."""
     gc.enable()
-    setup = Setup(Folders.find(), workspace_at(workspace))
+    setup = DoctorContext(Folders.find(), workspace_at(workspace))
     found = []
     for name, check in CHECKS.items():
         for finding in _run(check, setup):
@@ -50,7 +50,7 @@ def doctor(workspace: Workspace = None, as_json: Json = False) -> int:
     return int(totals["problem"] > 0)
 
 
-def _run(check: Check, setup: Setup) -> Iterator[Finding]:
+def _run(check: Check, setup: DoctorContext) -> Iterator[Finding]:
     """One check's crash spares the others."""
     try:
         yield from check(setup)

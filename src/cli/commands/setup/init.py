@@ -13,7 +13,7 @@ from ....config import editing
 from ....config.auth import store_key
 from ....config.models.endpoints import configured
 from ....config.models.environment import with_path
-from ....config.models.model_config import Choice, providers_with_keys
+from ....config.models.model_config import ModelConfig, providers_with_keys
 from ....config.models.presets import PRESETS, Preset
 from ....config.options import APIS, Options
 from ....config.settings import Settings, name_fault, url_fault
@@ -30,7 +30,7 @@ app = new_app()
 
 
 @define
-class Wish:
+class InitChoices:
     """What the flags say, and then the answers."""
 
     provider: str | None  # "local" is the embedded model
@@ -74,7 +74,9 @@ def init(
         raise ConfigError("--name is for a --base-url that has no --preset. Leave it out.")
     if preset:
         require_choice("preset", preset, settings.provider_names)
-    wish = Wish("local" if local or model == "local" else preset or name, base_url, api, model)
+    wish = InitChoices(
+        "local" if local or model == "local" else preset or name, base_url, api, model
+    )
     _settle_provider(wish, settings, asking, refresh)
     additions: dict[str, Any] = {"model": "local"}
     notes: list[str] = []
@@ -87,7 +89,7 @@ def init(
     return _report(editing.preview(folders, {}), additions.get("model"), changed, notes, as_json)
 
 
-def _settle_provider(wish: Wish, settings: Settings, asking: bool, refresh: bool) -> None:
+def _settle_provider(wish: InitChoices, settings: Settings, asking: bool, refresh: bool) -> None:
     head, _, id = (wish.model or "").partition("/")
     # After --preset openrouter or --base-url, anthropic/x is an id.
     if id and head in settings.provider_names and not (wish.provider or wish.base_url):
@@ -112,10 +114,10 @@ def _settle_provider(wish: Wish, settings: Settings, asking: bool, refresh: bool
         wish.provider = likely[0]
 
 
-def _ask_provider(wish: Wish, settings: Settings, default: str) -> None:
+def _ask_provider(wish: InitChoices, settings: Settings, default: str) -> None:
     choices = {}
     for name in settings.provider_names:
-        choice = Choice(settings, name)
+        choice = ModelConfig(settings, name)
         found = "".join(f" (key in {source.label})" for source in choice.key_sources()[:1])
         choices[name] = (choice.preset.title or "in config.toml") + found
     choices |= {"local": "The embedded model", "other": "Another server"}
@@ -133,7 +135,7 @@ def _ask_provider(wish: Wish, settings: Settings, default: str) -> None:
         wish.provider, wish.base_url, wish.api = name, url, api
 
 
-def _check(wish: Wish, settings: Settings) -> None:
+def _check(wish: InitChoices, settings: Settings) -> None:
     assert wish.provider is not None
     if problem := name_fault(wish.provider):
         raise ConfigError(f"--name: {problem}")
@@ -151,7 +153,7 @@ def _check(wish: Wish, settings: Settings) -> None:
             raise settings.file_of(*where).error(where, problem)
 
 
-def _copy_from_preset(wish: Wish, preset: Preset) -> None:
+def _copy_from_preset(wish: InitChoices, preset: Preset) -> None:
     """A preset that gives way adds nothing to a table with an address, so the table says it all."""
     if not (preset.gives_way and wish.base_url):
         return
@@ -164,11 +166,11 @@ def _copy_from_preset(wish: Wish, preset: Preset) -> None:
 
 
 def _with_provider(
-    wish: Wish, folders: Folders, asking: bool, refresh: bool, notes: list[str]
+    wish: InitChoices, folders: Folders, asking: bool, refresh: bool, notes: list[str]
 ) -> dict[str, Any]:
     assert wish.provider is not None
     settings = editing.preview(folders, wish.additions())
-    choice = Choice(settings, wish.provider)
+    choice = ModelConfig(settings, wish.provider)
     if not choice.key_sources() and (choice.preset.is_hosted or not choice.preset.title):
         question = f"Key for {wish.provider} (not shown; Enter for none)"
         if asking and (key := ask_secret(question)):
@@ -199,7 +201,7 @@ def _offered(settings: Settings, provider: str) -> list[Offered]:
     return offered_models(evolve(endpoint, provider="", id=provider))
 
 
-def _facts(model: Offered, provider: Choice) -> dict[str, Any]:
+def _facts(model: Offered, provider: ModelConfig) -> dict[str, Any]:
     """Not those that the user set for the whole provider, which these would override."""
     facts: dict[str, Any] = {}
     if model.window and provider.fields.context_window is None:
@@ -211,7 +213,7 @@ def _facts(model: Offered, provider: Choice) -> dict[str, Any]:
     return facts
 
 
-def _limits_of(id: str, offered: list[Offered], provider: Choice) -> dict[str, Any]:
+def _limits_of(id: str, offered: list[Offered], provider: ModelConfig) -> dict[str, Any]:
     """Return a table for the model, if a hosted provider's list has limits for it.
 
     A server of the user's own is left out, since its window changes with how it is started.
@@ -222,12 +224,12 @@ def _limits_of(id: str, offered: list[Offered], provider: Choice) -> dict[str, A
     return {}
 
 
-def _known_ids(choice: Choice) -> list[str]:
+def _known_ids(choice: ModelConfig) -> list[str]:
     own = choice.settings.providers.get(choice.provider)
     return [*choice.preset.models, *(own.models if own else ())]
 
 
-def _live_list(choice: Choice, asking: bool, notes: list[str]) -> list[Offered]:
+def _live_list(choice: ModelConfig, asking: bool, notes: list[str]) -> list[Offered]:
     """Return the provider's list. A failure is an error only if there is no other way to an id."""
     known = _known_ids(choice)
     lacks_key = choice.needs_key and not choice.key_sources()
@@ -247,13 +249,13 @@ def _live_list(choice: Choice, asking: bool, notes: list[str]) -> list[Offered]:
     return []
 
 
-def _pick_model(choice: Choice, offered: list[Offered], asking: bool) -> str:
+def _pick_model(choice: ModelConfig, offered: list[Offered], asking: bool) -> str:
     """The known ids come first, except those that the provider no longer lists."""
     ids = _known_ids(choice)
     listed = [model.id for model in offered]
     if listed:
         settings = choice.settings
-        ids = [id for id in ids if is_listed(Choice(settings, choice.provider, id).id, listed)]
+        ids = [id for id in ids if is_listed(ModelConfig(settings, choice.provider, id).id, listed)]
     if choice.preset.is_hosted and not ids:
         ids = nearest_ids(choice.preset.models[0], listed)
     ids = list(dict.fromkeys(ids + listed))

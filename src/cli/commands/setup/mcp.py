@@ -107,11 +107,11 @@ def _change(project: str | None, edit: Callable[[TomlFile], bytes]) -> Path:
     if not path.exists():
         edit(TomlFile(path, b""))  # so that a mistake leaves no folder behind
     # The user's own change keeps a project trusted. It does not make one so that has more in it.
-    before = trust.Project(folders, project)
+    before = trust.ProjectTrust(folders, project)
     was_trusted = not before.changes(trust.recorded(folders, project) or {})
     editing.change(path, edit, 0o644)
     if was_trusted:
-        trust.grant(folders, trust.Project(folders, project))
+        trust.grant(folders, trust.ProjectTrust(folders, project))
     else:
         complain(f"this project is not trusted. Read it, then run: {trust.trust_command(project)}")
     return path
@@ -155,7 +155,7 @@ async def _states(settings: Settings, workspace: str) -> list[dict[str, Any]]:
     import trio
 
     from ....extensions.discovery import resolved_server
-    from ....extensions.mcp.manager import Servers
+    from ....extensions.mcp.manager import McpManager
 
     usable, states = {}, []
     for name in settings.mcp:
@@ -164,7 +164,7 @@ async def _states(settings: Settings, workspace: str) -> list[dict[str, Any]]:
         except ConfigError as error:
             states.append({"name": name, "error": str(error), "tools": list[str]()})
     async with trio.open_nursery() as nursery:
-        servers = Servers(nursery, settings.folders, workspace)
+        servers = McpManager(nursery, settings.folders, workspace)
         await servers.take(usable, lambda notice: None)
         states += await servers.states()
         nursery.cancel_scope.cancel()

@@ -41,7 +41,7 @@ def trust(
         facts = {"workspace": folder, "trusted": False}
         say_json(facts) if as_json else say(f"{folder} is not trusted.")
         return 0
-    project, before = record.Project(folders, folder), record.recorded(folders, folder)
+    project, before = record.ProjectTrust(folders, folder), record.recorded(folders, folder)
     changed = [] if before is None else project.changes(before)
     trusted = before is not None and not changed
     if not check:
@@ -63,7 +63,7 @@ def trust(
     return 0 if trusted else 1
 
 
-def _settings(project: record.Project) -> Iterator[tuple[str, str]]:
+def _settings(project: record.ProjectTrust) -> Iterator[tuple[str, str]]:
     config = project.config()
     for key, value in record.values(config.data if config else {}):
         if record.is_secret(key) and keys.is_literal(value):
