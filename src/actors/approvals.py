@@ -1,93 +1,136 @@
-"""The approvals actor: checks each call before it runs, and takes people's answers."""
+"""The approvals actor decides about each call before it runs, and takes people's answers."""
 
 from __future__ import annotations
 
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import trio
 
 from ..base.errors import RefusedError, SandboxError
 from ..base.text import to_json, well_formed
+from ..core import inputs
 from ..core import records as r
-from ..core import signals as s
-from ..core.messages import Json, ToolResult
+from ..core.messages import Json, ToolCall, ToolResult
 from ..tools.builtin.ask_user import form_of
 from ..tools.permission import Permission
 from ..tools.registry import ToolRegistry
 from ..tools.tool import Tool, ToolContext, ToolError, ToolKind
 from .inbox import Ack, Inbox
-from .messages import Envelope, deliver
+from .messages import AuthorizeJob, Envelope, SessionInbox, deliver
 
 
 class UserDecision(NamedTuple):
+    """This is a person's answer to a request. The ack is settled once it is committed."""
+
     answer: r.Answered
-    receipt: Ack
+    ack: Ack
 
 
 class ApprovalsActor:
+    """This applies the permission mode, the policy's rules and the extensions' hooks to a call.
+
+    If a person must decide, it also prepares the command or the diff that they are shown.
+    """
+
     def __init__(
         self,
+        session: SessionInbox,
         permission: Permission,
-        toolbox: ToolRegistry,
+        tools: ToolRegistry,
         context: ToolContext,
-        session: Inbox[Envelope],
     ) -> None:
-        self.inbox = Inbox[s.Authorize | UserDecision](1)
-        self._permission = permission
-        self._toolbox = toolbox
-        self._context = context
+        self.inbox = Inbox[AuthorizeJob | UserDecision]()
         self._session = session
-        self.hooking = trio.CancelScope()  # a cancelled turn does not wait for a slow hook
+        self._permission = permission
+        self._tools = tools
+        self._context = context
 
-    async def run(self) -> NoReturn:
-        while True:
-            for message in await self.inbox.receive():
-                if isinstance(message, UserDecision):
-                    await self._pass_on(message)
-                else:
-                    checked = s.Authorized(message.call, await self._verdict(message))
-                    await self._session.send(Envelope(checked))
+    async def run(self) -> None:
+        async with trio.open_nursery() as self._previews:
+            while True:
+                for message in await self.inbox.receive():
+                    if isinstance(message, UserDecision):
+                        await self._pass_on(message)
+                    else:
+                        await self._authorize(message)
 
-    async def _pass_on(self, message: UserDecision) -> None:
+    async def _pass_on(self, decision: UserDecision) -> None:
         try:
-            await deliver(self._session, message.answer)
+            await deliver(self._session, decision.answer)
         except RefusedError as refusal:
-            message.receipt.settle(refusal)
-        message.receipt.settle()
+            decision.ack.settle(refusal)
+        else:
+            decision.ack.settle()
 
-    async def _verdict(self, check: s.Authorize) -> ToolResult | r.Asked | None:
-        call = check.call
-        try:
-            tool, arguments = self._toolbox.prepare(call)
-            verdict, reason = self._permission.decide(tool.effect, arguments)
-            if verdict == "deny":
-                raise ToolError(f"Not run: {reason}.", "denied")
-            with trio.CancelScope() as self.hooking:
-                await self._toolbox.hooks.before_tool(tool.name, arguments)
-            if self.hooking.cancelled_caught:
-                raise ToolError("Not run: the turn was cancelled.", "interrupted")
-            if tool.effect is ToolKind.ASKS:
-                return r.Asked(call.id, call, arguments["question"], fields=form_of(arguments))
-            if (
-                verdict == "allow"
-                or (grant := _grant(tool, arguments, self._permission.isolated)) in check.grants
-            ):
-                return None
-            # A call that cannot work fails here, and no one is asked in vain.
-            shown = ""
-            if tool.preview:
-                shown = await tool.preview(self._context._replace(call_id=call.id), **arguments)
-        except (ToolError, SandboxError) as error:
-            if isinstance(error, SandboxError):  # no later call would fare better
-                self._session.flag(Envelope(s.Stop("failed", r.Failed(str(error), error.kind))))
-            return ToolResult(call.id, call.name, well_formed(str(error)), error.kind)
-        return r.Asked(call.id, call, well_formed(shown), reason, grant)
+    async def _authorize(self, job: AuthorizeJob) -> None:
+        call = job.call
+        outcome = inputs.Authorized(call, None, interrupted=True)
+        with job.interrupt:
+            try:
+                outcome = inputs.Authorized(call, await self._question_about(call, job.grants))
+            except (ToolError, SandboxError) as error:
+                if isinstance(error, SandboxError):  # no later call would fare better
+                    failure = r.Failed(str(error), error.kind)
+                    self._session.flag(Envelope(inputs.Stop("failed", failure)))
+                refusal = ToolResult(call.id, call.name, well_formed(str(error)), error.kind)
+                outcome = inputs.Authorized(call, refusal)
+        await self._session.send(Envelope(outcome))
+
+    async def _question_about(self, call: ToolCall, grants: frozenset[str]) -> r.Asked | None:
+        """Return what a person must be asked, or None if the call may run. Raises ToolError."""
+        tool, arguments = self._tools.prepare(call)
+        decision = self._permission.decide(tool.effect, arguments)
+        if decision.verdict == "deny":
+            raise ToolError(f"Not run: {decision.reason}.", "denied")
+        if self._tools.hooks.has_hooks:
+            await self._commit_first()
+            await self._tools.hooks.before_tool(tool.name, arguments)
+        if tool.effect is ToolKind.ASKS:
+            return r.Asked(call.id, call, arguments["question"], fields=form_of(arguments))
+        if decision.verdict == "allow":
+            return None
+        grant = _grant_for(tool, arguments, self._permission.isolated)
+        if grant in grants:
+            return None
+        # A call that cannot work fails in its preview, so no one is asked in vain.
+        preview = await self._preview(tool, call, arguments)
+        return r.Asked(call.id, call, well_formed(preview), decision.reason, grant)
+
+    async def _commit_first(self) -> None:
+        """The session holds its records back for a quick answer, and this one may be slow."""
+        await deliver(self._session, None)
+
+    async def _preview(self, tool: Tool, call: ToolCall, arguments: Json) -> str:
+        """Make the preview in a task of its own, since its thread cannot be interrupted."""
+        make_preview = tool.preview
+        if make_preview is None:
+            return ""
+        await self._commit_first()
+        text = ""
+        done = Ack()
+
+        async def make() -> None:
+            nonlocal text
+            try:
+                text = await make_preview(self._context._replace(call_id=call.id), **arguments)
+            except (ToolError, SandboxError) as error:
+                done.settle(error)
+            else:
+                done.settle()
+
+        self._previews.start_soon(make)
+        await done.wait()
+        return text
 
 
-def _grant(tool: Tool, arguments: Json, isolated: bool) -> str:
-    """A yes for the session covers the same command, changes to the same file, or a whole tool."""
+def _grant_for(tool: Tool, arguments: Json, isolated: bool) -> str:
+    """Name what an approval for the session covers: a whole tool, one file or one command.
+
+    These names are stored in the journal, so their form must not change.
+    """
     if tool.effect is ToolKind.ACTS:
         return to_json(["tool", tool.name])
     if tool.effect is ToolKind.CHANGES:
-        return to_json(["delete" if tool.name == "delete" else "change", arguments["path"]])
+        action = "delete" if tool.name == "delete" else "change"
+        return to_json([action, arguments["path"]])
     return to_json([tool.name, arguments["command"], bool(arguments.get("network")), isolated])

@@ -1,17 +1,15 @@
-"""The budget that a session shares with its subagents.
+"""A session shares one budget with its subagents.
 
-Requests that are in flight together could each fit and all of them not. So each sets aside the
-most that it may use, until what it did use is in the parent's journal.
+Requests that are in flight together could each fit the budget, and all of them not. So each one
+reserves the most that it may use, until what it did use is in the parent's journal.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-import trio
-
-from ..core import records as r
-from ..core.budget import Budget, Spent
+from ..base.waiting import Notifier
+from ..core.budget import Allowance, Budget, Spent
 from ..core.messages import Tokens
 from ..core.model import Endpoint, ModelError
 
@@ -22,39 +20,50 @@ _SHARED_REPLY_LIMIT = 32_000
 
 
 class SharedBudget:
+    """This says how long each reply may be, given what is spent and what is reserved."""
+
     def __init__(self, budget: Budget, committed: Callable[[], Spent]) -> None:
+        """`committed` returns what the parent's journal shows as spent."""
         self.budget = budget
         self.is_shared = False
         self._committed = committed
-        self._set_aside: dict[object, Spent] = {}
-        self._released = trio.lowlevel.ParkingLot()
+        self._reserved: dict[object, Spent] = {}  # by who holds it
+        self._released = Notifier()
 
-    async def draw(
-        self, who: object, endpoint: Endpoint, prompt: int
-    ) -> tuple[float, r.Failed | None]:
-        """As `Budget.room`. Raises ModelError if the request cannot be paid for."""
-        self.release(who)
+    def share(self) -> None:
+        """Begin to reserve. A session with no subagent need not pay for that."""
+        self.is_shared = True
+
+    async def reserve(self, holder: object, endpoint: Endpoint, prompt_tokens: int) -> Allowance:
+        """Return how long the reply may be. Raises ModelError if it cannot be paid for at all."""
+        self.release(holder)
         enough = endpoint.max_tokens or _ENOUGH_ROOM
-        while True:
-            spent = Spent(*map(sum, zip(self._committed(), *self._set_aside.values(), strict=True)))
-            room, overrun = self.budget.room(
-                spent._replace(steps=spent.steps + 1), prompt, endpoint.cost
-            )
-            if room >= enough or not self._set_aside:
-                break
-            await self._released.park()
-        if overrun and room < 1:
-            raise ModelError(overrun.kind, overrun.text)
-        if self.is_shared:
-            limit = min(room, endpoint.max_tokens or _SHARED_REPLY_LIMIT)
-            if self.budget.is_metered and limit < room:
-                room = limit
-                overrun = None  # a reply that is cut at this limit has not spent the budget
-            tokens = Tokens(prompt, int(limit))
-            cost = endpoint.cost(tokens) if endpoint.cost else None
-            self._set_aside[who] = Spent().plus(tokens, cost, steps=1)
-        return room, overrun
+        allowance = self._allowance(endpoint, prompt_tokens)
+        while allowance.tokens < enough and self._reserved:
+            await self._released.wait()
+            allowance = self._allowance(endpoint, prompt_tokens)
+        if allowance.overrun and allowance.tokens < 1:
+            raise ModelError(allowance.overrun.kind, allowance.overrun.text)
+        if not self.is_shared:
+            return allowance
 
-    def release(self, who: object) -> None:
-        if self._set_aside.pop(who, None):
-            self._released.unpark_all()
+        limit = int(min(allowance.tokens, endpoint.max_tokens or _SHARED_REPLY_LIMIT))
+        tokens = Tokens(prompt_tokens, limit)
+        cost = endpoint.cost(tokens) if endpoint.cost else None
+        self._reserved[holder] = Spent().plus(tokens, cost, steps=1)
+        if self.budget.is_metered and limit < allowance.tokens:
+            return Allowance(limit, None)  # a reply that is cut here has not spent the budget
+        return allowance
+
+    def release(self, holder: object) -> None:
+        if self._reserved.pop(holder, None):
+            self._released.notify()
+
+    def _allowance(self, endpoint: Endpoint, prompt_tokens: int) -> Allowance:
+        amounts = [self._committed(), *self._reserved.values()]
+        total = Spent(
+            steps=sum(amount.steps for amount in amounts),
+            tokens=sum(amount.tokens for amount in amounts),
+            cost=sum(amount.cost for amount in amounts),
+        )
+        return self.budget.allowance(total.plus_step(), prompt_tokens, endpoint.cost)

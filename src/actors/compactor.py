@@ -14,8 +14,7 @@ from ..core.messages import AssistantMessage, Message, Tokens, UserMessage, esti
 from ..core.model import ModelError
 from ..core.transcript import requests_in
 from ..tools.capture import Logs
-from .inbox import Inbox
-from .messages import Envelope, GenerateJob, deliver
+from .messages import Envelope, GenerateJob, SessionInbox, deliver
 from .model_client import ModelClient, ModelResponse, PartialReply
 
 _MAX_HALVINGS = 3  # of a request for a summary that itself overflows
@@ -24,11 +23,11 @@ _MAX_HALVINGS = 3  # of a request for a summary that itself overflows
 class Compactor:
     """This does the part of compaction that needs the model or the disk."""
 
-    def __init__(self, requester: ModelClient, session: Inbox[Envelope], logs: Logs) -> None:
-        self._requester = requester
+    def __init__(self, client: ModelClient, session: SessionInbox, logs: Logs) -> None:
+        self._client = client
         self._session = session
         self._logs = logs
-        self._window = requester.endpoint.context_window
+        self._window = client.endpoint.context_window
 
     async def make_room(
         self, job: GenerateJob, overflowed: bool = False
@@ -63,16 +62,16 @@ class Compactor:
         if not cut:
             return None
         evicted = job.messages[:cut]
-        auto = not job.order.compact
+        auto = not job.effect.compact
         await deliver(self._session, r.CompactionStarted(auto, job.tokens))
 
         summary, tokens, overrun = await self._ask_for_summary(evicted, window)
-        cost = self._requester.cost(tokens)
+        cost = self._client.cost(tokens)
         if not (_is_finished(summary) or overrun):
             summary, more_tokens, _ = await self._ask_for_summary(evicted, window, spent=tokens)
             tokens += more_tokens
             if cost is not None:
-                cost += self._requester.cost(more_tokens) or 0
+                cost += self._client.cost(more_tokens) or 0
         if not summary.text.strip():
             raise ModelError("compaction", "the model wrote an empty summary. Resume to try again.")
         if not _is_finished(summary):
@@ -101,7 +100,7 @@ class Compactor:
             if spent:  # it is in no record yet, and the budget must pay for both
                 charged += spent.prompt + spent.completion
             try:
-                return await self._requester.ask(request, PartialReply(None), charged)
+                return await self._client.ask(request, PartialReply(None), charged)
             except ModelError as error:
                 if error.kind != "overflow" or halvings == _MAX_HALVINGS:
                     raise

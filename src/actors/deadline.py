@@ -1,4 +1,4 @@
-"""A session's time budget."""
+"""This module keeps the time budget of a session's turns."""
 
 from __future__ import annotations
 
@@ -10,46 +10,52 @@ import trio
 
 
 class TurnDeadline:
+    """This is the moment at which `--max-seconds` is spent. Each prompt sets it anew."""
+
     def __init__(self, seconds: float | None) -> None:
         self.seconds = seconds or math.inf
         self._deadline = math.inf
-        self._alarm = trio.CancelScope()
+        self._scope = trio.CancelScope()
 
     def start(self) -> None:
         self._set(trio.current_time() + self.seconds)
 
-    def alarm(self) -> trio.CancelScope:
-        """Cancelled when the time is up."""
-        self._alarm = trio.CancelScope(deadline=self._deadline)
-        return self._alarm
+    def scope(self) -> trio.CancelScope:
+        """Return a scope that is cancelled when the time is up, even if the deadline moves."""
+        self._scope = trio.CancelScope(deadline=self._deadline)
+        return self._scope
 
-    def has_just_run_out(self) -> bool:
-        if is_out := trio.current_time() >= self._deadline:
-            self._deadline = math.inf
-        return is_out
+    def has_passed(self) -> bool:
+        return trio.current_time() >= self._deadline
+
+    def clear(self) -> None:
+        self._set(math.inf)
 
     @contextmanager
-    def stopped(self) -> Iterator[None]:
-        left = self._deadline - trio.current_time()
-        self._set(math.inf)
+    def suspended(self) -> Iterator[None]:
+        """Do not count the time that this block takes."""
+        seconds_left = self._deadline - trio.current_time()
+        self.clear()
         try:
             yield
         finally:
-            self._set(trio.current_time() + left)
+            self._set(trio.current_time() + seconds_left)
 
     def _set(self, deadline: float) -> None:
-        self._deadline = self._alarm.deadline = deadline
+        self._deadline = deadline
+        self._scope.deadline = deadline
 
 
 class CommandSlots:
-    """Waiting for a place among a batch's commands is not a task's own time."""
+    """This limits how many commands a batch runs at once. A task's wait is not its own time."""
 
-    def __init__(self, places: trio.Semaphore, clock: TurnDeadline) -> None:
-        self._places, self._clock = places, clock
+    def __init__(self, slots: trio.Semaphore, deadline: TurnDeadline) -> None:
+        self._slots = slots
+        self._deadline = deadline
 
     async def __aenter__(self) -> None:
-        with self._clock.stopped():
-            await self._places.acquire()
+        with self._deadline.suspended():
+            await self._slots.acquire()
 
-    async def __aexit__(self, *failure: object) -> None:
-        self._places.release()
+    async def __aexit__(self, *exception: object) -> None:
+        self._slots.release()

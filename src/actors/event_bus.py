@@ -1,100 +1,127 @@
-"""A session's events, for any number of watchers, none of whom it waits for."""
+"""The event bus gives a session's events to any number of subscribers, and waits for none."""
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 import trio
 
-from ..core.events import GENERAL, Event, EventProjector
+from ..base.waiting import Notifier
+from ..core.events import GENERAL, Event
+from ..core.projector import EventProjector
 from ..core.records import Entry, branch
 
-# Takes a `seq`, and gives the session's entries after it.
+# Takes a `seq`, and returns the session's entries after it.
 ReadJournal = Callable[[int], Awaitable[list[Entry]]]
+# Is called with every event as it is published, and must not block.
+EventListener = Callable[[Event], None]
 
 MAX_BACKLOG = 1 << 20  # roughly bytes
 _EVENT_OVERHEAD = 256
 
 
 class EventBus:
-    def __init__(self, session: str, read: ReadJournal, seq: int) -> None:
-        self.session = session
-        self.read = read
-        self.opened_at = self.committed = seq
-        self.unrecorded: list[Event] = []  # the end of a turn that the journal could not take
-        self.closed = False
-        self.taps: list[Callable[[Event], None]] = []  # each hears every event, and never blocks
-        self._watchers = weakref.WeakSet[Subscription]()
+    """This carries two sorts of events: committed ones, and deltas, which are never stored."""
 
-    def watch(self, after: int | None = None, lossless: bool = False) -> Subscription:
-        watcher = Subscription(self, self.opened_at if after is None else after, lossless)
-        self._watchers.add(watcher)
-        return watcher
+    def __init__(
+        self,
+        session_id: str,
+        read_journal: ReadJournal,
+        seq: int,
+        listeners: Sequence[EventListener] = (),
+    ) -> None:
+        self.session_id = session_id
+        self.read_journal = read_journal
+        self.committed_seq = seq
+        self.unrecorded: Sequence[Event] = ()  # the end of a turn that the journal could not take
+        self.is_closed = False
+        self._first_seq = seq
+        self._listeners = listeners
+        self._subscriptions = weakref.WeakSet[Subscription]()
+
+    def begin(self) -> None:
+        """Mark the point after which a subscription starts, unless it asks for another."""
+        self._first_seq = self.committed_seq
+
+    def subscribe(self, after: int | None = None, lossless: bool = False) -> Subscription:
+        if after is None:
+            after = self._first_seq
+        subscription = Subscription(self, after, lossless)
+        self._subscriptions.add(subscription)
+        return subscription
+
+    def publish_committed(self, seq: int, event: Event | None) -> None:
+        """Note that the entry `seq` is in the journal, and publish its event if it has one."""
+        self.committed_seq = seq
+        if event:
+            self.publish(event)
 
     def publish(self, event: Event) -> None:
-        """A delta, or a durable event that is in the journal."""
-        for tap in self.taps:
-            tap(event)
-        if self._watchers:
-            for watcher in self._watchers:
-                watcher.offer(event)
+        for listener in self._listeners:
+            listener(event)
+        if self._subscriptions:  # iterating over even an empty weak set costs as much as a delta
+            for subscription in self._subscriptions:
+                subscription.offer(event)
 
-    def close(self) -> None:
-        self.closed = True
-        for event in self.unrecorded:
-            for tap in self.taps:
-                tap(event)
-        for watcher in self._watchers:
-            watcher.bell.set()
+    def close(self, unrecorded: Sequence[Event] = ()) -> None:
+        """End every subscription, once it has yielded what it has and then `unrecorded`."""
+        if self.is_closed:
+            return
+        self.is_closed = True
+        self.unrecorded = unrecorded
+        for event in unrecorded:
+            for listener in self._listeners:
+                listener(event)
+        for subscription in self._subscriptions:
+            subscription.wake()
 
 
-def _seq(event: Event, default: float) -> float:
-    """A subagent's events pass through as deltas do. They are in its own journal."""
-    return event.data.get("seq", default) if event.agent == GENERAL else default
+class _OutputStream(NamedTuple):
+    agent: str
+    tool: str | None
+    call_id: str
+    name: str
 
 
 class Subscription:
-    """An async iterator. If it falls behind it drops deltas, and reads the rest from the journal.
+    """A subscription is an async iterator of events, with a bounded backlog.
 
+    If it falls behind, it drops deltas and later reads the committed events from the journal.
     A lossless one drops only command output: what it holds, the transcript holds anyway.
     """
 
-    def __init__(self, feed: EventBus, after: int, lossless: bool) -> None:
-        self.bell = trio.Event()
-        self._feed = feed
+    def __init__(self, bus: EventBus, after: int, lossless: bool) -> None:
+        self._bus = bus
         self._lossless = lossless
-        self._held_up_to: float = after
-        self._behind = after < feed.committed
         self._backlog: deque[Event] = deque()
-        self._size = 0
-        self._skipped: dict[tuple[str, str | None, str, str], int] = {}
-        self._projector, self._projected = EventProjector(feed.session), 0
-        self._last_words_taken = False
+        self._backlog_size = 0
+        self._last_seq = after  # of the latest committed event that entered the backlog
+        self._is_behind = after < bus.committed_seq
+        self._skipped_bytes: dict[_OutputStream, int] = {}
+        self._projector = EventProjector(bus.session_id)
+        self._projected_seq = 0
+        self._has_taken_unrecorded = False
+        self._news = Notifier()
+
+    def wake(self) -> None:
+        self._news.notify()
 
     def offer(self, event: Event) -> None:
-        self.bell.set()
-        if self._behind or _seq(event, math.inf) <= self._held_up_to:
+        self.wake()
+        seq = _own_seq(event)
+        if self._is_behind or (seq is not None and seq <= self._last_seq):
             return
-        if self._size > MAX_BACKLOG and not self._lossless:
-            self._behind = True
-        elif self._size > MAX_BACKLOG and event.kind == "tool_output":
-            key = (event.agent, event.tool, event.data["id"], event.data["stream"])
-            dropped = len(event.text.encode()) + event.data["skipped_bytes"]
-            self._skipped[key] = self._skipped.get(key, 0) + dropped
+        is_full = self._backlog_size > MAX_BACKLOG
+        if is_full and not self._lossless:
+            self._is_behind = True
+        elif is_full and event.kind == "tool_output":
+            self._skip_output(event)
         else:
-            while self._skipped:
-                (agent, tool, id, stream), skipped = self._skipped.popitem()
-                data = {"id": id, "stream": stream, "skipped_bytes": skipped}
-                self._hold(Event("tool_output", agent, tool, data=data))
-            self._hold(event)
-
-    def _hold(self, event: Event) -> None:
-        self._backlog.append(event)
-        self._held_up_to = _seq(event, self._held_up_to)
-        self._size += len(event.text) + _EVENT_OVERHEAD
+            self._report_skipped_output()
+            self._append(event)
 
     def __aiter__(self) -> Subscription:
         return self
@@ -102,39 +129,67 @@ class Subscription:
     async def __anext__(self) -> Event:
         await trio.lowlevel.checkpoint()
         while not self._backlog:
-            if self._behind:
+            if self._is_behind:
                 await self._catch_up()
-            elif self._feed.closed:
-                if self._last_words_taken:
-                    raise StopAsyncIteration
-                self._last_words_taken = True
-                for event in self._feed.unrecorded:
-                    self._hold(event)
+            elif not self._bus.is_closed:
+                await self._news.wait()
+            elif self._has_taken_unrecorded:
+                raise StopAsyncIteration
             else:
-                self.bell = trio.Event()
-                await self.bell.wait()
-        return self._take()
+                self._has_taken_unrecorded = True
+                for event in self._bus.unrecorded:
+                    self._append(event)
+        return self._pop_joined()
 
-    def _take(self) -> Event:
-        event = self._pop()
-        if event.kind not in ("text_delta", "thinking_delta"):
-            return event
-        pieces = [event.text]
-        backlog = self._backlog
-        while backlog and backlog[0].kind == event.kind and backlog[0].agent == event.agent:
-            pieces.append(self._pop().text)
-        return Event(event.kind, event.agent, text="".join(pieces))
+    def _skip_output(self, event: Event) -> None:
+        stream = _OutputStream(event.agent, event.tool, event.data["id"], event.data["stream"])
+        size = len(event.text.encode()) + event.data["skipped_bytes"]
+        self._skipped_bytes[stream] = self._skipped_bytes.get(stream, 0) + size
+
+    def _report_skipped_output(self) -> None:
+        while self._skipped_bytes:
+            stream, size = self._skipped_bytes.popitem()
+            data = {"id": stream.call_id, "stream": stream.name, "skipped_bytes": size}
+            self._append(Event("tool_output", stream.agent, stream.tool, data=data))
+
+    def _append(self, event: Event) -> None:
+        self._backlog.append(event)
+        self._backlog_size += len(event.text) + _EVENT_OVERHEAD
+        self._last_seq = _own_seq(event) or self._last_seq
 
     def _pop(self) -> Event:
         event = self._backlog.popleft()
-        self._size -= len(event.text) + _EVENT_OVERHEAD
+        self._backlog_size -= len(event.text) + _EVENT_OVERHEAD
         return event
 
+    def _pop_joined(self) -> Event:
+        """Take the next event. A run of the model's deltas is joined into one."""
+        first = self._pop()
+        if first.kind not in ("text_delta", "thinking_delta"):
+            return first
+        pieces = [first.text]
+        while self._backlog:
+            following = self._backlog[0]
+            if following.kind != first.kind or following.agent != first.agent:
+                break
+            pieces.append(self._pop().text)
+        return Event(first.kind, first.agent, text="".join(pieces))
+
     async def _catch_up(self) -> None:
-        entries = branch(await self._feed.read(self._projected))
+        entries = branch(await self._bus.read_journal(self._projected_seq))
         for entry in entries:
-            event, self._projected = self._projector.event(entry), entry.seq
-            if event and entry.seq > self._held_up_to:
-                self._hold(event)
-        missing = self._projected < self._feed.committed
-        self._behind = missing and (bool(entries) or not self._feed.closed)
+            event = self._projector.event(entry)
+            self._projected_seq = entry.seq
+            if event and entry.seq > self._last_seq:
+                self._append(event)
+        if self._bus.is_closed and not entries:  # the session has been deleted since
+            self._is_behind = False
+        else:
+            self._is_behind = self._projected_seq < self._bus.committed_seq
+
+
+def _own_seq(event: Event) -> int | None:
+    """Return the event's place in this session's journal. A subagent has a journal of its own."""
+    if event.agent != GENERAL:
+        return None
+    return event.data.get("seq")

@@ -1,203 +1,198 @@
-"""One session's actors together, and the only way in from outside."""
+"""A session group joins one session's five actors, and is the only way in from outside."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol
+from pathlib import Path
 
 import trio
-from attrs import define, evolve
 
-from ..base.errors import RefusedError, ungrouped
+from ..base.crashes import describe_crash, first_cause
+from ..base.errors import OarlockError, RefusedError, ungrouped
+from ..core import inputs
 from ..core import records as r
-from ..core import signals as s
-from ..core.messages import Json
-from ..core.model import Request
-from ..extensions.discovery import DiscoveredPlugins
-from ..store.journal import StoredSession
-from ..tools.tool import ToolContext
+from ..core.events import Event
 from .approvals import ApprovalsActor, UserDecision
+from .event_bus import EventBus
 from .inbox import Ack
 from .messages import Envelope, deliver
 from .model import ModelActor
-from .session import SessionActor, TurnResult, Workers
+from .session import SessionActor, Workers
 from .steering import SteeringActor
 from .tools import ToolsActor
+from .view import TurnResult
 
 _WIND_DOWN_SECONDS = 8  # a command gets 3 to end by itself, and 2 more to die
 
 
-class PluginCommands(Protocol):
-    """The session's skills, extensions and MCP servers. Its methods raise RefusedError."""
-
-    @property
-    def additions(self) -> DiscoveredPlugins:
-        """As they are now, which a reload may have changed."""
-
-    def expanded(self, text: str) -> str:
-        """A user's message, with the skill that it calls."""
-
-    async def obey(self, command: str, fields: Json, is_busy: bool) -> Json: ...
-
-
-@define
-class SubagentRole:
-    """What makes a session a subagent."""
-
-    parent: SessionGroup
-    name: str
-
-
 class SessionGroup:
+    """This runs a session's actors, and turns method calls into messages for them.
+
+    A method that changes the session returns once the change is committed, or raises RefusedError.
+    To read the session, use `view`.
+    """
+
     def __init__(
         self,
-        stored: StoredSession,
-        setting: r.TurnStarted,
+        *,
         session: SessionActor,
         model: ModelActor,
         tools: ToolsActor,
         approvals: ApprovalsActor,
         steering: SteeringActor,
-        context: ToolContext,
-        extras: PluginCommands,
-        role: SubagentRole | None,
+        events: EventBus,
+        stop_subagents: Callable[[], None],
+        state_folder: Path,
     ) -> None:
-        self.stored = stored
-        self.setting = setting
-        self.session = session
-        self.context = context
-        self.extras = extras
-        self.role = role
-        self.purse = model.purse
-        self.children: dict[str, SessionGroup] = {}  # those that are working, by id
-        self._model, self._tools = model, tools
-        self._approvals, self._steering = approvals, steering
+        self.id = events.session_id
+        self.view = session.view
+        self._session = session
+        self._model = model
+        self._tools = tools
+        self._approvals = approvals
+        self._steering = steering
+        self._events = events
+        self._stop_subagents = stop_subagents
+        self._state_folder = state_folder
+        self._actors = trio.CancelScope()
         self._callers: set[trio.CancelScope] = set()
-        self._scope = trio.CancelScope()
-        self._gone = ""
+        self._why_closed = ""
 
     @property
-    def request(self) -> Request:
-        return self._model.request
+    def is_closed(self) -> bool:
+        return bool(self._why_closed)
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
-        """Runs until `close`. A crash ends this session and nothing else."""
+        """Run the actors until `close`. A crash of one ends this session, and nothing else."""
         workers = Workers(
-            self._model.inbox.post, self._approvals.inbox.post, self._tools.inbox.post
+            model=self._model.inbox.post,
+            approvals=self._approvals.inbox.post,
+            tools=self._tools.inbox.post,
+            stop_subagents=self._stop_subagents,
         )
-        running = False
+        has_started = False
         try:
-            with self._scope, ungrouped():
+            with self._actors, ungrouped():
                 async with trio.open_nursery() as nursery:
-                    await nursery.start(self.session.run, workers)
+                    await nursery.start(self._session.run, workers)
                     for actor in (self._model, self._tools, self._approvals, self._steering):
                         nursery.start_soon(actor.run)
                     task_status.started()
-                    running = True
+                    has_started = True
         except Exception as error:
-            if not running:
+            if not has_started:
                 raise
-            self.session.abandon(error)
-            self._gone = f"the session has failed: {self.session.feed.unrecorded[0].text}"
+            failure = self._failure_for(error)
+            self._why_closed = f"the session has failed: {failure.text}"
+            self._session.abandon(failure)
         finally:
-            self._gone = self._gone or "the session is closed. Resume it to go on."
-            self.session.feed.close()
+            self._why_closed = self._why_closed or "the session is closed. Resume it to go on."
+            self._events.close()
             for caller in self._callers:
                 caller.cancel()
 
     async def close(self) -> None:
-        with trio.move_on_after(_WIND_DOWN_SECONDS, shield=True):
-            await self.cancel()
-        self._scope.cancel()
+        """Cancel the running turn, if there is one, and stop the actors."""
+        await self._wind_down()
+        self._actors.cancel()
 
-    async def command(self, command: s.Command) -> None:
-        """Returns once it is committed. Raises RefusedError."""
-        receipt = Ack()
-        if isinstance(command, s.Prompt | r.SteerQueued) and command.text:
-            command = evolve(command, text=self.extras.expanded(command.text))
-        with self._while_alive():
+    def events(self, after: int | None = None, lossless: bool = False) -> AsyncIterator[Event]:
+        return self._events.subscribe(after, lossless)
+
+    def forward(self, event: Event) -> None:
+        """Show a subagent's event to those who watch this session."""
+        self._events.publish(event)
+
+    async def command(self, command: inputs.Command) -> None:
+        """Send a command, and wait until it is committed."""
+        ack = Ack()
+        with self._while_open():
             if isinstance(command, r.Answered):
-                await self._approvals.inbox.command(UserDecision(command, receipt))
+                await self._approvals.inbox.command(UserDecision(command, ack))
             else:
-                await self._steering.inbox.command(Envelope(command, receipt))
-            await receipt.wait()
+                await self._steering.inbox.command(Envelope(command, ack))
+            await ack.wait()
 
-    async def record(self, news: s.SubagentUpdate) -> None:
-        """Returns once it is committed. Raises RefusedError."""
-        with self._while_alive():
-            await deliver(self.session.inbox, news)
+    async def record(self, update: inputs.SubagentUpdate) -> None:
+        """Send news of a subagent, and wait until it is committed."""
+        with self._while_open():
+            await deliver(self._session.inbox, update)
 
-    def asker(self, request: str | None) -> SessionGroup:
-        """The one, of this session and its subagents, whose request that is."""
-        asking = {
-            q.id: c for c in (self, *self.children.values()) if (q := c.session.state.question)
-        }
-        if request is None and len(asking) > 1:
-            raise RefusedError(f"several requests are waiting. Give an id: {', '.join(asking)}.")
-        return asking.get(request or next(iter(asking), ""), self)
-
-    async def prompt(self, prompt: s.Prompt) -> TurnResult:
+    async def prompt(self, prompt: inputs.Prompt) -> TurnResult:
         """Run a turn and its follow-ups. If the caller is cancelled, so is the turn."""
-        endings = self.session.endings
-        number = len(endings)
         await trio.lowlevel.checkpoint()
+        earlier_result = self.view.last_result
         try:
             with trio.CancelScope(shield=True):  # so that we know whether there is a turn
                 await self.command(prompt)
-                number = len(endings) - (not self.session.state.in_turn)
-            await self.until(lambda: len(endings) > number)
+            if self.view.state.in_turn:  # it may have ended already
+                await self._wait_for_turn_to_end()
         except trio.Cancelled:
-            with trio.move_on_after(_WIND_DOWN_SECONDS, shield=True):
-                await self.cancel()
+            await self._wind_down()
             raise
         except RefusedError:
-            if not self._gone or len(endings) <= number:
+            has_crashed = self.is_closed and self.view.last_result is not earlier_result
+            if not has_crashed:  # a crash is a result too
                 raise
-        return endings[number]
+        assert self.view.last_result is not None
+        return self.view.last_result
 
     async def cancel(self) -> None:
-        """Returns once the turn, if there is one, has ended."""
-        number = len(self.session.endings)
-        receipt = self._steering.cancel()
-        self._approvals.hooking.cancel()
-        with suppress(RefusedError):
-            with self._while_alive():
-                await receipt.wait()  # or the flag could outlast us, and hit the next turn
-            await self.until(
-                lambda: len(self.session.endings) > number or not self.session.state.in_turn
-            )
+        """End the running turn, if there is one, and wait until it has ended."""
+        earlier_result = self.view.last_result
+        ack = self._steering.cancel()
 
-    async def rename(self, name: str) -> None:
-        stored = self.stored._replace(name=name)
-        await self.session.journal.use(lambda journal: journal.save(stored))
-        self.stored = stored
+        def has_ended() -> bool:
+            return self.view.last_result is not earlier_result or not self.view.state.in_turn
 
-    async def ask_host(self, host: str) -> bool | None:
-        """A person's answer, or None if the command ended before there was one."""
-        id, answers = os.urandom(6).hex(), self.session.answers
         with suppress(RefusedError):
-            await self.command(s.AskHost(id, host))
-            await self.until(lambda: id in answers)
-            return answers[id].approved if answers[id].by == "user" else None
+            with self._while_open():
+                await ack.wait()  # or the cancel could outlast this call, and hit the next turn
+            await self.wait_until(has_ended)
+
+    async def ask_about_host(self, host: str) -> bool | None:
+        """Return a person's answer, or None if the command ended before there was one."""
+        request_id = os.urandom(6).hex()
+        with suppress(RefusedError):
+            await self.command(inputs.AskHost(request_id, host))
+            await self.wait_until(lambda: self.view.answer_to(request_id))
+            answer = self.view.answer_to(request_id)
+            if answer and answer.by == "user":
+                return answer.approved
         return None
 
-    async def until(self, condition: Callable[[], bool]) -> None:
+    async def wait_until(self, condition: Callable[[], object]) -> None:
         """Wait for a commit that makes `condition` true. Raises RefusedError if none can come."""
-        with self._while_alive():
-            while not condition():
-                await self.session.changed.wait()
+        with self._while_open():
+            await self.view.wait_until(condition)
+
+    async def _wait_for_turn_to_end(self) -> None:
+        earlier_result = self.view.last_result
+        await self.wait_until(lambda: self.view.last_result is not earlier_result)
+
+    async def _wind_down(self) -> None:
+        with trio.move_on_after(_WIND_DOWN_SECONDS, shield=True):
+            await self.cancel()
+
+    def _failure_for(self, error: Exception) -> r.Failed:
+        cause = first_cause(error)
+        if isinstance(cause, OarlockError):
+            return r.Failed(str(cause), cause.kind)
+        crash = describe_crash(error, self._state_folder)
+        return r.Failed(f"Oarlock failed: {crash}. Please report this; then resume.", "internal")
 
     @contextmanager
-    def _while_alive(self) -> Iterator[None]:
-        if self._gone:
-            raise RefusedError(self._gone)
-        with trio.CancelScope() as scope:
-            self._callers.add(scope)
+    def _while_open(self) -> Iterator[None]:
+        """Raise RefusedError in a caller that would otherwise wait for actors that have gone."""
+        if self.is_closed:
+            raise RefusedError(self._why_closed)
+        with trio.CancelScope() as caller:
+            self._callers.add(caller)
             try:
                 yield
             finally:
-                self._callers.discard(scope)
-        if scope.cancelled_caught:
-            raise RefusedError(self._gone)
+                self._callers.discard(caller)
+        if caller.cancelled_caught:
+            raise RefusedError(self._why_closed)

@@ -1,4 +1,4 @@
-"""The journal actor: the process's one writer."""
+"""The journal actor is the one writer of the journal, for all the sessions of a process."""
 
 from __future__ import annotations
 
@@ -17,56 +17,59 @@ T = TypeVar("T")
 _CAPACITY = 1024
 
 
-class Append(NamedTuple):
-    session: str
-    entries: Sequence[Entry]
-    receipt: Ack
-    new: StoredSession | None = None
+class _Write(NamedTuple):
+    ack: Ack
+    rows: Sequence[tuple[str, Entry]] = ()  # each with the id of its session
+    session: StoredSession | None = None
 
 
 class JournalActor:
+    """This puts all waiting writes into one transaction, so a thousand sessions cost one flush."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._inbox = Inbox[Append](_CAPACITY)
+        self._inbox = Inbox[_Write](_CAPACITY)
         self._connection = trio.CapacityLimiter(1)
 
-    async def append(self, session: str, entries: Sequence[Entry]) -> None:
-        """Returns once they are on disk. Raises StoreError."""
-        await self._inbox.send(Append(session, entries, receipt := Ack()))
-        await receipt.wait()
+    async def append(self, session_id: str, entries: Sequence[Entry]) -> None:
+        """Return once the entries are on disk. Raises StoreError."""
+        await self._write(_Write(Ack(), rows=[(session_id, entry) for entry in entries]))
 
     async def save(self, session: StoredSession) -> None:
-        """Raises ConfigError if its name is taken. With none, it shares the next flush."""
-        if session.name:
-            return await self.use(lambda journal: journal.save(session))
-        await self._inbox.send(Append(session.id, (), receipt := Ack(), session))
-        return await receipt.wait()
+        """Store a session's own row. Raises ConfigError if its name is taken."""
+        if session.name:  # a refusal of its name must not fail the writes of others
+            await self.use(lambda journal: journal.save(session))
+        else:
+            await self._write(_Write(Ack(), session=session))
 
     async def use(self, work: Callable[[Journal], T]) -> T:
-        """Anything but an append: in a thread, and never beside other use of the connection."""
+        """Run a short piece of `work` in a thread, while nothing else uses the connection."""
         return await trio.to_thread.run_sync(work, self._journal, limiter=self._connection)
 
     async def run(self) -> NoReturn:
         while True:
             await self._commit(await self._inbox.receive())
 
-    async def _commit(self, appends: list[Append]) -> None:
-        """Every session's records in one transaction, so a thousand cost one flush."""
-        rows = [(append.session, entry) for append in appends for entry in append.entries]
-        failure = None
+    async def _write(self, write: _Write) -> None:
+        await self._inbox.send(write)
+        await write.ack.wait()
 
-        def write(journal: Journal) -> None:
+    async def _commit(self, writes: list[_Write]) -> None:
+        def write_all(journal: Journal) -> None:
             with journal.transaction():
-                for session in filter(None, (append.new for append in appends)):
-                    journal.save(session)
-                journal.append(rows)
+                for write in writes:
+                    if write.session:
+                        journal.save(write.session)
+                journal.append([row for write in writes for row in write.rows])
 
+        failure = None
         try:
-            await self.use(write)
+            await self.use(write_all)
         except Exception as error:
-            if len(appends) > 1 and not isinstance(error, StoreError):
-                for append in appends:  # one session's bad record must not fail the others
-                    await self._commit([append])
             failure = error
-        for append in appends:
-            append.receipt.settle(failure)
+        if failure and len(writes) > 1 and not isinstance(failure, StoreError):
+            for write in writes:  # one session's bad record must not fail the others
+                await self._commit([write])
+            return
+        for write in writes:
+            write.ack.settle(failure)

@@ -1,4 +1,4 @@
-"""The messages between a session and the actors around it."""
+"""These are the messages between the session actor and the actors around it."""
 
 from __future__ import annotations
 
@@ -6,24 +6,47 @@ from typing import NamedTuple
 
 import trio
 
-from ..core import signals as s
+from ..core import effects, inputs
 from ..core.messages import Message, ToolCall
 from .inbox import Ack, Inbox
 
 
 class Envelope(NamedTuple):
-    """An input for the turn machine. The receipt is settled once its records are committed."""
+    """This carries an input to the session. The ack is settled once its records are committed.
 
-    input: s.Input
-    receipt: Ack | None = None
+    An envelope with no input only asks for what has been written so far to be committed.
+    """
+
+    input: inputs.Input | None
+    ack: Ack | None = None
+
+
+SessionInbox = Inbox[Envelope]
+
+
+async def deliver(session: SessionInbox, input: inputs.Input | None) -> None:
+    """Send an input, and wait until it is committed. Raises RefusedError."""
+    ack = Ack()
+    await session.command(Envelope(input, ack))
+    await ack.wait()
+
+
+# A job is an effect of the turn machine, with what an actor needs to carry it out. The session
+# cancels a job's `interrupt` scope to cut it short, and the actor still answers it.
 
 
 class GenerateJob(NamedTuple):
-    order: s.Generate
+    effect: effects.Generate
     messages: tuple[Message, ...]
-    tokens: int
-    call_ids: frozenset[str]
+    tokens: int  # the size of those messages, as far as it is known
+    call_ids: frozenset[str]  # those that the session has used
     summarised_requests: tuple[str, ...]
+    interrupt: trio.CancelScope
+
+
+class AuthorizeJob(NamedTuple):
+    call: ToolCall
+    grants: frozenset[str]
     interrupt: trio.CancelScope
 
 
@@ -43,9 +66,3 @@ class VerifyJob(NamedTuple):
 
 
 ToolsJob = RunJob | SnapshotJob | VerifyJob
-
-
-async def deliver(inbox: Inbox[Envelope], input: s.Input) -> None:
-    """Send a command, and wait until it is committed. Raises RefusedError."""
-    await inbox.command(Envelope(input, receipt := Ack()))
-    await receipt.wait()

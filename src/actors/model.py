@@ -1,4 +1,4 @@
-"""The model actor: one request at a time, and compaction when it is due."""
+"""The model actor gets a session's replies, one at a time, and compacts when that is due."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import trio
 from attrs import evolve
 
 from ..base.errors import RefusedError, StoreError
-from ..core import compaction
+from ..core import compaction, inputs
 from ..core import records as r
-from ..core import signals as s
 from ..core.messages import AssistantMessage, Image
 from ..core.model import ModelError, Request
 from ..store.artifacts import Artifacts
@@ -21,119 +20,145 @@ from ..tools.capture import Logs
 from .compactor import Compactor
 from .event_bus import EventBus
 from .inbox import Ack, Inbox
-from .messages import Envelope, GenerateJob
-from .model_client import ModelClient, ModelResponse, PartialReply
+from .messages import Envelope, GenerateJob, SessionInbox
+from .model_client import ModelClient, PartialReply
 
 _MAX_COMPACTIONS = 3  # with no reply in between
 
-RoomMade = r.Compacted | r.OutputDropped
-
 
 class ModelActor:
+    """This answers each `Generate` once: with a reply, with room made for one, or with a failure.
+
+    `next_request` returns the system prompt and the tools, which plugins may change between
+    requests. A subagent is given `charge_parent`, which records a request's cost with its parent.
+    """
+
     def __init__(
         self,
-        requester: ModelClient,
-        request: Request,
-        revise: Callable[[], Awaitable[Request]],
-        session: Inbox[Envelope],
-        feed: EventBus,
+        session: SessionInbox,
+        *,
+        client: ModelClient,
+        next_request: Callable[[], Awaitable[Request]],
+        events: EventBus,
         logs: Logs,
         artifacts: Artifacts,
-        charge: Callable[[r.SubagentSpent], Awaitable[None]] | None,
+        charge_parent: Callable[[r.SubagentSpent], Awaitable[None]] | None,
     ) -> None:
-        """`request` has the system prompt and the tools; `revise` gives them anew for a job."""
-        self.inbox = Inbox[GenerateJob](1)
-        self._requester = requester
-        self.purse = requester.purse
-        self.request, self._revise = request, revise
+        self.inbox = Inbox[GenerateJob]()
         self._session = session
-        self._feed = feed
-        self._compactor = Compactor(requester, session, logs)
+        self._client = client
+        self._next_request = next_request
+        self._events = events
         self._artifacts = artifacts
-        self._charge = charge  # for a subagent: books a request to its parent
-        self._window = requester.endpoint.context_window
-        self._compactions = 0
+        self._charge_parent = charge_parent
+        self._compactor = Compactor(client, session, logs)
+        self._compactions = 0  # since the last reply
 
     async def run(self) -> NoReturn:
         while True:
             for job in await self.inbox.receive():
-                draft, operation = PartialReply(self._feed), job.order.operation
-                outcome: ModelResponse | RoomMade | r.Failed | None = None
-                with job.interrupt:
-                    try:
-                        outcome = await self._work(job, draft)
-                    except ModelError as error:
-                        outcome = r.Failed(str(error), error.kind, error.retryable)
-                if outcome is None:
-                    text, name = "".join(draft.pieces), self._requester.endpoint.name
-                    message = AssistantMessage(text, stop="interrupted", model=name)
-                    generated = s.Generated(operation, message)
-                elif isinstance(outcome, ModelResponse):
-                    reply, tokens, overrun = outcome
-                    cost = self._requester.cost(tokens)
-                    tools = frozenset(tool.name for tool in self.request.tools)
-                    generated = s.Generated(operation, reply, tokens, cost, overrun, tools)
-                else:
-                    generated = s.Generated(operation, outcome)
-                self._compactions = self._compactions + 1 if isinstance(outcome, RoomMade) else 0
-                for notice in draft.notices:
-                    await self._session.send(Envelope(r.Notice(notice)))
-                if self.purse.is_shared:
-                    await self._settle(generated)
-                else:
-                    await self._session.send(Envelope(generated))
+                await self._answer(job)
 
-    async def _settle(self, generated: s.Generated) -> None:
-        """What was set aside for a request is free once the parent's journal has its cost."""
-        spent = generated.outcome if isinstance(generated.outcome, r.Compacted) else generated
-        if self._charge and spent.tokens.prompt:
-            with contextlib.suppress(RefusedError):
-                await self._charge(r.SubagentSpent(spent.tokens, spent.cost))
-            self.purse.release(self._requester)
-        await self._session.send(Envelope(generated, receipt := Ack()))
-        await receipt.wait()
-        self.purse.release(self._requester)
+    async def _answer(self, job: GenerateJob) -> None:
+        operation = job.effect.operation
+        partial_reply = PartialReply(self._events)
+        generated = None
+        with job.interrupt:
+            try:
+                generated = await self._generate(job, partial_reply)
+            except ModelError as error:
+                failure = r.Failed(str(error), error.kind, error.retryable)
+                generated = inputs.Generated(operation, failure)
+        if generated is None:
+            model = self._client.endpoint.name
+            reply = AssistantMessage(partial_reply.text_so_far, stop="interrupted", model=model)
+            generated = inputs.Generated(operation, reply)
 
-    async def _work(self, job: GenerateJob, draft: PartialReply) -> ModelResponse | RoomMade | None:
-        if job.order.compact:
-            compacted = await self._compactor.summarise(job)
-            if not compacted:
-                draft.notice("There is nothing to summarise yet.")
-            return compacted
-        if job.tokens >= self._window * compaction.FULL and not self._compactions:
-            room_made = await self._compactor.make_room(job)
-            if room_made:
-                return room_made
-        self.request = await self._revise()
-        request = evolve(self.request, messages=job.messages, images=await self._images(job))
+        if isinstance(generated.outcome, r.Compacted | r.OutputDropped):
+            self._compactions += 1
+        else:
+            self._compactions = 0
+        for notice in partial_reply.notices:
+            await self._session.send(Envelope(r.Notice(notice)))
+        if self._client.shares_budget:
+            await self._send_and_release(generated)
+        else:
+            await self._session.send(Envelope(generated))
+
+    async def _generate(self, job: GenerateJob, listener: PartialReply) -> inputs.Generated | None:
+        """Return the job's outcome, or None if there was nothing to do. Raises ModelError."""
+        operation = job.effect.operation
+        if job.effect.compact:
+            summary = await self._compactor.summarise(job)
+            if summary is None:
+                listener.notice("There is nothing to summarise yet.")
+                return None
+            return inputs.Generated(operation, summary)
+
+        is_full = job.tokens >= self._client.endpoint.context_window * compaction.FULL
+        if is_full and not self._compactions:
+            room = await self._compactor.make_room(job)
+            if room:
+                return inputs.Generated(operation, room)
         try:
-            answer = await self._requester.ask(request, draft, job.tokens)
+            return await self._reply(job, listener)
         except ModelError as error:
             if error.kind != "overflow" or self._compactions >= _MAX_COMPACTIONS:
                 raise
-            room_made = await self._compactor.make_room(job, overflowed=True)
-            if not room_made:
+            room = await self._compactor.make_room(job, overflowed=True)
+            if room is None:
                 raise
-            return room_made
-        return answer._replace(reply=_with_unique_ids(answer.reply, job.call_ids))
+            return inputs.Generated(operation, room)
 
-    async def _images(self, job: GenerateJob) -> dict[Image, bytes]:
-        """Read for each request, so that an idle session holds none."""
-        said = (m for m in job.messages if not isinstance(m, AssistantMessage))
-        found: dict[Image, bytes] = {}
-        if self._requester.endpoint.sees_images is not False:
-            for image in {image for message in said for image in message.images}:
-                with contextlib.suppress(StoreError):
-                    found[image] = await trio.to_thread.run_sync(self._artifacts.get, image.digest)
-        return found
+    async def _reply(self, job: GenerateJob, listener: PartialReply) -> inputs.Generated:
+        request = await self._next_request()
+        request = evolve(request, messages=job.messages, images=await self._load_images(job))
+        response = await self._client.ask(request, listener, job.tokens)
+        return inputs.Generated(
+            job.effect.operation,
+            _with_unique_call_ids(response.reply, job.call_ids),
+            tokens=response.tokens,
+            cost=self._client.cost(response.tokens),
+            overrun=response.overrun,
+            tools=frozenset(tool.name for tool in request.tools),
+        )
+
+    async def _load_images(self, job: GenerateJob) -> dict[Image, bytes]:
+        """Read the images anew for each request, so that an idle session holds none."""
+        if self._client.endpoint.sees_images is False:
+            return {}
+        wanted: set[Image] = set()
+        for message in job.messages:
+            if not isinstance(message, AssistantMessage):
+                wanted.update(message.images)
+        images = {}
+        for image in wanted:
+            with contextlib.suppress(StoreError):  # the model is told that it was lost
+                images[image] = await trio.to_thread.run_sync(self._artifacts.get, image.digest)
+        return images
+
+    async def _send_and_release(self, generated: inputs.Generated) -> None:
+        """Release a request's reservation as soon as the parent's journal has its cost."""
+        spent = r.SubagentSpent(generated.tokens, generated.cost)
+        if isinstance(generated.outcome, r.Compacted):
+            spent = r.SubagentSpent(generated.outcome.tokens, generated.outcome.cost)
+        if self._charge_parent and spent.tokens.prompt:
+            with contextlib.suppress(RefusedError):  # the parent has gone
+                await self._charge_parent(spent)
+            self._client.release_reservation()
+        ack = Ack()
+        await self._session.send(Envelope(generated, ack))
+        await ack.wait()
+        self._client.release_reservation()
 
 
-def _with_unique_ids(reply: AssistantMessage, used: frozenset[str]) -> AssistantMessage:
-    """Some servers send no ids, and some the same ones in every reply."""
-    calls, taken = [], {""}
+def _with_unique_call_ids(reply: AssistantMessage, used: frozenset[str]) -> AssistantMessage:
+    """Some servers send no ids, and some send the same ones in every reply."""
+    calls = []
+    in_this_reply: set[str] = set()
     for call in reply.calls:
-        if call.id in taken or call.id in used:
+        if not call.id or call.id in used or call.id in in_this_reply:
             call = evolve(call, id=f"call_{os.urandom(6).hex()}")
-        taken.add(call.id)
+        in_this_reply.add(call.id)
         calls.append(call)
     return evolve(reply, calls=tuple(calls))

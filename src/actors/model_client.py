@@ -1,4 +1,4 @@
-"""One request to the model: within the budget, at the provider's pace, and with its retries."""
+"""The model client makes one request: within the budget, at the provider's pace, with retries."""
 
 from __future__ import annotations
 
@@ -17,29 +17,50 @@ from ..providers.rate_limit import RateLimiters
 from ..providers.retry import MAX_DELAY_SECONDS, RetrySchedule
 from .budget import SharedBudget
 from .event_bus import EventBus
-from .inbox import Inbox
-from .messages import Envelope, deliver
+from .messages import SessionInbox, deliver
 
 _LOW_OUTPUT_LIMIT = 16_384  # a model whose limit is not known is taken to write this much
 
 
 class PartialReply:
-    """Hears a reply as it streams. Deltas go straight to the feed, past the session."""
+    """This listens to a reply as it streams. Deltas go straight to the bus, past the session."""
 
-    def __init__(self, feed: EventBus | None) -> None:
-        self.pieces: list[str] = []
+    def __init__(self, events: EventBus | None) -> None:
         self.notices: list[str] = []
-        self.size = 0
-        self.room = math.inf  # in characters. Beyond it, `cut` is cancelled
-        self.cut = trio.CancelScope()
-        self._feed = feed
+        self._events = events
+        self._pieces: list[str] = []
+        self._characters = 0
+        self._limit = math.inf
+        self._over_limit = trio.CancelScope()
+
+    @property
+    def text_so_far(self) -> str:
+        return "".join(self._pieces)
+
+    @property
+    def estimated_tokens(self) -> int:
+        return self._characters // CHARACTERS_PER_TOKEN
+
+    def limited_to(self, tokens: float) -> trio.CancelScope:
+        """Return a scope that is cancelled if the reply grows beyond `tokens`."""
+        self._limit = tokens * CHARACTERS_PER_TOKEN
+        return self._over_limit
+
+    def restart(self) -> None:
+        """Forget the text of an attempt that failed."""
+        self._pieces.clear()
+        self._characters = 0
 
     def text(self, piece: str) -> None:
-        self.pieces.append(piece)
-        self._hear("text_delta", piece)
+        self._pieces.append(piece)
+        self._count(piece)
+        if self._events:
+            self._events.publish(Event("text_delta", text=piece))
 
     def thinking(self, piece: str) -> None:
-        self._hear("thinking_delta", piece)
+        self._count(piece)
+        if self._events:
+            self._events.publish(Event("thinking_delta", text=piece))
 
     def arguments(self, piece: str) -> None:
         self._count(piece)
@@ -48,85 +69,100 @@ class PartialReply:
         self.notices.append(text)
 
     def _count(self, piece: str) -> None:
-        self.size += len(piece)
-        if self.size > self.room:
-            self.cut.cancel()
-
-    def _hear(self, kind: str, piece: str) -> None:
-        self._count(piece)
-        if self._feed:
-            self._feed.publish(Event(kind, text=piece))
+        self._characters += len(piece)
+        if self._characters > self._limit:
+            self._over_limit.cancel()
 
 
 class ModelResponse(NamedTuple):
     reply: AssistantMessage
     tokens: Tokens
-    overrun: r.Failed | None  # the budget that cut it short
+    overrun: r.Failed | None = None  # the budget that cut the reply short
 
 
 class ModelClient:
+    """This is one session's way to its model."""
+
     def __init__(
-        self, model: Model, purse: SharedBudget, pacers: RateLimiters, session: Inbox[Envelope]
+        self, model: Model, budget: SharedBudget, limiters: RateLimiters, session: SessionInbox
     ) -> None:
         self.endpoint = model.endpoint
         self._model = model
-        self.purse = purse
-        self._pacers = pacers
+        self._budget = budget
+        self._limiters = limiters
         self._session = session
         self._has_answered = False
 
+    @property
+    def shares_budget(self) -> bool:
+        return self._budget.is_shared
+
+    def release_reservation(self) -> None:
+        self._budget.release(self)
+
     def cost(self, tokens: Tokens) -> float | None:
+        """Return the price of a request in US dollars, if it is known."""
         if tokens.billed is not None:
             return tokens.billed
-        return self.endpoint.cost(tokens) if self.endpoint.cost else None
+        if self.endpoint.cost:
+            return self.endpoint.cost(tokens)
+        return None
 
-    async def ask(self, request: Request, draft: PartialReply, known: int = 0) -> ModelResponse:
-        """`known` is the least that the prompt's tokens can be. Raises ModelError."""
-        if not (self.purse.budget.is_metered or self.purse.is_shared):
-            return ModelResponse(*await self._retrying(request, draft), None)
-        prompt = max(known, request.estimated_tokens())
-        room, overrun = await self.purse.draw(self, self.endpoint, prompt)
-        if room < math.inf:
-            request = evolve(request, max_tokens=int(room))
-        draft.room = room * CHARACTERS_PER_TOKEN  # for a server that ignores the limit
-        with draft.cut:
-            reply, tokens = await self._retrying(request, draft)
-            if not tokens.prompt:  # the server does not count, and that must not make it free
-                completion = max(tokens.completion, estimate_tokens(reply))
-                tokens = evolve(tokens, prompt=prompt, completion=completion)
-            own_limit = self.endpoint.max_tokens or self.endpoint.output_limit or _LOW_OUTPUT_LIMIT
-            was_cut = reply.stop == "length" and room <= max(own_limit, tokens.completion)
-            return ModelResponse(reply, tokens, overrun if was_cut else None)
-        reply = AssistantMessage("".join(draft.pieces), stop="length", model=self.endpoint.name)
-        return ModelResponse(reply, Tokens(prompt, draft.size // CHARACTERS_PER_TOKEN), overrun)
+    async def ask(
+        self, request: Request, listener: PartialReply, least_prompt_tokens: int = 0
+    ) -> ModelResponse:
+        """Return the model's whole reply. Raises ModelError."""
+        if not (self._budget.budget.is_metered or self._budget.is_shared):
+            return await self._ask_with_retries(request, listener)
 
-    async def _retrying(
-        self, request: Request, draft: PartialReply
-    ) -> tuple[AssistantMessage, Tokens]:
+        prompt_tokens = max(least_prompt_tokens, request.estimated_tokens())
+        allowance = await self._budget.reserve(self, self.endpoint, prompt_tokens)
+        if allowance.tokens < math.inf:
+            request = evolve(request, max_tokens=int(allowance.tokens))
+        with listener.limited_to(allowance.tokens) as limit:  # a server may ignore `max_tokens`
+            reply, tokens, _ = await self._ask_with_retries(request, listener)
+        if limit.cancelled_caught:
+            reply = AssistantMessage(listener.text_so_far, stop="length", model=self.endpoint.name)
+            tokens = Tokens(prompt_tokens, listener.estimated_tokens)
+            return ModelResponse(reply, tokens, allowance.overrun)
+
+        if not tokens.prompt:  # the server does not count, and that must not make it free
+            completion = max(tokens.completion, estimate_tokens(reply))
+            tokens = evolve(tokens, prompt=prompt_tokens, completion=completion)
+        own_limit = self.endpoint.max_tokens or self.endpoint.output_limit or _LOW_OUTPUT_LIMIT
+        if reply.stop == "length" and allowance.tokens <= max(own_limit, tokens.completion):
+            return ModelResponse(reply, tokens, allowance.overrun)
+        return ModelResponse(reply, tokens)
+
+    async def _ask_with_retries(self, request: Request, listener: PartialReply) -> ModelResponse:
         provider = self.endpoint.provider or self.endpoint.base_url
-        pacer = self._pacers[provider]
+        limiter = self._limiters[provider]
         schedule = RetrySchedule(self.endpoint.retries, self._has_answered)
+        successes_seen = limiter.successes
         attempt = 0
-        successes = pacer.successes
         while True:
             attempt += 1
             try:
-                async with pacer.request(self):
-                    reply = await self._model.generate(request, draft)
-                self._has_answered = True
-                return reply
+                async with limiter.request(self):
+                    reply, tokens = await self._model.generate(request, listener)
             except ModelError as error:
-                if pacer.successes > successes:
+                if limiter.successes > successes_seen:
                     schedule.forgive_rate_limits()
-                successes = pacer.successes
-                delay = schedule.record_failure(error)
-                delay = min(delay * random.uniform(1, 1.25), MAX_DELAY_SECONDS)
+                successes_seen = limiter.successes
+                delay = _with_jitter(schedule.record_failure(error))
                 if error.kind == "rate_limit":
-                    self._pacers.hold(provider, delay, self)
+                    self._limiters.hold(provider, delay, self)
                 if not schedule.allows_retry(error):
                     raise
-                draft.pieces.clear()
-                draft.size = 0
+                listener.restart()
                 # Wait for the commit, or the next attempt's deltas could overtake the event.
                 await deliver(self._session, r.Retried(str(error), attempt, round(delay * 1000)))
                 await trio.sleep(delay)
+            else:
+                self._has_answered = True
+                return ModelResponse(reply, tokens)
+
+
+def _with_jitter(delay: float) -> float:
+    """Spread out the retries of sessions that failed together."""
+    return min(delay * random.uniform(1, 1.25), MAX_DELAY_SECONDS)

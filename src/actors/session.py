@@ -1,182 +1,183 @@
-"""The session actor: feeds the turn machine, commits what it writes, then hands out work."""
+"""The session actor feeds the turn machine, commits what it writes, and then hands out work."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, assert_never
 
 import trio
 
-from ..base.errors import OarlockError, RefusedError
+from ..base.errors import RefusedError
+from ..core import effects, inputs, turn
 from ..core import records as r
-from ..core import signals as s
-from ..core import turn
-from ..core.events import Event, EventProjector
-from ..core.state import State, apply
-from ..core.steering import SteerStatus, message_in
-from ..core.transcript import Transcript
+from ..core.state import State
+from ..core.turn.calls import MAX_PARALLEL_CALLS
 from .event_bus import EventBus
-from .inbox import Ack, Inbox
+from .inbox import Ack
 from .journal import JournalActor
-from .messages import Envelope, GenerateJob, RunJob, SnapshotJob, ToolsJob, VerifyJob
-
-_SNAPSHOT, _JUDGE = 0, -1  # no operation has these ids
+from .messages import (
+    AuthorizeJob,
+    GenerateJob,
+    RunJob,
+    SessionInbox,
+    SnapshotJob,
+    ToolsJob,
+    VerifyJob,
+)
+from .view import CommittedSession, SessionView, TurnResult
 
 
 class Workers(NamedTuple):
-    """How work is handed out. None of these may block."""
+    """These are the ways in which the session hands out work. None of them may block."""
 
-    generate: Callable[[GenerateJob], None]
-    check: Callable[[s.Authorize], None]
-    run: Callable[[ToolsJob], None]
-
-
-class TurnResult(NamedTuple):
-    event: Event
-    failure: r.Failed | None
+    model: Callable[[GenerateJob], None]
+    approvals: Callable[[AuthorizeJob], None]
+    tools: Callable[[ToolsJob], None]
+    stop_subagents: Callable[[], None]
 
 
 class SessionActor:
+    """This actor owns a session's state and transcript, and is the only writer of its records."""
+
     def __init__(
         self,
-        terms: turn.TurnConfig,
+        config: turn.TurnConfig,
+        committed: CommittedSession,
         journal: JournalActor,
-        feed: EventBus,
-        entries: Sequence[r.Entry],
+        events: EventBus,
+        on_commit: Callable[[Sequence[r.Entry]], None] | None = None,
     ) -> None:
-        self.inbox = Inbox[Envelope](turn.MAX_PARALLEL_CALLS + 2)
-        self.feed = feed
-        # What follows is as of the last commit, and others may read it.
-        self.state = State()
-        self.projector = EventProjector(feed.session)
-        self.steers: dict[str, SteerStatus] = {}
-        self.answers: dict[str, r.Answered] = {}
-        self.endings: list[TurnResult] = []  # one for each prompt, after its follow-ups
-        self.changed = trio.Event()
-        self.kept: list[r.Entry] | None = None  # given a list, it adds what it commits
-        self.dismiss: Callable[[], None] = lambda: None  # stops its subagents
-
-        self._terms = terms
-        self.journal = journal
-        self._transcript = Transcript()
-        self.failure: r.Failed | None = None
-        self._interrupts: dict[int | str, trio.CancelScope] = {}
-        self._seq = feed.committed
-        for entry in r.branch(entries):
-            self.state = apply(self.state, entry.record)
-            self._absorb(entry)
+        self.inbox = SessionInbox(MAX_PARALLEL_CALLS + 2)
+        self.view: SessionView = committed
+        self._config = config
+        self._committed = committed
+        self._journal = journal
+        self._events = events
+        self._on_commit = on_commit
+        # These two run ahead of `_committed` between a step and its commit.
+        self._state: State = committed.state
+        self._uncommitted: list[r.Record] = []
+        self._interrupts: list[trio.CancelScope] = []  # of the jobs that may be in flight
 
     async def run(self, workers: Workers, task_status: trio.TaskStatus[None]) -> NoReturn:
-        state, records, _ = turn.recover(self.state)
-        await self._commit(state, records, announce=False)
+        await self._recover()
         task_status.started()
-        records = []
         while True:
-            effects: list[s.Effect] = []
-            receipts: list[Ack] = []
-            for input, receipt in await self.inbox.receive():
+            to_do: list[effects.Effect] = []
+            acks: list[Ack] = []
+            for input, ack in await self.inbox.receive():
                 try:
-                    state, written, asked = turn.step(self._terms, state, input)
+                    to_do += self._step(input)
                 except RefusedError as refusal:
-                    if receipt:
-                        receipt.settle(refusal)
+                    if ack:
+                        ack.settle(refusal)
                     continue
-                records += written
-                effects += asked
-                receipts += [receipt] if receipt else []
-                self._forget_interrupt(input)
-            # A check changes nothing and is soon answered, so its records can share a flush.
-            if receipts or not effects or not all(isinstance(e, s.Authorize) for e in effects):
-                await self._commit(state, records)
-                records = []
-            for effect in effects:
+                if ack:
+                    acks.append(ack)
+
+            if acks or not _only_authorizes(to_do):
+                await self._commit()
+            for effect in to_do:
                 self._carry_out(effect, workers)
-            for receipt in receipts:
-                receipt.settle()
+            for ack in acks:
+                ack.settle()
 
-    def abandon(self, error: Exception) -> None:
-        """End the turn for those who watch it, without the journal. Resuming recovers it."""
-        known = isinstance(error, OarlockError)
-        text = (
-            str(error) if known else f"Oarlock failed: {error!r}. Please report this; then resume."
-        )
-        failure = r.Failed(text, error.kind if isinstance(error, OarlockError) else "internal")
+    def abandon(self, failure: r.Failed) -> None:
+        """End the turn of a session that has crashed, without the journal. A resume recovers it."""
         entries = self._stamp([failure, r.TurnEnded("failed", "")])
-        events = [event for entry in entries if (event := self._absorb(entry))]
-        self.feed.unrecorded = events
-        self.endings.append(TurnResult(events[-1], failure))
+        events = [self._committed.add(entry) for entry in entries]
+        error, agent_end = filter(None, events)
+        self._events.close(unrecorded=[error, agent_end])
+        self._committed.last_result = TurnResult(agent_end, failure)
 
-    async def _commit(self, state: State, records: list[r.Record], announce: bool = True) -> None:
-        if entries := self._stamp(records):
-            await self.journal.append(self.feed.session, entries)
-        if self.kept is not None:
-            self.kept += entries
-        for entry, following in zip(entries, [*records[1:], None], strict=False):
-            self.feed.committed = entry.seq
-            if not (event := self._absorb(entry)):
-                continue
-            self.feed.publish(event)
-            goes_on = isinstance(following, r.TurnStarted) and following.follow_up
-            if isinstance(entry.record, r.TurnEnded) and announce and not goes_on:
-                self.endings.append(TurnResult(event, self.failure))
-        if not announce:  # what recovery writes belongs to the run that died
-            self.feed.opened_at = self.feed.committed
-        self.state = state
-        self.changed, changed = trio.Event(), self.changed
-        changed.set()
+    async def _recover(self) -> None:
+        self._state, self._uncommitted, _ = turn.recover(self._state)
+        await self._commit()
+        # What recovery writes belongs to the run that died, and is no news of this one.
+        self._committed.last_result = None
+        self._events.begin()
+
+    def _step(self, input: inputs.Input | None) -> list[effects.Effect]:
+        if input is None:
+            return []
+        step = turn.step(self._config, self._state, input)
+        self._state = step.state
+        self._uncommitted += step.records
+        return step.effects
+
+    async def _commit(self) -> None:
+        """Write the records to disk, and only then show them in the view and publish them."""
+        entries = self._stamp(self._uncommitted)
+        self._uncommitted = []
+        if entries:
+            await self._journal.append(self._events.session_id, entries)
+            if self._on_commit:
+                self._on_commit(entries)
+
+        for index, entry in enumerate(entries):
+            event = self._committed.add(entry)
+            self._events.publish_committed(entry.seq, event)
+            if event and _ends_prompt(entries, index):
+                self._committed.last_result = TurnResult(event, self._committed.failure)
+        self._committed.finish_commit(self._state)
 
     def _stamp(self, records: Sequence[r.Record]) -> list[r.Entry]:
-        last, self._seq = self._seq, self._seq + len(records)
-        return r.stamped(records, last, round(time.time(), 6))
+        return r.stamped(records, self._committed.seq, round(time.time(), 6))
 
-    def _absorb(self, entry: r.Entry) -> Event | None:
-        match record := entry.record:
-            case r.SteerQueued() | r.SteerApplied() | r.SteerWithdrawn():
-                self.steers[message_in(record).id] = record
-            case r.Answered(id):
-                self.answers[id] = record
-            case r.TurnStarted():
-                self.failure = None
-            case r.Failed():
-                self.failure = record
-        self._transcript.apply(record)
-        return self.projector.event(entry)
-
-    def _carry_out(self, effect: s.Effect, workers: Workers) -> None:
+    def _carry_out(self, effect: effects.Effect, workers: Workers) -> None:
         match effect:
-            case s.Generate(operation):
-                scope = self._interrupts[operation] = trio.CancelScope()
-                job = GenerateJob(
-                    order=effect,
-                    messages=tuple(self._transcript.messages),
-                    tokens=self._transcript.tokens,
-                    call_ids=frozenset(self._transcript.call_ids),
-                    summarised_requests=tuple(self._transcript.summarised_requests),
-                    interrupt=scope,
-                )
-                workers.generate(job)
-            case s.Authorize():
-                workers.check(effect)
-            case s.RunTool(call):
-                scope = self._interrupts[call.id] = trio.CancelScope()
-                workers.run(RunJob(call, scope))
-            case s.TakeSnapshot(after):
-                scope = trio.CancelScope()
-                if not after:  # what a turn has changed is recorded even if it is cancelled
-                    self._interrupts[_SNAPSHOT] = scope
-                workers.run(SnapshotJob(after, scope))
-            case s.Verify(answer):
-                scope = self._interrupts[_JUDGE] = trio.CancelScope()
-                workers.run(VerifyJob(answer, scope))
-            case s.StopSubagents():
-                self.dismiss()
-            case s.Interrupt():
-                for scope in self._interrupts.values():
-                    scope.cancel()
+            case effects.Generate():
+                self._interrupts.clear()  # a request is made only when nothing else is in flight
+                workers.model(self._generate_job(effect))
+            case effects.Authorize(call, grants):
+                workers.approvals(AuthorizeJob(call, grants, self._new_interrupt()))
+            case effects.RunTool(call):
+                workers.tools(RunJob(call, self._new_interrupt()))
+            case effects.TakeSnapshot(after):
+                # What a turn has changed is recorded even if the turn is cancelled.
+                interrupt = trio.CancelScope() if after else self._new_interrupt()
+                workers.tools(SnapshotJob(after, interrupt))
+            case effects.Verify(answer):
+                workers.tools(VerifyJob(answer, self._new_interrupt()))
+            case effects.StopSubagents():
+                workers.stop_subagents()
+            case effects.Interrupt():
+                for interrupt in self._interrupts:
+                    interrupt.cancel()
+            case _:
+                assert_never(effect)
 
-    def _forget_interrupt(self, input: s.Input) -> None:
-        if isinstance(input, s.Generated):
-            self._interrupts.pop(input.operation, None)
-        elif isinstance(input, s.ToolFinished):
-            self._interrupts.pop(input.result.call_id, None)
+    def _generate_job(self, effect: effects.Generate) -> GenerateJob:
+        transcript = self._committed.transcript
+        return GenerateJob(
+            effect=effect,
+            messages=tuple(transcript.messages),
+            tokens=transcript.tokens,
+            call_ids=frozenset(transcript.call_ids),
+            summarised_requests=tuple(transcript.summarised_requests),
+            interrupt=self._new_interrupt(),
+        )
+
+    def _new_interrupt(self) -> trio.CancelScope:
+        self._interrupts.append(trio.CancelScope())
+        return self._interrupts[-1]
+
+
+def _only_authorizes(to_do: Sequence[effects.Effect]) -> bool:
+    """Say whether the commit may wait, so that a reply and its first call share one flush.
+
+    Authorizing changes nothing. Before any part of it that can take long, the approvals actor
+    asks for the commit.
+    """
+    return bool(to_do) and all(isinstance(effect, effects.Authorize) for effect in to_do)
+
+
+def _ends_prompt(entries: Sequence[r.Entry], index: int) -> bool:
+    """Say whether this entry ends a turn that no follow-up continues."""
+    if not isinstance(entries[index].record, r.TurnEnded):
+        return False
+    if index + 1 == len(entries):
+        return True
+    following = entries[index + 1].record
+    return not (isinstance(following, r.TurnStarted) and following.follow_up)

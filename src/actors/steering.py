@@ -1,63 +1,67 @@
-"""The steering actor: puts a session's commands in one order, and keeps its clock."""
+"""The steering actor puts a session's commands in one order, and watches its deadline."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NoReturn
 
 from ..base.errors import RefusedError
+from ..core import inputs
 from ..core import records as r
-from ..core import signals as s
 from ..core.budget import exhausted
-from ..core.steering import SteerStatus, is_retry
+from ..core.steering import is_retry
 from .deadline import TurnDeadline
 from .inbox import Ack, Inbox
-from .messages import Envelope, deliver
+from .messages import Envelope, SessionInbox, deliver
+from .view import SessionView
 
 
 class SteeringActor:
-    def __init__(
-        self,
-        session: Inbox[Envelope],
-        fates: Mapping[str, SteerStatus],
-        clock: TurnDeadline,
-    ) -> None:
-        """`fates` is the session's committed view of its messages, by id."""
+    """This passes on one command at a time, and waits for its commit before it takes the next.
+
+    So when it looks up a message's id, the view already has every earlier message. That is what
+    makes a retry harmless.
+    """
+
+    def __init__(self, session: SessionInbox, view: SessionView, deadline: TurnDeadline) -> None:
         self.inbox = Inbox[Envelope]()
         self._session = session
-        self._fates = fates
-        self._clock = clock
-        self._cancelled = Ack()
+        self._view = view
+        self._deadline = deadline
+        self._cancel_ack = Ack()
 
     def cancel(self) -> Ack:
-        """Needs no free slot: all who cancel before the next look at the inbox share one flag."""
-        self.inbox.flag(Envelope(s.Stop("cancelled"), self._cancelled))
-        return self._cancelled
+        """Send a cancel, even if the inbox is full. All that are waiting share one message."""
+        self.inbox.flag(Envelope(inputs.Stop("cancelled"), self._cancel_ack))
+        return self._cancel_ack
 
     async def run(self) -> NoReturn:
         while True:
-            commands: list[Envelope] = []
-            with self._clock.alarm():
-                commands = await self.inbox.receive()
-            if any(receipt is self._cancelled for _, receipt in commands):
-                self._cancelled = Ack()
-            if self._clock.has_just_run_out():
-                commands.insert(0, Envelope(self._out_of_time()))
-            for command, receipt in commands:
-                refusal = None
+            envelopes: list[Envelope] = []
+            with self._deadline.scope():
+                envelopes = await self.inbox.receive()
+            if any(envelope.ack is self._cancel_ack for envelope in envelopes):
+                self._cancel_ack = Ack()
+            if self._deadline.has_passed():
+                await self._stop_for_time()
+            for command, ack in envelopes:
+                assert ack is not None
                 try:
                     await self._pass_on(command)
-                except RefusedError as error:
-                    refusal = error
-                if receipt:
-                    receipt.settle(refusal)
+                except RefusedError as refusal:
+                    ack.settle(refusal)
+                else:
+                    ack.settle()
 
-    async def _pass_on(self, command: s.Input) -> None:
-        if isinstance(command, r.SteerQueued) and is_retry(command, self._fates.get(command.id)):
-            return
+    async def _pass_on(self, command: inputs.Input | None) -> None:
+        if isinstance(command, r.SteerQueued):
+            earlier = self._view.steer_status(command.id)
+            if is_retry(command, earlier):
+                return
         await deliver(self._session, command)
-        if isinstance(command, s.Prompt):
-            self._clock.start()
+        if isinstance(command, inputs.Prompt):
+            self._deadline.start()
 
-    def _out_of_time(self) -> s.Stop:
-        return s.Stop("budget", exhausted(f"{self._clock.seconds:g} s", "--max-seconds"))
+    async def _stop_for_time(self) -> None:
+        self._deadline.clear()
+        failure = exhausted(f"{self._deadline.seconds:g} s", "--max-seconds")
+        await deliver(self._session, inputs.Stop("budget", failure))

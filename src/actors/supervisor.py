@@ -1,10 +1,14 @@
-"""The supervisor: keeps the process's sessions apart, and sees each to an orderly end."""
+"""The supervisor keeps the sessions of a process apart, and sees each one to an orderly end.
+
+It is not an actor, and has no inbox: it is a table of tasks, one for each session.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Generic, Protocol, TypeVar
 
 import trio
 
@@ -14,59 +18,85 @@ from .group import SessionGroup
 # Starting a session is mostly CPU. A few at a time get to their first request sooner.
 _STARTING_AT_ONCE = 8
 
-Assemble = Callable[[], AbstractAsyncContextManager[SessionGroup]]
+
+class HasGroup(Protocol):
+    @property
+    def group(self) -> SessionGroup: ...
 
 
-class Supervisor:
+S = TypeVar("S", bound=HasGroup)
+
+
+class _SessionTask:
+    """This is the handle of the task in which one session lives."""
+
+    def __init__(self) -> None:
+        self.should_close = trio.Event()
+        self.has_closed = trio.Event()
+
+    async def close(self) -> None:
+        self.should_close.set()
+        with trio.CancelScope(shield=True):
+            await self.has_closed.wait()
+
+
+class Supervisor(Generic[S]):
+    """This runs each session in a task of its own, so that no caller's cancellation tears one."""
+
     def __init__(self, nursery: trio.Nursery) -> None:
-        self.crews: dict[str, SessionGroup] = {}
+        self.sessions: dict[str, S] = {}  # those that are open, by id
         self._nursery = nursery
         self._admission = trio.Semaphore(_STARTING_AT_ONCE)
-        self._leases: dict[SessionGroup, tuple[trio.Event, trio.Event]] = {}
-        self._closing = False
+        self._tasks: set[_SessionTask] = set()
+        self._is_closing = False
 
-    async def open(self, assemble: Assemble) -> SessionGroup:
-        if self._closing:
+    @asynccontextmanager
+    async def supervise(self, build: AbstractAsyncContextManager[S]) -> AsyncIterator[S]:
+        """Build a session and run it. Leaving the block cancels its turn, and releases it all."""
+        if self._is_closing:
             raise RefusedError("the runtime is closed. Open sessions inside its block.")
+        task = _SessionTask()
         async with self._admission:
-            crew: SessionGroup = await self._nursery.start(self._keep, assemble)
-            return crew
-
-    async def close(self, crew: SessionGroup) -> None:
-        """Cancel its turn, commit that, and release all that it holds."""
-        if lease := self._leases.get(crew):
-            released, closed = lease
-            released.set()
-            with trio.CancelScope(shield=True):
-                await closed.wait()
+            session: S = await self._nursery.start(self._run_session, build, task)
+        try:
+            yield session
+        finally:
+            await task.close()
 
     async def close_all(self) -> None:
-        self._closing = True
-        for released, _ in self._leases.values():
-            released.set()
-        for crew in list(self._leases):
-            await self.close(crew)
+        self._is_closing = True
+        tasks = list(self._tasks)
+        for task in tasks:  # first, so that they all wind down at once
+            task.should_close.set()
+        for task in tasks:
+            await task.close()
 
-    async def _keep(self, assemble: Assemble, task_status: trio.TaskStatus[SessionGroup]) -> None:
-        released, closed = trio.Event(), trio.Event()
-        crew = None
+    async def _run_session(
+        self,
+        build: AbstractAsyncContextManager[S],
+        task: _SessionTask,
+        task_status: trio.TaskStatus[S],
+    ) -> None:
+        session_id = None
         try:
             with trio.CancelScope() as scope, ungrouped():
-                async with assemble() as crew, trio.open_nursery() as nursery:
-                    await nursery.start(crew.run)
+                async with build as session, trio.open_nursery() as nursery:
+                    await nursery.start(session.group.run)
                     # From here on only `close` ends it, so that the end reaches the journal.
                     scope.shield = True
-                    self._leases[crew] = released, closed
-                    self.crews[crew.session.feed.session] = crew
-                    task_status.started(crew)
-                    if not self._closing:
-                        await released.wait()
-                    await crew.close()
+                    session_id = session.group.id
+                    self.sessions[session_id] = session
+                    self._tasks.add(task)
+                    task_status.started(session)
+                    if not self._is_closing:
+                        await task.should_close.wait()
+                    await session.group.close()
         except Exception:
-            if crew not in self._leases:
+            if session_id is None:  # it never started, so the caller gets the error
                 raise
             logging.getLogger("oarlock").exception("a session did not close cleanly")
         finally:
-            if crew and self._leases.pop(crew, None):
-                del self.crews[crew.session.feed.session]
-            closed.set()
+            if session_id is not None:
+                del self.sessions[session_id]
+            self._tasks.discard(task)
+            task.has_closed.set()

@@ -1,72 +1,128 @@
-"""The tools actor: a task for each call. Whatever happens, the call gets one result."""
+"""The tools actor runs tool calls, snapshots and checks, each in a task of its own."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import assert_never
 
 import trio
 
+from ..base.crashes import describe_crash
 from ..base.errors import OarlockError, SandboxError
 from ..base.text import well_formed
+from ..core import inputs
 from ..core import records as r
-from ..core import signals as s
 from ..core.events import Event
 from ..core.messages import ToolCall, ToolResult
-from ..core.turn import MAX_PARALLEL_CALLS
+from ..core.turn.calls import MAX_PARALLEL_CALLS
 from ..sandbox.files import Files
 from ..tools.registry import ToolRegistry
 from ..tools.tool import ToolContext, ToolError, ToolOutput
-from ..workspace.snapshots import Snapshots
+from ..workspace.snapshots import Snapshots, snapshots_path
 from .event_bus import EventBus
 from .inbox import Inbox
-from .messages import Envelope, RunJob, SnapshotJob, ToolsJob, VerifyJob
+from .messages import Envelope, RunJob, SessionInbox, SnapshotJob, ToolsJob, VerifyJob
 
-Judge = Callable[[str | None], Awaitable[s.VerifyFinished]]
+# Tests a final answer. It is given None if the turn has ended without one.
+VerifyAnswer = Callable[[str | None], Awaitable[inputs.VerifyFinished]]
 
 
 class ToolsActor:
+    """This does all of a session's work in the sandbox. Whatever happens, a job is answered."""
+
     def __init__(
         self,
-        toolbox: ToolRegistry,
+        session: SessionInbox,
+        *,
+        events: EventBus,
+        tools: ToolRegistry,
         context: ToolContext,
-        snapshots: Path,
-        judge: Judge | None,
-        session: Inbox[Envelope],
-        feed: EventBus,
+        verify: VerifyAnswer | None,
+        state_folder: Path,
+        workspace: str,
     ) -> None:
         self.inbox = Inbox[ToolsJob](MAX_PARALLEL_CALLS)
-        self._toolbox = toolbox
-        self._context = context
-        self._snapshots = snapshots
-        self._judge = judge
         self._session = session
-        self._feed = feed
+        self._events = events
+        self._tools = tools
+        self._context = context
+        self._verify_answer = verify
+        self._state_folder = state_folder
+        self._workspace = workspace
 
     async def run(self) -> None:
-        async with trio.open_nursery() as calls:
+        async with trio.open_nursery() as nursery:
             while True:
                 for job in await self.inbox.receive():
-                    if isinstance(job, RunJob):
-                        calls.start_soon(self._attend, job)
-                    elif isinstance(job, SnapshotJob):
-                        calls.start_soon(self._snapshot, job)
-                    else:
-                        calls.start_soon(self._pass_judgement, job)
+                    match job:
+                        case RunJob():
+                            nursery.start_soon(self._run_call, job)
+                        case SnapshotJob():
+                            nursery.start_soon(self._take_snapshot, job)
+                        case VerifyJob():
+                            nursery.start_soon(self._verify, job)
+                        case _:
+                            assert_never(job)
 
-    async def _pass_judgement(self, job: VerifyJob) -> None:
-        assert self._judge
-        judged = s.VerifyFinished(interrupted=True)
+    async def _run_call(self, job: RunJob) -> None:
+        call = job.call
+        began = time.monotonic()
+        partial_output = ToolOutput("", {})  # what the model is shown if the call is interrupted
+
+        def keep(output: ToolOutput) -> None:
+            nonlocal partial_output
+            partial_output = output
+
+        show = partial(self._publish_output, call)
+        context = self._context._replace(call_id=call.id, keep=keep, show=show)
         with job.interrupt:
-            judged = await self._judge(job.answer)
-        await self._session.send(Envelope(judged))
+            output, error = await self._call_tool(call, context)
+            keep(ToolOutput("", output.details))  # a hook may be there to hide the text
+            text = await self._tools.hooks.after_tool(call.name, call.shown(), output.text, error)
+            output = output._replace(text=text)
+        if job.interrupt.cancelled_caught:
+            output = _marked_as_interrupted(partial_output)
+            error = "interrupted"
 
-    async def _snapshot(self, job: SnapshotJob) -> None:
+        details = output.details | {"duration_ms": round((time.monotonic() - began) * 1000)}
+        text = well_formed(output.text)
+        result = ToolResult(call.id, call.name, text, error, details, output.images)
+        await self._session.send(Envelope(inputs.ToolFinished(result)))
+
+    async def _call_tool(
+        self, call: ToolCall, context: ToolContext
+    ) -> tuple[ToolOutput, str | None]:
+        """Return the tool's output, and the kind of error if it failed."""
+        try:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            tool, arguments = self._tools.prepare(call)
+            output = await tool.run(context, **arguments)
+        except ToolError as error:
+            return ToolOutput(str(error), error.details), error.kind
+        except SandboxError as error:  # no later call would fare better
+            self._session.flag(Envelope(inputs.Stop("failed", r.Failed(str(error), error.kind))))
+            return ToolOutput(str(error), {}), error.kind
+        except Exception as error:
+            cause = describe_crash(error, self._state_folder)
+            return ToolOutput(f"{call.name} failed: {cause}", {}), "internal"
+        if isinstance(output, str):
+            return ToolOutput(output, {}), None
+        return output, None
+
+    def _publish_output(self, call: ToolCall, stream: str, text: str, skipped_bytes: int) -> None:
+        data = {"id": call.id, "stream": stream, "skipped_bytes": skipped_bytes}
+        self._events.publish(Event("tool_output", tool=call.name, text=text, data=data))
+
+    async def _take_snapshot(self, job: SnapshotJob) -> None:
         def take(files: Files) -> str:
-            with closing(Snapshots(self._snapshots)) as snapshots:
-                return snapshots.take(files, self._feed.session, trio.from_thread.check_cancelled)
+            path = snapshots_path(self._state_folder, self._workspace)
+            with closing(Snapshots(path)) as snapshots:
+                tick = trio.from_thread.check_cancelled
+                return snapshots.take(files, self._events.session_id, tick)
 
         record = None
         with job.interrupt:
@@ -75,48 +131,16 @@ class ToolsActor:
             except (OarlockError, OSError) as error:
                 record = r.Snapshotted("", job.after)
                 await self._session.send(Envelope(r.Notice(f"This turn cannot be undone: {error}")))
-        await self._session.send(Envelope(s.SnapshotFinished(record)))
+        await self._session.send(Envelope(inputs.SnapshotFinished(record)))
 
-    async def _attend(self, job: RunJob) -> None:
-        call, began = job.call, time.monotonic()
-        partial = [ToolOutput("", {})]
-        context = self._context._replace(
-            call_id=call.id, keep=partial.append, show=lambda *output: self._show(call, *output)
-        )
-        result = None
+    async def _verify(self, job: VerifyJob) -> None:
+        assert self._verify_answer is not None  # or the turn machine would not have asked
+        outcome = inputs.VerifyFinished(interrupted=True)
         with job.interrupt:
-            output, error = await self._run(call, context)
-            hooks = self._toolbox.hooks
-            partial.append(ToolOutput("", output.details))  # a hook may be there to hide the text
-            text = await hooks.after_tool(call.name, call.shown(), output.text, error)
-            result = output._replace(text=text), error
-        if result is None:
-            text, details, _ = partial[-1]
-            text = f"{text}\n[Interrupted before it finished.]".lstrip("\n")
-            result = (
-                ToolOutput(text, details | {"termination_reason": "interrupted"}),
-                "interrupted",
-            )
-        (text, details, images), error = result
-        details = details | {"duration_ms": round((time.monotonic() - began) * 1000)}
-        finished = ToolResult(call.id, call.name, well_formed(text), error, details, images)
-        await self._session.send(Envelope(s.ToolFinished(finished)))
+            outcome = await self._verify_answer(job.answer)
+        await self._session.send(Envelope(outcome))
 
-    async def _run(self, call: ToolCall, context: ToolContext) -> tuple[ToolOutput, str | None]:
-        """The output, and the kind of error if it is one."""
-        try:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            tool, arguments = self._toolbox.prepare(call)
-            output = await tool.run(context, **arguments)
-        except ToolError as error:
-            return ToolOutput(str(error), error.details), error.kind
-        except SandboxError as error:  # no later call would fare better
-            self._session.flag(Envelope(s.Stop("failed", r.Failed(str(error), error.kind))))
-            return ToolOutput(str(error), {}), error.kind
-        except Exception as error:
-            return ToolOutput(f"{call.name} failed: {error!r}", {}), "internal"
-        return ToolOutput(output, {}) if isinstance(output, str) else output, None
 
-    def _show(self, call: ToolCall, stream: str, text: str, skipped: int) -> None:
-        data = {"id": call.id, "stream": stream, "skipped_bytes": skipped}
-        self._feed.publish(Event("tool_output", tool=call.name, text=text, data=data))
+def _marked_as_interrupted(output: ToolOutput) -> ToolOutput:
+    text = f"{output.text}\n[Interrupted before it finished.]".lstrip("\n")
+    return ToolOutput(text, output.details | {"termination_reason": "interrupted"})

@@ -13,7 +13,7 @@ from ..base.errors import ConfigError, RefusedError, ungrouped
 from ..control.lines import CommandReply, LineSplitter, carry_out, reply_to
 from ..core.messages import Json
 from ..runtime.commands import CommandHandler
-from ..runtime.session import Result, Session
+from ..runtime.session import Result, Session, live_session_of
 
 
 class StdinCommands:
@@ -26,11 +26,11 @@ class StdinCommands:
 
     async def run(self, session: Session, prompt: str | None, images: list[str]) -> Result:
         """The turn, with commands taken beside it."""
-        if prompt is None and not session._crew.session.state.unfinished:
+        if prompt is None and not live_session_of(session).view.state.has_unfinished_work:
             prompt = await self._first_prompt()
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._obey_all, session, nursery)
+                nursery.start_soon(self._handle_all, session, nursery)
                 try:
                     return await session.prompt(prompt, images=images)
                 finally:
@@ -53,12 +53,12 @@ class StdinCommands:
             await self._answer(await carry_out(self._lines.popleft(), take))
         return prompts[0]
 
-    async def _obey_all(self, session: Session, waiters: trio.Nursery) -> None:
+    async def _handle_all(self, session: Session, waiters: trio.Nursery) -> None:
         commands = CommandHandler.of(session)
         with self._while_running():
             await anext(session.events())  # the turn has begun
         while await self._has_line():
-            outcome = await carry_out(self._lines.popleft(), commands.obey)
+            outcome = await carry_out(self._lines.popleft(), commands.handle)
             if outcome.until:
                 waiters.start_soon(self._answer, outcome)
             else:

@@ -18,7 +18,7 @@ class CommandReply(NamedTuple):
     until: Callable[[], Awaitable[None]] | None = None
 
 
-Obey = Callable[[Json], Awaitable[CommandReply]]
+HandleCommand = Callable[[Json], Awaitable[CommandReply]]
 
 
 class LineSplitter:
@@ -55,13 +55,13 @@ def parse(line: bytes | None) -> Json:
         ) from None
 
 
-async def carry_out(line: bytes | None, obey: Obey) -> CommandReply:
+async def carry_out(line: bytes | None, handle: HandleCommand) -> CommandReply:
     """Whatever `line` holds, the outcome is a reply."""
     echo: Json = {}
     try:
         command = parse(line)
         echo = {"request": command.pop("request")} if "request" in command else {}
-        outcome = await obey(command)
+        outcome = await handle(command)
     except Exception as error:  # no command may harm the run
         return CommandReply(_failure(error) | echo)
     return outcome._replace(fields={"ok": True} | outcome.fields | echo)

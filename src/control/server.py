@@ -15,15 +15,15 @@ from ..base.folders import private_folder
 from ..base.text import to_json
 from .address import folder_of, short_path
 from .client import sweep
-from .lines import CommandReply, LineSplitter, Obey, carry_out, reply_to
+from .lines import CommandReply, HandleCommand, LineSplitter, carry_out, reply_to
 
 _LAST_REPLIES_SECONDS = 0.25
 _GONE = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class ControlServer:
-    def __init__(self, obey: Obey) -> None:
-        self._obey = obey
+    def __init__(self, handle: HandleCommand) -> None:
+        self._obey = handle
         self._busy: set[trio.Event] = set()
 
     async def serve(self, state: Path, task_status: trio.TaskStatus[None]) -> None:

@@ -20,7 +20,7 @@ class SessionTarget(Located):
         from ..store.offline import reading
 
         with reading(self.state, self.id) as stored:
-            return stored.state.waiting()
+            return stored.state.describe_waiting()
 
     def send(self, name: str, **fields: Any) -> Json:
         """The reply. It has `stored` if the session is not running."""
@@ -60,9 +60,8 @@ class SessionTarget(Located):
         return {"ok": True, "id": steer.id}
 
     def _at_rest(self, name: str, fields: Json) -> Json:
-        from ..core import forms
+        from ..core import forms, inputs
         from ..core import records as r
-        from ..core import signals as s
         from ..store.offline import editing
 
         if name == "steer" and (reply := self._stored_steer(fields)):
@@ -73,7 +72,7 @@ class SessionTarget(Located):
         with editing(self.state, self.id) as stored:
             question, id = stored.state.question, fields["id"]
             if name == "withdraw":
-                stored.command(s.Withdraw(id))
+                stored.command(inputs.Withdraw(id))
             elif name == "answer":
                 stored.command(forms.answer(question, id, fields["values"]))
             else:

@@ -1,4 +1,7 @@
-"""What a prompt and its follow-ups may spend on the model. Time is the steering actor's matter."""
+"""A budget limits what a prompt and its follow-ups may spend on the model.
+
+Time is not counted here, because the core has no clock. The steering actor keeps the deadline.
+"""
 
 from __future__ import annotations
 
@@ -11,30 +14,48 @@ from ..base.text import count
 from .messages import Tokens
 from .records import Failed
 
-_ENDLESS_REPLY = 1 << 24
+_ENDLESS_REPLY = 1 << 24  # in tokens: a budget that allows this much limits no reply
 
 
 class Spent(NamedTuple):
+    """This is what has been used: replies, tokens and US dollars."""
+
     steps: int = 0
     tokens: int = 0
     cost: float = 0
 
     def plus(self, tokens: Tokens, cost: float | None, steps: int = 0) -> Spent:
-        total = self.tokens + tokens.prompt + tokens.completion
-        return Spent(self.steps + steps, total, self.cost + (cost or 0))
+        return Spent(
+            steps=self.steps + steps,
+            tokens=self.tokens + tokens.prompt + tokens.completion,
+            cost=self.cost + (cost or 0),
+        )
+
+    def plus_step(self) -> Spent:
+        return self._replace(steps=self.steps + 1)
+
+
+class Allowance(NamedTuple):
+    """This is how long a reply may be, and the failure that a longer one amounts to."""
+
+    tokens: float
+    overrun: Failed | None
 
 
 class Budget(NamedTuple):
+    """These are the limits on `Spent`. None means no limit."""
+
     steps: int | None = None
     tokens: int | None = None
     cost: float | None = None
 
     @property
     def is_metered(self) -> bool:
+        """Say whether the size of a request matters."""
         return self.tokens is not None or self.cost is not None
 
     def overrun(self, spent: Spent) -> Failed | None:
-        """The limit that `spent` is beyond, if any."""
+        """Return the failure for the limit that `spent` is beyond, if there is one."""
         if self.steps is not None and spent.steps > self.steps:
             return exhausted(count(self.steps, "step"), "--max-steps")
         if self.tokens is not None and spent.tokens > self.tokens:
@@ -43,19 +64,23 @@ class Budget(NamedTuple):
             return exhausted(f"${self.cost:g}", "--max-cost")
         return None
 
-    def room(
-        self, spent: Spent, prompt: int, price: Callable[[Tokens], float] | None
-    ) -> tuple[float, Failed | None]:
-        """The longest reply to `prompt` tokens that fits, and the limit that one more breaks."""
+    def allowance(
+        self, spent: Spent, prompt_tokens: int, price: Callable[[Tokens], float] | None
+    ) -> Allowance:
+        """Return the longest reply that fits. It is negative if the prompt alone does not."""
 
-        def overrun(completion: int) -> Failed | None:
-            tokens = Tokens(prompt, completion)
-            return self.overrun(spent.plus(tokens, price(tokens) if price else None))
+        def overrun_by(reply_tokens: int) -> Failed | None:
+            tokens = Tokens(prompt_tokens, reply_tokens)
+            cost = price(tokens) if price else None
+            return self.overrun(spent.plus(tokens, cost))
 
-        if not overrun(_ENDLESS_REPLY):
-            return math.inf, None
-        too_long = bisect.bisect(range(_ENDLESS_REPLY), False, key=lambda n: bool(overrun(n)))
-        return too_long - 1, overrun(too_long)
+        if not overrun_by(_ENDLESS_REPLY):
+            return Allowance(math.inf, None)
+        # A price can have tiers, so the length is searched for and not divided out.
+        too_long = bisect.bisect_left(
+            range(_ENDLESS_REPLY), True, key=lambda length: overrun_by(length) is not None
+        )
+        return Allowance(too_long - 1, overrun_by(too_long))
 
 
 def exhausted(amount: str, flag: str) -> Failed:

@@ -1,4 +1,4 @@
-"""A check that decides whether the work is done."""
+"""A check is the user's own test of whether the work is done."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..base.values import frozen
 
 
 class Verdict(NamedTuple):
-    """What a checker of your own returns. The model is shown `evidence`."""
+    """A checker of your own returns a verdict. The model is shown `evidence`."""
 
     passed: bool
     evidence: str = ""
@@ -24,13 +24,22 @@ Checker = Callable[[Any], Awaitable[Verdict | bool]]
 
 
 def _tuple(paths: Iterable[str]) -> tuple[str, ...]:
-    return (paths,) if isinstance(paths, str) else tuple(paths)
+    if isinstance(paths, str):
+        return (paths,)
+    return tuple(paths)
+
+
+def _is_async(checker: Checker) -> bool:
+    if inspect.iscoroutinefunction(checker):
+        return True
+    return inspect.iscoroutinefunction(type(checker).__call__)
 
 
 @frozen
 class Check:
-    """`run` is a line of bash that exits 0, or an async function of an `oarlock.sandbox.Sandbox`.
+    """A check decides whether the work is done.
 
+    `run` is a line of bash that exits 0, or an async function of an `oarlock.sandbox.Sandbox`.
     Raises ConfigError for a value that cannot be right.
     """
 
@@ -46,19 +55,20 @@ class Check:
         if isinstance(self.run, str):
             if not self.run.strip() or "\0" in self.run:
                 raise ConfigError("the check is not a command. Give one, such as 'make test'.")
-        elif not any(map(inspect.iscoroutinefunction, (self.run, type(self.run).__call__))):
+        elif not _is_async(self.run):
             raise ConfigError("a checker must be an `async def` that takes the sandbox.")
         for path in (*self.files, *self.outputs):
-            if problem := path_fault(path):
+            problem = path_fault(path)
+            if problem:
                 raise ConfigError(problem)
 
 
 class PythonCheck(Check):
-    """A task's `checks`: `run` is Python source."""
+    """This is the check that a task's `checks` field makes. Its `run` is Python source."""
 
 
 def path_fault(path: str) -> str:
-    """Why `path` is no name for a file in a workspace, if it is not."""
+    """Say why `path` cannot name a file in a workspace. The text is empty if it can."""
     parts = path.split("/")
     if path.startswith("/") or ".." in parts:
         return f"{path!r} would leave the workspace; write a relative path without '..'"

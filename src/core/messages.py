@@ -1,9 +1,11 @@
-"""A conversation, in a form that belongs to no provider."""
+"""These types hold a conversation, in a form that belongs to no provider."""
 
 from __future__ import annotations
 
 import json
-from typing import Any, NoReturn
+import math
+from collections.abc import Iterable
+from typing import Any, Literal, NoReturn
 
 from attrs import Factory
 
@@ -13,18 +15,29 @@ Json = dict[str, Any]
 
 CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_IMAGE = 1200
+_TOKENS_PER_MESSAGE = 4  # for its role and delimiters
 _MAX_DEPTH = 64
+
+StopReason = Literal[
+    "end",  # the model finished
+    "length",  # it reached the output limit
+    "paused",  # the server wants to be asked again
+    "unknown",  # the server gave a reason that we do not know
+    "interrupted",  # the user cut it short
+]
 
 
 @frozen
 class ToolCall:
+    """This is the model's request to run one tool."""
+
     id: str  # unique in its session
     name: str
     arguments: str  # as the model wrote them: they may not be JSON
     opaque: Json = Factory(dict)  # replayed, untouched, to the model that sent it
 
     def parsed(self) -> Json:
-        """Raises ValueError unless the arguments are a JSON object."""
+        """Return the arguments. Raises ValueError unless they are a JSON object."""
         return finite_json(self.arguments.strip() or "{}")
 
     def has_valid_arguments(self) -> bool:
@@ -35,7 +48,7 @@ class ToolCall:
         return True
 
     def shown(self) -> Json:
-        """The arguments for an event, whatever the model wrote."""
+        """Return the arguments for an event, whatever the model wrote."""
         try:
             return self.parsed()
         except ValueError:
@@ -43,21 +56,25 @@ class ToolCall:
 
 
 def finite_json(text: str) -> Json:
-    """A JSON object that can be written again: NaN and 1e999 cannot. Raises ValueError."""
+    """Parse a JSON object that can be written again, as NaN and 1e999 cannot. Raises ValueError."""
     try:
         value = json.loads(text, parse_constant=_refuse, parse_float=_finite)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(value, dict):
         raise ValueError(f"expected an object, not {type(value).__name__}")
-    if _is_deep(value, _MAX_DEPTH):
+    if _is_deeper_than(value, _MAX_DEPTH):
         raise ValueError("it is nested too deeply")
     return value
 
 
-def _is_deep(value: object, room: int) -> bool:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return room < 0 or any(_is_deep(item, room - 1) for item in inner)
+def _is_deeper_than(value: object, depth: int) -> bool:
+    items: Iterable[object] = ()
+    if isinstance(value, dict):
+        items = value.values()
+    elif isinstance(value, list):
+        items = value
+    return depth < 0 or any(_is_deeper_than(item, depth - 1) for item in items)
 
 
 def _refuse(number: str) -> NoReturn:
@@ -65,17 +82,23 @@ def _refuse(number: str) -> NoReturn:
 
 
 def _finite(number: str) -> float:
-    return float(number) if abs(float(number)) != float("inf") else _refuse(number)
+    if math.isinf(float(number)):
+        _refuse(number)
+    return float(number)
 
 
 @frozen
 class Image:
+    """This refers to a picture among the stored artifacts."""
+
     digest: str  # of an artifact
     media_type: str
 
 
 @frozen
 class UserMessage:
+    """This is a message in the user's role."""
+
     text: str
     images: tuple[Image, ...] = ()
     is_request: bool = False  # the user wrote it, and not Oarlock
@@ -83,19 +106,20 @@ class UserMessage:
 
 @frozen
 class AssistantMessage:
+    """This is one reply of the model's."""
+
     text: str = ""
     thinking: str = ""
     calls: tuple[ToolCall, ...] = ()
-    # Why it ended: "end" (the model finished), "length" (at the output limit), "paused" (the
-    # server wants to be asked again), "unknown" (for a reason that we do not know) or
-    # "interrupted" (by the user).
-    stop: str = "end"
+    stop: StopReason = "end"
     model: str = ""  # PROVIDER/ID of its author
     opaque: Json = Factory(dict)
 
 
 @frozen
 class ToolResult:
+    """This is what the model is told about one of its calls."""
+
     call_id: str
     name: str
     text: str
@@ -109,6 +133,8 @@ Message = UserMessage | AssistantMessage | ToolResult
 
 @frozen
 class Tokens:
+    """These are the tokens that one request used, or several together."""
+
     prompt: int = 0
     completion: int = 0
     cached: int = 0  # the part of `prompt` that the provider had cached
@@ -125,9 +151,11 @@ class Tokens:
 
 
 def estimate_tokens(message: Message) -> int:
-    size, images = len(message.text), 0
+    """Guess a message's size from its length, for when no provider has counted it."""
+    characters = len(message.text)
+    tokens = _TOKENS_PER_MESSAGE
     if isinstance(message, AssistantMessage):
-        size += sum(len(call.name) + len(call.arguments) for call in message.calls)
+        characters += sum(len(call.name) + len(call.arguments) for call in message.calls)
     else:
-        images = len(message.images)
-    return 4 + size // CHARACTERS_PER_TOKEN + images * _TOKENS_PER_IMAGE
+        tokens += len(message.images) * _TOKENS_PER_IMAGE
+    return tokens + characters // CHARACTERS_PER_TOKEN

@@ -1,4 +1,4 @@
-"""What the runtime needs from a model, whichever API it speaks."""
+"""This is what the runtime needs from a model, whichever API it speaks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 @frozen(kw_only=True)
 class Endpoint:
-    """One model, and how to reach it."""
+    """An endpoint is one model, with all that is needed to reach it."""
 
     provider: str
     id: str
@@ -49,11 +49,15 @@ class Endpoint:
 
     @property
     def name(self) -> str:
-        return f"{self.provider}/{self.id}" if self.provider else self.id
+        if self.provider:
+            return f"{self.provider}/{self.id}"
+        return self.id
 
 
 @frozen
 class ToolSpec:
+    """This describes a tool to the model. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: Json = field(factory=dict, hash=False)
@@ -61,10 +65,12 @@ class ToolSpec:
 
 @frozen
 class Request:
+    """This is all that the model is sent for one reply."""
+
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
-    max_tokens: int | None = None  # what a budget has left, if that is below the model's own limit
+    max_tokens: int | None = None  # what a budget has left, which may be above the model's limit
     images: Mapping[Image, bytes] = Factory(dict)  # of those in `messages`; one may have been lost
 
     def estimated_tokens(self) -> int:
@@ -85,7 +91,7 @@ class ModelError(OarlockError):
 
 
 class ReplyListener(Protocol):
-    """Hears a reply as it streams. No method may block."""
+    """A listener is given a reply as it streams. No method may block."""
 
     def text(self, piece: str) -> None: ...
 
@@ -98,6 +104,8 @@ class ReplyListener(Protocol):
 
 
 class Model(Protocol):
+    """A model answers requests. `providers/` has one for each API."""
+
     endpoint: Endpoint
 
     async def generate(

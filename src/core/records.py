@@ -1,25 +1,35 @@
-"""What the journal holds. A session's state, transcript and events are folds over these.
+"""Records are what the journal holds. A session's state, transcript and events are folds of them.
 
-The format is kept for good: a kind's name and its fields never change meaning, and a new
-field needs a default. docs/journal.md describes it.
+The format is kept for good: `KIND` and the names of fields are stored, so they never change, and a
+new field needs a default.
+
+To add a kind, define it here and add it to `Record`. The type check then names every place that
+must deal with it. docs/internals/journal.md describes the format.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, get_args
 
 from attrs import Factory
 
 from ..base.values import frozen
 from .messages import AssistantMessage, Image, Json, Tokens, ToolCall, ToolResult
 
-# What keeps a reply from being finished. core/replies/problems.py finds it.
+TurnStatus = Literal["completed", "failed", "unverified", "budget", "waiting", "cancelled"]
+SubagentStatus = Literal["completed", "no_answer", "failed", "cancelled"]
+# When a steering message is delivered: before the next request, at once, or as a turn of its own.
+Delivery = Literal["next", "now", "follow_up"]
+# What keeps a reply from being finished. `replies/problems.py` finds it.
 ReplyProblem = Literal["cut_off", "cut_off_call", "stopped_early", "empty", "call_as_text"]
 
 
 @frozen
 class TurnStarted:
+    """A turn begins."""
+
+    KIND: ClassVar[str] = "turn_started"
     model: str
     sandbox: str
     permission: str
@@ -29,12 +39,18 @@ class TurnStarted:
 
 @frozen
 class Prompted:
+    """The user's prompt joins the conversation."""
+
+    KIND: ClassVar[str] = "prompted"
     text: str
     images: tuple[Image, ...] = ()
 
 
 @frozen
 class Replied:
+    """The model's reply joins the conversation."""
+
+    KIND: ClassVar[str] = "replied"
     message: AssistantMessage
     step: int
     tokens: Tokens = Tokens()
@@ -46,37 +62,48 @@ class Replied:
 class Reprompted:
     """The last reply was not finished, and the model is asked to go on."""
 
+    KIND: ClassVar[str] = "reprompted"
     text: str
     problem: ReplyProblem
 
 
 @frozen
 class CallStarted:
+    """A tool call is about to run. This is on disk before it does."""
+
+    KIND: ClassVar[str] = "call_started"
     call: ToolCall
 
 
 @frozen
 class CallEnded:
+    """A tool call's one result joins the conversation."""
+
+    KIND: ClassVar[str] = "call_ended"
     result: ToolResult
 
 
 @frozen
 class Asked:
-    """A person is needed: for a yes or no, or, if there are `fields`, for values."""
+    """A person is needed: for an approval, or, if there are `fields`, for values."""
 
+    KIND: ClassVar[str] = "asked"
     id: str
     call: ToolCall
     text: str  # the exact command or diff, or the question
     reason: str = ""
-    grant: str = ""  # what a yes "for this session" allows from then on
+    grant: str = ""  # what an approval "for this session" allows from then on
     fields: tuple[Json, ...] = ()
 
 
 @frozen
 class Answered:
+    """A request has been answered, or has lapsed."""
+
+    KIND: ClassVar[str] = "answered"
     id: str
     approved: bool
-    by: str
+    by: str  # "user", "on-ask", or why the request lapsed
     reason: str = ""
     for_session: bool = False
     values: Json = Factory(dict)
@@ -84,29 +111,44 @@ class Answered:
 
 @frozen
 class SteerQueued:
+    """A steering message has been accepted, and waits to be delivered."""
+
+    KIND: ClassVar[str] = "steer_queued"
     id: str
     text: str
-    delivery: str  # "next", "now" or "follow_up"
+    delivery: Delivery
     images: tuple[Image, ...] = ()
 
 
 @frozen
 class SteerApplied:
+    """A steering message leaves the queue and joins the conversation."""
+
+    KIND: ClassVar[str] = "steer_applied"
     steer: SteerQueued
 
 
 @frozen
 class SteerWithdrawn:
+    """A steering message leaves the queue undelivered."""
+
+    KIND: ClassVar[str] = "steer_withdrawn"
     steer: SteerQueued
 
 
 @frozen
 class Paused:
+    """The turn is paused, or continues."""
+
+    KIND: ClassVar[str] = "paused"
     paused: bool
 
 
 @frozen
 class Retried:
+    """A request failed, and is sent again after a delay."""
+
+    KIND: ClassVar[str] = "retried"
     cause: str
     attempt: int
     delay_ms: int
@@ -114,6 +156,9 @@ class Retried:
 
 @frozen
 class CompactionStarted:
+    """Room is being made in the conversation, which is `tokens` long."""
+
+    KIND: ClassVar[str] = "compaction_started"
     auto: bool
     tokens: int
 
@@ -122,6 +167,7 @@ class CompactionStarted:
 class Compacted:
     """The first `evicted` messages of the transcript give way to `summary`."""
 
+    KIND: ClassVar[str] = "compacted"
     summary: str
     evicted: int
     auto: bool
@@ -135,6 +181,7 @@ class Compacted:
 class OutputDropped:
     """Old tool results give way to placeholders, which are keyed by the id of the call."""
 
+    KIND: ClassVar[str] = "output_dropped"
     placeholders: dict[str, str]
     tokens_before: int
     tokens_after: int
@@ -142,16 +189,21 @@ class OutputDropped:
 
 @frozen
 class Snapshotted:
-    """The workspace before a turn's first change, or after its last. No `id`: it was not had."""
+    """The workspace was recorded before a turn's first change, or after its last.
 
+    An empty `id` means that it could not be.
+    """
+
+    KIND: ClassVar[str] = "snapshotted"
     id: str
     after: bool
 
 
 @frozen
 class Verified:
-    """One run of the check. Digests are SHA-256, and name artifacts."""
+    """The check has run once. Digests are SHA-256, and name artifacts."""
 
+    KIND: ClassVar[str] = "verified"
     verified: bool | None  # None: it could not run
     evidence: str
     exit_code: int | None = None
@@ -165,6 +217,7 @@ class Verified:
 class AnswerRejected:
     """A final answer was not accepted, and the model is told why."""
 
+    KIND: ClassVar[str] = "sent_back"
     text: str
 
 
@@ -172,6 +225,7 @@ class AnswerRejected:
 class SubagentStarted:
     """A subagent begins a cycle. Its conversation is the session `session`."""
 
+    KIND: ClassVar[str] = "child_started"
     id: str
     name: str
     session: str
@@ -180,42 +234,56 @@ class SubagentStarted:
 
 @frozen
 class SubagentRenamed:
+    """A subagent has a new name."""
+
+    KIND: ClassVar[str] = "child_renamed"
     id: str
     name: str
 
 
 @frozen
 class SubagentSpent:
-    """One request of a subagent's."""
+    """One of a subagent's requests is charged to this session."""
 
+    KIND: ClassVar[str] = "child_spent"
     tokens: Tokens
     cost: float | None = None
 
 
 @frozen
 class SubagentEnded:
+    """A subagent's cycle has ended."""
+
+    KIND: ClassVar[str] = "child_ended"
     id: str
-    status: str  # "completed", "no_answer", "failed" or "cancelled"
+    status: SubagentStatus
     text: str
     tip: int = 0  # the last `seq` of its session then, if that is known
 
 
 @frozen
 class SubagentReported:
+    """The end of a subagent's cycle joins the conversation."""
+
+    KIND: ClassVar[str] = "child_told"
     id: str
     text: str
 
 
 @frozen
 class Undone:
+    """The user has undone a turn's changes to the workspace."""
+
+    KIND: ClassVar[str] = "undone"
     turn: int
     text: str  # what the model is told
 
 
 @frozen
 class OutcomeNoted:
-    """A person's word on what a call of unknown outcome did."""
+    """A person has said what a call of unknown outcome did."""
 
+    KIND: ClassVar[str] = "noted"
     call_id: str
     text: str
 
@@ -224,20 +292,31 @@ class OutcomeNoted:
 class Branched:
     """The session goes on from an earlier point: this entry's parent."""
 
+    KIND: ClassVar[str] = "branched"
+
 
 @frozen
 class Labelled:
+    """The user has named the point `seq`. An empty text removes the name."""
+
+    KIND: ClassVar[str] = "labelled"
     seq: int
     text: str
 
 
 @frozen
 class Notice:
+    """There is something that a person should know. The model does not see it."""
+
+    KIND: ClassVar[str] = "noticed"
     text: str
 
 
 @frozen
 class Failed:
+    """Something went wrong. The text gives the cause and the remedy."""
+
+    KIND: ClassVar[str] = "failed"
     text: str
     kind: str
     retryable: bool = False
@@ -245,12 +324,18 @@ class Failed:
 
 @frozen
 class Concluded:
+    """The final answer is accepted."""
+
+    KIND: ClassVar[str] = "concluded"
     text: str
 
 
 @frozen
 class TurnEnded:
-    status: str
+    """The turn is over. `text` is its answer, or as much as there is of one."""
+
+    KIND: ClassVar[str] = "turn_ended"
+    status: TurnStatus
     text: str
 
 
@@ -289,56 +374,26 @@ Record = (
     | TurnEnded
 )
 
-KINDS: dict[str, type[Record]] = {
-    "turn_started": TurnStarted,
-    "prompted": Prompted,
-    "replied": Replied,
-    "reprompted": Reprompted,
-    "call_started": CallStarted,
-    "call_ended": CallEnded,
-    "asked": Asked,
-    "answered": Answered,
-    "steer_queued": SteerQueued,
-    "steer_applied": SteerApplied,
-    "steer_withdrawn": SteerWithdrawn,
-    "paused": Paused,
-    "retried": Retried,
-    "compaction_started": CompactionStarted,
-    "compacted": Compacted,
-    "output_dropped": OutputDropped,
-    "snapshotted": Snapshotted,
-    "verified": Verified,
-    "sent_back": AnswerRejected,
-    "child_started": SubagentStarted,
-    "child_renamed": SubagentRenamed,
-    "child_spent": SubagentSpent,
-    "child_ended": SubagentEnded,
-    "child_told": SubagentReported,
-    "undone": Undone,
-    "noted": OutcomeNoted,
-    "branched": Branched,
-    "labelled": Labelled,
-    "noticed": Notice,
-    "failed": Failed,
-    "concluded": Concluded,
-    "turn_ended": TurnEnded,
-}
+# By the name under which it is stored.
+KINDS: dict[str, type[Record]] = {record_type.KIND: record_type for record_type in get_args(Record)}
 
 
 class Entry(NamedTuple):
-    """A record in its place. Sessions are trees: `parent` is a `seq`, or 0 at the root."""
+    """An entry is a record in its place in a session, which is a tree."""
 
     seq: int
-    parent: int
+    parent: int  # a `seq`, or 0 at the root
     ts: float
     record: Record
 
 
 def branch(entries: Sequence[Entry], tip: int | None = None) -> list[Entry]:
-    """The entries from the root to `tip`; by default to the newest, where a session goes on."""
+    """Return the entries from the root to `tip`, or to the newest, where a session goes on."""
     by_seq = {entry.seq: entry for entry in entries}
+    if tip is None:
+        tip = max(by_seq, default=0)
     path = []
-    seq = max(by_seq, default=0) if tip is None else tip
+    seq = tip
     while seq in by_seq:
         path.append(by_seq[seq])
         seq = by_seq[seq].parent
@@ -346,5 +401,5 @@ def branch(entries: Sequence[Entry], tip: int | None = None) -> list[Entry]:
 
 
 def stamped(records: Sequence[Record], last: int, ts: float) -> list[Entry]:
-    """`records` as the entries that follow the `seq` `last`."""
+    """Return `records` as the entries that follow the one whose `seq` is `last`."""
     return [Entry(seq, seq - 1, ts, record) for seq, record in enumerate(records, last + 1)]

@@ -1,9 +1,10 @@
-"""A session's control state, and the fold that rebuilds it from records."""
+"""This is a session's control state, and the fold that rebuilds it from records."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal, assert_never
 
 from attrs import asdict, evolve
 
@@ -13,20 +14,38 @@ from .budget import Spent
 from .messages import Json, ToolCall
 from .replies.problems import CONTINUED
 from .replies.repetition import CallHistory, with_call
-from .subagents import Subagent, applied
+from .subagents import Subagent, apply_to_subagents
+
+Activity = Literal["idle", "model", "tool", "subagents", "waiting", "paused", "checking", "ending"]
+
+
+class TurnPhase(Enum):
+    """This says what a turn is doing. `turn/__init__.py` has the diagram."""
+
+    IDLE = auto()  # there is no turn
+    SAFE_POINT = auto()  # nothing is in flight, and no call is pending
+    GENERATING = auto()  # the model is replying, or summarising
+    CALLING = auto()  # calls are running, or waiting for a person
+    AUTHORIZING = auto()  # the approvals actor is deciding about a call
+    SNAPSHOTTING = auto()
+    VERIFYING = auto()
+    PAUSED = auto()
+    ENDING = auto()  # its status is decided, and what still runs is being stopped
 
 
 class CallPhase(Enum):
+    """This says how far a tool call has come. `turn/calls.py` has the diagram."""
+
     QUEUED = auto()
-    CHECKING = auto()  # with the approvals actor
-    ASKING = auto()  # with a person
-    ANSWERED = auto()  # by a person, or by the approvals actor on its own
+    AUTHORIZING = auto()
+    ASKING = auto()
+    DECIDED = auto()  # by a person, or by the approvals actor on its own
     RUNNING = auto()
 
 
 @frozen
 class PendingCall:
-    """A tool call that has no result yet."""
+    """This is a tool call that has no result yet."""
 
     call: ToolCall
     phase: CallPhase = CallPhase.QUEUED
@@ -35,157 +54,261 @@ class PendingCall:
 
     @property
     def is_approved(self) -> bool:
-        """A person has said yes to running it."""
-        return bool(self.asked and not self.asked.fields and self.answer and self.answer.approved)
+        """Say whether a person has approved running it. Filling in a form is no approval."""
+        if self.asked is None or self.answer is None:
+            return False
+        return self.answer.approved and not self.asked.fields
 
 
 @frozen
 class State:
-    # Rebuilt from the journal:
+    """This is all that the turn machine knows of a session. The transcript is kept apart."""
+
+    # A fold over the journal rebuilds these.
     in_turn: bool = False
-    unanswered: bool = False  # the model has yet to reply to the last message
-    calls: tuple[PendingCall, ...] = ()
-    queue: tuple[r.SteerQueued, ...] = ()
-    grants: frozenset[str] = frozenset()
-    children: tuple[Subagent, ...] = ()
     paused: bool = False
+    has_new_message: bool = False  # the model has yet to reply to the last message or result
+    calls: tuple[PendingCall, ...] = ()
+    queue: tuple[r.SteerQueued, ...] = ()  # steering messages that have not been delivered
+    grants: frozenset[str] = frozenset()  # what has been approved for the whole session
+    subagents: tuple[Subagent, ...] = ()
     step: int = 0  # replies in this turn
     spent: Spent = Spent()  # since the prompt, follow-ups included
-    sent_back: int = 0  # final answers of this turn that were not accepted
     answer: str = ""
-    problem: r.ReplyProblem | None = None  # of the last reply, until the model is told something
+    rejected_answers: int = 0  # in this turn
+    reply_problem: r.ReplyProblem | None = None  # until the model is told something
     unfinished_replies: int = 0  # in a row, in this turn
     answer_so_far: str = ""  # the text of replies that were cut off, which the next one continues
     recent_calls: CallHistory = ()
-    snapshot: str = ""  # in this turn: none yet, "taken" or "failed"
-    changed: bool = False  # whether a call has started since the last snapshot
-    # Lost with the process:
-    generating: int = 0  # the id of the model operation in flight, if any
-    operations: int = 0
-    ending: str = ""  # the status that the turn will have, once nothing is in flight
-    compact: bool = False
-    snapping: bool = False
-    judging: bool = False
-    judged: bool = False  # since the last reply or call
+    snapshot: Literal["taken", "failed"] | None = None  # the latest of this turn
+    changed_since_snapshot: bool = False  # a call has started since then
+
+    # These are lost with the process.
+    in_flight: TurnPhase | None = None  # GENERATING, SNAPSHOTTING or VERIFYING
+    operation: int = 0  # the number of the latest `Generate`
+    ending: r.TurnStatus | None = None  # the status that the turn will have
+    wants_compaction: bool = False
+    is_verified: bool = False  # verification has run since the last reply
+
+    @property
+    def phase(self) -> TurnPhase:
+        if not self.in_turn:
+            return TurnPhase.IDLE
+        if self.in_flight:
+            return self.in_flight
+        if any(pending.phase is CallPhase.AUTHORIZING for pending in self.calls):
+            return TurnPhase.AUTHORIZING
+        if self.ending:
+            return TurnPhase.ENDING
+        if self.paused:
+            return TurnPhase.PAUSED
+        if self.calls:
+            return TurnPhase.CALLING
+        return TurnPhase.SAFE_POINT
+
+    @property
+    def is_generating(self) -> bool:
+        """Say whether a request is in flight. A compaction can be, even when there is no turn."""
+        return self.in_flight is TurnPhase.GENERATING
+
+    @property
+    def due_steers(self) -> list[r.SteerQueued]:
+        """Return the messages for the next safe point. Follow-ups wait for the turn's end."""
+        return [steer for steer in self.queue if steer.delivery != "follow_up"]
+
+    @property
+    def needs_reply(self) -> bool:
+        if self.has_new_message or self.unreported_subagent:
+            return True
+        if self.reply_problem == "empty" and self.running_subagents:
+            return False  # saying nothing is a fair way to wait for subagents
+        return self.reply_problem is not None
+
+    @property
+    def has_unfinished_work(self) -> bool:
+        """Say whether there is anything to carry on with, given no new prompt."""
+        return self.needs_reply or bool(self.calls or self.queue)
 
     @property
     def question(self) -> r.Asked | None:
-        return next((p.asked for p in self.calls if p.asked and not p.answer), None)
+        """Return the request that is waiting for a person, if there is one."""
+        for pending in self.calls:
+            if pending.asked and not pending.answer:
+                return pending.asked
+        return None
 
     @property
-    def running(self) -> list[ToolCall]:
+    def running_calls(self) -> list[ToolCall]:
         return [pending.call for pending in self.calls if pending.phase is CallPhase.RUNNING]
 
     @property
-    def unfinished(self) -> bool:
-        """Whether there is anything to carry on with, given no new prompt."""
-        return self.unanswered or bool(self.calls or self.queue or self.untold or self.problem)
+    def running_subagents(self) -> list[Subagent]:
+        return [subagent for subagent in self.subagents if subagent.is_running]
 
     @property
-    def live_children(self) -> list[Subagent]:
-        return [child for child in self.children if child.is_live]
+    def unreported_subagent(self) -> Subagent | None:
+        """Return the first subagent whose end the model has not heard of."""
+        for subagent in self.subagents:
+            if subagent.has_unreported_end:
+                return subagent
+        return None
 
     @property
-    def untold(self) -> Subagent | None:
-        """One whose end the model has yet to hear of."""
-        return next((child for child in self.children if child.told < len(child.ends)), None)
-
-    @property
-    def activity(self) -> str:
-        """One word, for `oarlock ps`."""
+    def activity(self) -> Activity:
+        """Return the one word that `oarlock ps` shows."""
         if self.question:
             return "waiting"
-        if self.judging:
+        if self.in_flight is TurnPhase.VERIFYING:
             return "checking"
-        if self.ending or not self.in_turn:
-            return "ending" if self.in_turn else "idle"
-        if self.generating:
+        if not self.in_turn:
+            return "idle"
+        if self.ending:
+            return "ending"
+        if self.is_generating:
             return "model"
-        if self.paused and not self.running:
+        if self.paused and not self.running_calls:
             return "paused"
-        return "subagents" if self.live_children and not self.calls else "tool"
+        if self.running_subagents and not self.calls:
+            return "subagents"
+        return "tool"
 
-    def waiting(self) -> Json:
-        """What waits for a person and for the model, as `ps` and `sessions show` give it."""
+    def describe_waiting(self) -> Json:
+        """Return what waits for a person and for the model, as `ps` and `sessions show` do."""
+        question = self.question
         request: Json | None = None
-        if asked := self.question:
-            request = {"id": asked.id, "tool": asked.call.name, "text": asked.text}
-            request |= {"reason": asked.reason, "fields": list(asked.fields)}
+        if question:
+            request = {
+                "id": question.id,
+                "tool": question.call.name,
+                "text": question.text,
+                "reason": question.reason,
+                "fields": list(question.fields),
+            }
         return {"request": request, "queue": [asdict(steer) for steer in self.queue]}
 
-    def call(self, call_id: str) -> ToolCall | None:
-        """Return the call with this id, if it has no result yet."""
-        return next((p.call for p in self.calls if p.call.id == call_id), None)
+    def pending_call(self, call_id: str) -> PendingCall | None:
+        for pending in self.calls:
+            if pending.call.id == call_id:
+                return pending
+        return None
 
-    def moved(self, call_id: str, phase: CallPhase, **changes: Any) -> State:
-        """A running call stays so: it may ask about a host, but it is never run twice."""
-        calls = tuple(
-            evolve(p, phase=p.phase if p.phase is CallPhase.RUNNING else phase, **changes)
-            if p.call.id == call_id
-            else p
-            for p in self.calls
-        )
-        return evolve(self, calls=calls)
+    def with_call_in(self, call_id: str, phase: CallPhase, **changes: Any) -> State:
+        """Return the state with one call moved to `phase`."""
+        calls = []
+        for pending in self.calls:
+            if pending.call.id != call_id:
+                calls.append(pending)
+            elif pending.phase is CallPhase.RUNNING:
+                # A running command may ask about a host, but it is never run twice.
+                calls.append(evolve(pending, **changes))
+            else:
+                calls.append(evolve(pending, phase=phase, **changes))
+        return evolve(self, calls=tuple(calls))
+
+
+def fold(records: Iterable[r.Record]) -> State:
+    """Return the state that `records` lead to."""
+    state = State()
+    for record in records:
+        state = apply(state, record)
+    return state
 
 
 def apply(state: State, record: r.Record) -> State:
+    """Return the state after one more record."""
     match record:
-        case r.TurnStarted(follow_up=follow_up):
-            spent = state.spent if follow_up else Spent()
-            # A resumed session may have other rules, so a stored yes is checked again.
-            calls = tuple(
-                evolve(p, phase=CallPhase.QUEUED) if p.is_approved else p for p in state.calls
-            )
-            state = evolve(state, in_turn=True, calls=calls, step=0, spent=spent, sent_back=0)
-            state = evolve(state, unfinished_replies=0, recent_calls=())
-            return evolve(state, answer="", snapshot="", judged=False)
+        case r.TurnStarted():
+            return _turn_started(state, record)
+        case r.TurnEnded():
+            return evolve(state, in_turn=False, paused=False, ending=None, wants_compaction=False)
+        case r.Paused(paused):
+            return evolve(state, paused=paused)
+
         case r.Prompted():
             return _with_new_message(state)
-        case r.Reprompted():
-            return evolve(state, unanswered=True, problem=None)
-        case r.SubagentStarted() | r.SubagentRenamed() | r.SubagentEnded():
-            return evolve(state, children=applied(state.children, record))
-        case r.SubagentReported():
-            return evolve(_with_new_message(state), children=applied(state.children, record))
-        case r.SubagentSpent(tokens, cost):
-            return evolve(state, spent=state.spent.plus(tokens, cost, steps=1))
-        case r.AnswerRejected():
-            return evolve(state, unanswered=True, sent_back=state.sent_back + 1)
-        case r.Compacted(tokens=tokens, cost=cost):
-            return evolve(state, spent=state.spent.plus(tokens, cost))
+        case r.SteerQueued():
+            return evolve(state, queue=(*state.queue, record))
+        case r.SteerApplied(steer):
+            return _with_new_message(_without_steer(state, steer))
+        case r.SteerWithdrawn(steer):
+            return _without_steer(state, steer)
+
         case r.Replied():
             return _replied(state, record)
+        case r.Reprompted():
+            return evolve(state, has_new_message=True, reply_problem=None)
+        case r.AnswerRejected():
+            return evolve(state, has_new_message=True, rejected_answers=state.rejected_answers + 1)
+        case r.Compacted(tokens=tokens, cost=cost):
+            return evolve(state, spent=state.spent.plus(tokens, cost))
+
         case r.Asked():
-            return state.moved(record.call.id, CallPhase.ASKING, asked=record, answer=None)
+            return state.with_call_in(record.call.id, CallPhase.ASKING, asked=record, answer=None)
         case r.Answered():
             return _answered(state, record)
         case r.CallStarted(call):
-            return evolve(state.moved(call.id, CallPhase.RUNNING), changed=True)
-        case r.CallEnded(result):
-            ended = state.call(result.call_id)
-            if ended:
-                state = evolve(state, recent_calls=with_call(state.recent_calls, ended, result))
-            calls = tuple(p for p in state.calls if p.call.id != result.call_id)
-            return evolve(state, calls=calls, unanswered=True)
-        case r.SteerQueued():
-            return evolve(state, queue=(*state.queue, record))
-        case r.SteerApplied(steer) | r.SteerWithdrawn(steer):
-            queue = tuple(queued for queued in state.queue if queued.id != steer.id)
-            if isinstance(record, r.SteerApplied):
-                state = _with_new_message(state)
-            return evolve(state, queue=queue)
-        case r.Snapshotted(id):
-            return evolve(state, snapshot="taken" if id else "failed", changed=False)
-        case r.Paused(paused):
-            return evolve(state, paused=paused)
-        case r.TurnEnded():
-            return evolve(state, in_turn=False, paused=False, ending="", compact=False)
-    return state
+            state = state.with_call_in(call.id, CallPhase.RUNNING)
+            return evolve(state, changed_since_snapshot=True)
+        case r.CallEnded():
+            return _call_ended(state, record)
+        case r.Snapshotted(snapshot_id):
+            snapshot: Literal["taken", "failed"] = "taken" if snapshot_id else "failed"
+            return evolve(state, snapshot=snapshot, changed_since_snapshot=False)
+
+        case r.SubagentStarted() | r.SubagentRenamed() | r.SubagentEnded():
+            return evolve(state, subagents=apply_to_subagents(state.subagents, record))
+        case r.SubagentReported():
+            state = _with_new_message(state)
+            return evolve(state, subagents=apply_to_subagents(state.subagents, record))
+        case r.SubagentSpent(tokens, cost):
+            return evolve(state, spent=state.spent.plus(tokens, cost, steps=1))
+
+        case (
+            r.Branched()
+            | r.CompactionStarted()
+            | r.Concluded()
+            | r.Failed()
+            | r.Labelled()
+            | r.Notice()
+            | r.OutcomeNoted()
+            | r.OutputDropped()
+            | r.Retried()
+            | r.Undone()
+            | r.Verified()
+        ):
+            return state
+        case _:
+            assert_never(record)
+
+
+def _turn_started(state: State, start: r.TurnStarted) -> State:
+    # A resumed session may have other rules, so a stored approval is checked again.
+    for pending in state.calls:
+        if pending.is_approved:
+            state = state.with_call_in(pending.call.id, CallPhase.QUEUED)
+    return evolve(
+        state,
+        in_turn=True,
+        step=0,
+        spent=state.spent if start.follow_up else Spent(),
+        answer="",
+        rejected_answers=0,
+        unfinished_replies=0,
+        recent_calls=(),
+        snapshot=None,
+        is_verified=False,
+    )
 
 
 def _with_new_message(state: State) -> State:
     """The model is to reply to something new, so its unfinished reply is not continued."""
-    return evolve(state, unanswered=True, problem=None, unfinished_replies=0, answer_so_far="")
+    return evolve(
+        state, has_new_message=True, reply_problem=None, unfinished_replies=0, answer_so_far=""
+    )
+
+
+def _without_steer(state: State, steer: r.SteerQueued) -> State:
+    return evolve(state, queue=tuple(queued for queued in state.queue if queued.id != steer.id))
 
 
 def _replied(state: State, reply: r.Replied) -> State:
@@ -195,22 +318,31 @@ def _replied(state: State, reply: r.Replied) -> State:
     is_continued = reply.problem in CONTINUED or reply.problem == "empty"
     return evolve(
         state,
-        calls=tuple(map(PendingCall, message.calls)),
-        unanswered=message.stop == "interrupted",
+        calls=tuple(PendingCall(call) for call in message.calls),
+        has_new_message=message.stop == "interrupted",
         step=reply.step,
         spent=state.spent.plus(reply.tokens, reply.cost, steps=1),
-        judged=False,
+        is_verified=False,
         answer=answer,
-        problem=reply.problem,
+        reply_problem=reply.problem,
         unfinished_replies=state.unfinished_replies + 1 if reply.problem else 0,
         answer_so_far=answer if is_continued and answer.strip() else "",
     )
 
 
 def _answered(state: State, answer: r.Answered) -> State:
-    asked = state.question
-    if asked is None or asked.id != answer.id:
+    question = state.question
+    if question is None or question.id != answer.id:
         return state
     if answer.approved and answer.for_session:
-        state = evolve(state, grants=state.grants | {asked.grant})
-    return state.moved(asked.call.id, CallPhase.ANSWERED, answer=answer)
+        state = evolve(state, grants=state.grants | {question.grant})
+    return state.with_call_in(question.call.id, CallPhase.DECIDED, answer=answer)
+
+
+def _call_ended(state: State, end: r.CallEnded) -> State:
+    recent_calls = state.recent_calls
+    ended = state.pending_call(end.result.call_id)
+    if ended:
+        recent_calls = with_call(recent_calls, ended.call, end.result)
+    remaining = tuple(pending for pending in state.calls if pending is not ended)
+    return evolve(state, calls=remaining, recent_calls=recent_calls, has_new_message=True)

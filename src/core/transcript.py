@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import assert_never
 
 from attrs import evolve
 
@@ -13,8 +14,10 @@ from .messages import Message, ToolResult, UserMessage, estimate_tokens
 def message_of(record: r.Record) -> Message | None:
     """Return the message that `record` adds to the conversation, if it adds one."""
     match record:
-        case r.Prompted(text, images) | r.SteerApplied(r.SteerQueued(text=text, images=images)):
+        case r.Prompted(text, images):
             return UserMessage(text, images, is_request=True)
+        case r.SteerApplied(steer):
+            return UserMessage(steer.text, steer.images, is_request=True)
         case (
             r.Undone(text=text)
             | r.AnswerRejected(text)
@@ -28,7 +31,34 @@ def message_of(record: r.Record) -> Message | None:
             return message
         case r.CallEnded(result):
             return result
-    return None
+        case (
+            r.Answered()
+            | r.Asked()
+            | r.Branched()
+            | r.CallStarted()
+            | r.Compacted()
+            | r.CompactionStarted()
+            | r.Concluded()
+            | r.Failed()
+            | r.Labelled()
+            | r.Notice()
+            | r.OutputDropped()
+            | r.Paused()
+            | r.Retried()
+            | r.Snapshotted()
+            | r.SteerQueued()
+            | r.SteerWithdrawn()
+            | r.SubagentEnded()
+            | r.SubagentRenamed()
+            | r.SubagentSpent()
+            | r.SubagentStarted()
+            | r.TurnEnded()
+            | r.TurnStarted()
+            | r.Verified()
+        ):
+            return None
+        case _:
+            assert_never(record)
 
 
 def requests_in(messages: Iterable[Message]) -> list[str]:

@@ -147,5 +147,7 @@ def _left_over(stored: OfflineSession, folder: Path) -> Iterator[Finding]:
             yield warning("configuration", f"session {id} is parked, and can go on.", fix)
             return
         text = f"session {id} is orphaned: its process ended in mid-turn"
-        running = f", with {count(len(now.running), 'call')} running" * bool(now.running)
+        running = f", with {count(len(now.running_calls), 'call')} running" * bool(
+            now.running_calls
+        )
         yield warning("environment", f"{text}{running}.", fix)

@@ -19,8 +19,8 @@ from ..base.text import count, to_json
 from ..config.settings import load_settings
 from ..control.server import ControlServer
 from ..core.messages import Json
+from ..runtime.choices import backend_for
 from ..runtime.embedded import EmbeddedModel
-from ..runtime.spec import backend_for
 from ..sandbox.paths import within
 from ..sandbox.warm import real_workspace
 from .coordinator.control import BatchControl
@@ -190,7 +190,7 @@ class Batch:
         with ungrouped():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(pool.run, terms, jobs)
-                control = ControlServer(relay.obey)
+                control = ControlServer(relay.handle)
                 await nursery.start(control.serve, self._folders.state)
                 embedded = EmbeddedModel(nursery, self._folders.cache, self._notify)
                 parts = (self._spool, self._planner, embedded, sources, pool, relay, results)

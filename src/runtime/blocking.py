@@ -13,8 +13,9 @@ from ..base.threaded import Caller, in_thread
 from ..config.options import Options
 from ..core.events import Event
 from ..core.messages import Json
+from ..core.records import Delivery
 from .runtime import open_runtime
-from .session import Delivery, Paths, Result, Session
+from .session import Paths, Result, Session
 
 
 class BlockingSession:

@@ -1,230 +1,380 @@
-"""From options to a session's actors: the one place where the parts meet."""
+"""The builder makes a live session. It is the one place where a session's parts meet."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    suppress,
+)
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import trio
-from attrs import evolve
 
-from ..actors.deadline import CommandSlots, TurnDeadline
-from ..actors.event_bus import EventBus
+from ..actors.approvals import ApprovalsActor
+from ..actors.budget import SharedBudget
+from ..actors.deadline import TurnDeadline
+from ..actors.event_bus import EventBus, EventListener
 from ..actors.group import SessionGroup
-from ..actors.journal import JournalActor
-from ..actors.supervisor import Supervisor
+from ..actors.messages import deliver
+from ..actors.model import ModelActor
+from ..actors.model_client import ModelClient
+from ..actors.session import SessionActor
+from ..actors.steering import SteeringActor
+from ..actors.tools import ToolsActor
+from ..actors.view import CommittedSession
 from ..base.errors import ConfigError, StoreError
-from ..base.folders import Folders, private_folder
-from ..config.models.endpoints import with_other_id
-from ..config.options import Options, to_keep
-from ..config.roles import load_roles
-from ..config.settings import load_settings
+from ..base.folders import private_folder
+from ..config.options import Options
 from ..core import records as r
-from ..core.model import Endpoint
-from ..extensions.discovery import discover_plugins
-from ..providers.rate_limit import RateLimiters
+from ..core.budget import Budget, Spent
+from ..core.turn import OnAsk, TurnConfig
 from ..providers.registry import open_model
-from ..sandbox.backends.registry import Backend
-from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.mounts.mount import Mount
-from ..sandbox.policy.definition import Policy
-from ..sandbox.warm import WarmSandbox, open_warm, real_workspace
 from ..store import locks
-from ..store.artifacts import Artifacts
-from ..store.journal import Journal, StoredSession
+from ..store.images import ImageStore
+from ..tools.builtin.optional import optional_tools
 from ..tools.builtin.subagent import agent
 from ..tools.capture import Logs
-from .assembly import Parts, crew_for
-from .embedded import EmbeddedModel
-from .plugins import Extras, open_extras
+from ..tools.files.versions import KnownFiles
+from ..tools.permission import Permission
+from ..tools.subagents import SubagentActions
+from ..tools.tool import ToolContext
+from .choices import backend_for
+from .live import LiveSession, Parent
+from .plugins import open_plugins
 from .prompt import system_prompt
-from .spec import (
-    Notify,
-    SessionSpec,
-    backend_for,
-    endpoint_for,
-    policy_for,
-    require_price,
-    taken_over,
-    with_absolute_policy,
-)
+from .resolve import resolve
+from .services import RuntimeServices
+from .spec import SessionSpec
 
-_COPYS_LOGS = "/logs"  # their own path may lie within the original that a copy stands in for
+if TYPE_CHECKING:  # most sessions need neither, so they are imported on use
+    from ..verification.answer_verifier import AnswerVerifier
+    from .subagents.manager import SubagentManager
+
+MAX_RESULT_BYTES = 100_000
+# Where a copy's sandbox has the logs. Their own path may lie within the original workspace.
+_LOGS_IN_A_COPY = "/logs"
+_OTEL_VARIABLE = "OARLOCK_OTEL"
+
+CommitListener = Callable[[Sequence[r.Entry]], None]
+
+
+def open_session(
+    services: RuntimeServices,
+    source: Options | SessionSpec,
+    parent: Parent | None = None,
+    on_event: EventListener | None = None,
+    on_commit: CommitListener | None = None,
+) -> AbstractAsyncContextManager[LiveSession]:
+    """Build a session and run it until the block ends. If it cannot start, nothing is stored.
+
+    The listeners are given every event and every committed entry, and must not block.
+    """
+
+    @asynccontextmanager
+    async def build() -> AsyncIterator[LiveSession]:
+        if isinstance(source, Options):
+            spec = await resolve(services, source)
+        else:
+            spec = source
+        async with AsyncExitStack() as stack:
+            yield await SessionBuilder(services, spec, parent, stack).build(on_event, on_commit)
+
+    return services.supervisor.supervise(build())
 
 
 class SessionBuilder:
-    """What the sessions of one runtime share."""
+    """This opens one session's resources in order, and then makes its actors.
+
+    Each step keeps what it made for the later ones, and puts its clean-up on `stack`.
+    """
 
     def __init__(
         self,
-        nursery: trio.Nursery,
-        supervisor: Supervisor,
-        folders: Folders,
-        journal: JournalActor,
-        notify: Notify,
-        slots: trio.Semaphore | None = None,
+        services: RuntimeServices,
+        spec: SessionSpec,
+        parent: Parent | None,
+        stack: AsyncExitStack,
     ) -> None:
-        self.nursery = nursery
-        self.supervisor = supervisor
-        self.pacers = RateLimiters()
-        self.folders = folders
-        self.journal = journal
-        self._notify = notify
-        self._slots = slots
-        self.artifacts = Artifacts(folders.state)
-        self._embedded = EmbeddedModel(nursery, folders.cache, notify)
+        self._services = services
+        self._spec = spec
+        self._parent = parent
+        self._stack = stack
+        self._deadline = TurnDeadline(spec.options.max_seconds)
+        self._verifier: AnswerVerifier | None = None
+        self._subagents: SubagentManager | None = None
 
-    @contextlib.asynccontextmanager
-    async def assemble(self, wish: Options | SessionSpec) -> AsyncIterator[SessionGroup]:
-        """If something is wrong with `wish`, nothing is stored."""
-        recipe = wish if isinstance(wish, SessionSpec) else await self._resolve(wish)
-        async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(locks.hold(self.folders.state, recipe.stored.id))
-            yield await self._build(recipe, stack)
-
-    async def _resolve(self, options: Options) -> SessionSpec:
-        options = with_absolute_policy(options)
-        if (reference := options.resume) is None:
-            stored = StoredSession.new(options.name, real_workspace(options.workspace or "."), {})
-        else:
-            stored = await self.journal.use(lambda journal: journal.find(reference))
-        workspace = real_workspace(options.workspace or stored.workspace)
-        settings = load_settings(self.folders, workspace)
-        for notice in settings.notices:
-            self._notify(notice)
-        additions, settings = await discover_plugins(options, settings, workspace, self._notify)
-        if options.resume:
-            options = taken_over(options, stored, settings, self._notify)
-        policy = policy_for(options, settings)
-        endpoint = await endpoint_for(options, settings, self._notify)
-        require_price(options, endpoint)
-        await backend_for(options)  # before a model is downloaded in vain
-        endpoint = endpoint or await self._embedded.endpoint(options, settings)
-        kept = to_keep(options, endpoint.reference)
-        if workspace == stored.workspace and "baseline" in stored.settings:
-            kept["baseline"] = stored.settings["baseline"]
-        name = options.name or stored.name
-        stored = stored._replace(name=name, workspace=workspace, settings=kept)
-        instructions, roles = settings.instructions, load_roles(self.folders, workspace)
-        return SessionSpec(options, endpoint, policy, instructions, stored, None, additions, roles)
-
-    async def endpoint_like(self, parents: SessionSpec, options: Options) -> Endpoint:
-        """For a subagent with another model or thinking level. Raises ConfigError."""
-        endpoint, workspace = parents.endpoint, parents.stored.workspace
-        if options.model in (parents.options.model, endpoint.reference):
-            return evolve(endpoint, thinking=options.thinking)
-        if options.base_url and (id := options.model):
-            other = with_other_id(endpoint, id, options)
-        else:
-            settings = load_settings(self.folders, workspace)
-            _, settings = await discover_plugins(options, settings, workspace, lambda notice: None)
-            plain = evolve(options, api=None, context_window=None)
-            if not (found := await endpoint_for(plain, settings, self._notify)):
-                raise ConfigError("only the user can start the embedded model. Choose another.")
-            other = found
-        require_price(options, other)
-        return other
-
-    async def _build(self, recipe: SessionSpec, stack: contextlib.AsyncExitStack) -> SessionGroup:
-        options, endpoint, _, instructions, stored, *_ = recipe
-        backend = await backend_for(options)
-        extras = await stack.enter_async_context(
-            open_extras(recipe, self.folders, backend.isolates, self._notify)
+    async def build(
+        self, on_event: EventListener | None, on_commit: CommitListener | None
+    ) -> LiveSession:
+        services = self._services
+        self._stack.enter_context(locks.hold(services.folders.state, self._spec.stored.id))
+        self._backend = await backend_for(self._spec.options)
+        self._plugins = await self._stack.enter_async_context(
+            open_plugins(self._spec, services.folders, self._backend.isolates, services.notify)
         )
-        clock = TurnDeadline(options.max_seconds)
-        sandbox, logs = await self._open_sandbox(recipe, backend, extras, clock, stack)
-        model = await stack.enter_async_context(contextlib.aclosing(open_model(endpoint)))
-        judge, acceptance = None, None
+        await self._open_sandbox()
+        self._model = await self._stack.enter_async_context(
+            aclosing(open_model(self._spec.endpoint))
+        )
+        await self._make_verifier()
+        await self._offer_tools()
+        await self._load_history()
+        await self._open_event_bus(on_event)
+
+        # Only now is it certain that the session can start.
+        await services.journal.save(self._spec.stored)
+        self._stack.push_async_callback(self._delete_if_unused)
+        self._live = self._make_live_session(on_commit)
+        self._sandbox.warm_up()
+        return self._live
+
+    # Resources
+
+    async def _open_sandbox(self) -> None:
+        folder = self._services.folders.state / "logs" / self._spec.stored.id
+        folder = private_folder(folder).resolve()
+        self._stack.callback(_remove_if_empty, folder)
+
+        mapping = self._spec.workspace_mapping
+        shown = list(self._plugins.mounts.shown)
+        if mapping.at == mapping.source:
+            self._logs = Logs(folder, str(folder))
+            shown.insert(0, str(folder))
+        else:
+            self._logs = Logs(folder, _LOGS_IN_A_COPY)
+            logs_mount = Mount("ro", _LOGS_IN_A_COPY, str(folder))
+            mapping = mapping._replace(extra=(*mapping.extra, logs_mount))
+        mapping = self._plugins.mounts.furnished(mapping)
+        self._sandbox = await self._stack.enter_async_context(
+            self._services.open_sandbox(
+                self._backend, self._spec.policy, mapping, self._deadline, shown
+            )
+        )
+
+    async def _make_verifier(self) -> None:
+        options = self._spec.options
         if options.verify or options.output_schema is not None:
             from .verification import make_verifier
 
-            judge, acceptance = await make_verifier(
-                extras.with_checker(recipe),
-                sandbox,
-                lambda policy, view: self.open_warm(backend, policy, extras.furnished(view), clock),
-                self.folders.state,
+            self._verifier = await make_verifier(
+                self._services, self._spec, self._plugins, self._sandbox, self._deadline
             )
-        own, ending = (list(judge.tools), judge.instructions) if judge else ([], [])
-        delegates = "agent" in options.tools if options.tools is not None else not endpoint.small
-        if recipe.role:
-            instructions += f"\n\n{recipe.roles.subagent}"
-        elif delegates:
-            instructions += f"\n\n{recipe.roles.coordinator}"
-            own.append(agent)
-        system, notices = system_prompt(sandbox, instructions, endpoint.small, ending)
-        for notice in (*sandbox.notices, *notices):
-            self._notify(notice)
 
-        entries = []
-        if options.resume:
-            entries = await self.journal.use(lambda journal: journal.entries(stored.id))
-        feed = EventBus(
-            stored.id, partial(self._read, stored.id), entries[-1].seq if entries else 0
-        )
-        toolbox = await stack.enter_async_context(extras.attached(feed, sandbox, system, own))
-        await self.journal.save(stored)
-        stack.push_async_callback(self._drop_if_unused, feed)
+    async def _offer_tools(self) -> None:
+        """Write the system prompt, and choose the tools that go with it."""
+        spec = self._spec
+        instructions = spec.instructions
+        how_to_finish = []
+        tools = optional_tools(self._services.folders)
+        if self._verifier:
+            tools += self._verifier.tools
+            how_to_finish = self._verifier.instructions
+        if self._parent:
+            instructions += f"\n\n{spec.roles.subagent}"
+        elif self._may_delegate():
+            instructions += f"\n\n{spec.roles.coordinator}"
+            tools.append(agent)
 
-        parts = Parts(
-            sandbox, logs, model, extras, toolbox, judge, acceptance, feed, entries, clock
+        prompt, notices = await trio.to_thread.run_sync(
+            system_prompt, self._sandbox, instructions, spec.endpoint.small, how_to_finish
         )
-        crew = crew_for(self, recipe, parts, stack)
-        for call in crew.session.state.running:
-            self._notify(
+        for notice in (*self._sandbox.notices, *notices):
+            self._services.notify(notice)
+        self._tools = self._plugins.offer_tools(prompt, tools)
+
+    def _may_delegate(self) -> bool:
+        if self._spec.options.tools is None:
+            return not self._spec.endpoint.small
+        return "agent" in self._spec.options.tools
+
+    async def _load_history(self) -> None:
+        session_id = self._spec.stored.id
+        if not self._spec.options.resume:
+            self._committed = CommittedSession(session_id)
+            self._known_files = KnownFiles()
+            return
+        entries = await self._services.read_entries(session_id)
+        self._committed = await trio.to_thread.run_sync(CommittedSession, session_id, entries)
+        self._known_files = KnownFiles(entries)
+        for call in self._committed.state.running_calls:
+            self._services.notify(
                 f"A call of {call.name} was running at a crash, and is not run again. "
-                f"See `oarlock sessions show {stored.id}`."
+                f"See `oarlock sessions show {session_id}`."
             )
-        sandbox.warm_up()
-        return crew
 
-    def open_warm(
-        self,
-        backend: Backend,
-        policy: Policy,
-        view: WorkspaceMapping,
-        clock: TurnDeadline,
-        shown: Sequence[str] = (),
-    ) -> contextlib.AbstractAsyncContextManager[WarmSandbox]:
-        slots = self._slots and CommandSlots(self._slots, clock)
-        return open_warm(
-            backend, policy, view.source, self.folders, shown=shown, view=view, slots=slots
+    async def _open_event_bus(self, on_event: EventListener | None) -> None:
+        session_id = self._spec.stored.id
+        listeners: list[EventListener] = [self._plugins.on_event]
+        if on_event:
+            listeners.append(on_event)
+        read_journal = partial(self._services.read_entries, session_id)
+        self._events = EventBus(session_id, read_journal, self._committed.seq, listeners)
+        if _wants_spans():
+            from ..telemetry.export import export_spans
+
+            events = self._events.subscribe()
+            await self._stack.enter_async_context(
+                export_spans(self._spec.endpoint, session_id, events, self._services.notify)
+            )
+        self._stack.callback(self._events.close)  # in case the session never runs
+        self._stack.push_async_callback(self._plugins.finish_hooks)
+
+    async def _delete_if_unused(self) -> None:
+        if not self._committed.seq:
+            session_id = self._spec.stored.id
+            with trio.CancelScope(shield=True), suppress(StoreError):
+                await self._services.journal.use(lambda journal: journal.delete(session_id))
+
+    # Actors
+
+    def _make_live_session(self, on_commit: CommitListener | None) -> LiveSession:
+        config = self._turn_config()
+        journal = self._services.journal
+        session = SessionActor(config, self._committed, journal, self._events, on_commit)
+        budget = self._budget(config.budget)
+        self._context = self._tool_context(session)
+        group = SessionGroup(
+            session=session,
+            model=self._model_actor(session, budget),
+            tools=self._tools_actor(session),
+            approvals=self._approvals_actor(session, config.start.permission),
+            steering=SteeringActor(session.inbox, session.view, self._deadline),
+            events=self._events,
+            stop_subagents=self._stop_subagents,
+            state_folder=self._services.folders.state,
+        )
+        self._stack.callback(self._stop_subagents)  # even if the session has crashed
+        if self._spec.policy.network.ask and config.start.permission != "allow":
+            self._sandbox.ask_about_hosts(group.ask_about_host)
+        return LiveSession(
+            group=group,
+            spec=self._spec,
+            stored=self._spec.stored,
+            start=config.start,
+            sandbox=self._sandbox,
+            plugins=self._plugins,
+            budget=budget,
+            parent=self._parent,
+            images=self._context.images,
+            journal=journal,
         )
 
-    async def _open_sandbox(
-        self,
-        recipe: SessionSpec,
-        backend: Backend,
-        extras: Extras,
-        clock: TurnDeadline,
-        stack: contextlib.AsyncExitStack,
-    ) -> tuple[WarmSandbox, Logs]:
-        folder = private_folder(self.folders.state / "logs" / recipe.stored.id).resolve()
-        stack.callback(_remove_if_empty, folder)
-        view = recipe.view or WorkspaceMapping(recipe.stored.workspace, recipe.stored.workspace)
-        logs, shown = Logs(folder, str(folder)), [str(folder)]
-        if view.at != view.source:
-            logs, shown = Logs(folder, _COPYS_LOGS), []
-            view = view._replace(extra=(*view.extra, Mount("ro", logs.inside, str(folder))))
-        manager = self.open_warm(
-            backend, recipe.policy, extras.furnished(view), clock, shown + extras.shown
+    def _turn_config(self) -> TurnConfig:
+        options = self._spec.options
+        start = r.TurnStarted(
+            model=self._spec.endpoint.name,
+            sandbox=self._backend.name,
+            permission=options.permission or "auto",
+            context_window=self._spec.endpoint.context_window,
         )
-        return await stack.enter_async_context(manager), logs
+        budget = Budget(options.max_steps, options.max_tokens, options.max_cost)
+        request_prefix = ""
+        if self._parent:
+            budget = Budget()  # it draws on its parent's
+            request_prefix = f"{self._spec.stored.id[:6]}-"
+        return TurnConfig(
+            start=start,
+            read_only_tools=self._tools.reads,
+            budget=budget,
+            on_ask=cast(OnAsk, options.on_ask or "deny"),  # Options has checked it
+            snapshot_tools=self._tools.changes if options.snapshots else frozenset(),
+            acceptance=self._verifier.acceptance if self._verifier else None,
+            request_prefix=request_prefix,
+        )
 
-    async def _read(self, session: str, after: int) -> list[r.Entry]:
-        def read() -> list[r.Entry]:  # on a connection of its own: a watcher may outlive ours
-            with contextlib.closing(Journal(self.folders.state)) as journal:
-                return journal.entries(session, after)
+    def _budget(self, limits: Budget) -> SharedBudget:
+        if self._parent:
+            return self._parent.session.budget
 
-        return await trio.to_thread.run_sync(read)
+        def spent() -> Spent:
+            state = self._committed.state
+            return state.spent if state.in_turn else Spent()
 
-    async def _drop_if_unused(self, feed: EventBus) -> None:
-        if not feed.committed:
-            with trio.CancelScope(shield=True), contextlib.suppress(StoreError):
-                await self.journal.use(lambda journal: journal.delete(feed.session))
+        return SharedBudget(limits, spent)
+
+    def _tool_context(self, session: SessionActor) -> ToolContext:
+        endpoint = self._spec.endpoint
+        return ToolContext(
+            sandbox=self._sandbox,
+            logs=self._logs,
+            # One result may fill a quarter of the window, at about four bytes a token.
+            limit=min(MAX_RESULT_BYTES, endpoint.context_window),
+            images=ImageStore(self._services.artifacts, endpoint),
+            record=partial(deliver, session.inbox),
+            subagents=None if self._parent else self._subagent_manager,
+            has_running_subagents=lambda: bool(session.view.state.running_subagents),
+            known=self._known_files,
+        )
+
+    def _model_actor(self, session: SessionActor, budget: SharedBudget) -> ModelActor:
+        client = ModelClient(self._model, budget, self._services.rate_limiters, session.inbox)
+        self._stack.callback(client.release_reservation)
+        return ModelActor(
+            session.inbox,
+            client=client,
+            next_request=self._plugins.next_request,
+            events=self._events,
+            logs=self._logs,
+            artifacts=self._services.artifacts,
+            charge_parent=self._parent.session.group.record if self._parent else None,
+        )
+
+    def _tools_actor(self, session: SessionActor) -> ToolsActor:
+        return ToolsActor(
+            session.inbox,
+            events=self._events,
+            tools=self._tools,
+            context=self._context,
+            verify=self._verifier,
+            state_folder=self._services.folders.state,
+            workspace=self._spec.stored.workspace,
+        )
+
+    def _approvals_actor(self, session: SessionActor, mode: str) -> ApprovalsActor:
+        permission = Permission(
+            mode=mode,
+            isolated=self._backend.isolates,
+            online=self._sandbox.has_host_network,
+            unsafe_no_ask=self._spec.options.unsafe_no_ask,
+            policy=self._spec.policy,
+        )
+        return ApprovalsActor(session.inbox, permission, self._tools, self._context)
+
+    # Subagents
+
+    def _subagent_manager(self) -> SubagentActions:
+        if self._subagents is None:
+            from .subagents.manager import SubagentManager
+
+            self._subagents = SubagentManager(
+                self._services,
+                self._live,
+                open_session=partial(open_session, self._services),
+                tools=self._tools,
+                context=self._context,
+            )
+        return self._subagents
+
+    def _stop_subagents(self) -> None:
+        if self._subagents:
+            self._subagents.stop_all()
+
+
+def _wants_spans() -> bool:
+    value = os.environ.get(_OTEL_VARIABLE, "").strip().lower()
+    if value not in ("", "0", "false", "1", "true"):
+        raise ConfigError(f"{_OTEL_VARIABLE} is {value!r}. Set it to 1 to export spans, or to 0.")
+    return value in ("1", "true")
 
 
 def _remove_if_empty(folder: Path) -> None:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         folder.rmdir()

@@ -1,126 +1,113 @@
-"""What each command of the second channel does. It uses a session as any program would."""
+"""This module carries out the commands of the control protocol on live sessions."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from functools import partial
+from typing import Any, assert_never
 
-from ..actors.group import SessionGroup
-from ..base.errors import RefusedError, suggest
+from ..base.errors import RefusedError
 from ..config.options import require_name
+from ..control.commands import ControlCommand, parse_command
 from ..control.lines import CommandReply
 from ..core.messages import Json
-from .session import Session
-
-# By command: its fields and their types. `?` marks one that may be left out.
-_FIELDS: dict[str, dict[str, type]] = {
-    "ps": {},
-    "watch": {"?after": int},
-    "steer": {"text": str, "?delivery": str, "?id": str, "?wait": bool, "?images": list},
-    "withdraw": {"id": str},
-    "pause": {},
-    "continue": {},
-    "cancel": {"?force": bool},
-    "rename": {"name": str},
-    "compact": {},
-    "agents": {},
-    "approve": {"?id": str, "?for_session": bool},
-    "reject": {"?id": str, "?reason": str},
-    "answer": {"values": dict, "?id": str},
-}
-_OF_EXTRAS: dict[str, dict[str, type]] = {
-    "extensions": {},
-    "invoke": {"name": str, "?text": str},
-    "reload": {},
-    "mcp": {},
-}
-_FIELDS |= _OF_EXTRAS
+from .live import LiveSession
+from .session import Session, live_session_of
 
 
 class CommandHandler:
-    def __init__(self, crews: Mapping[str, SessionGroup]) -> None:
-        self._crews = crews
+    """This handles commands for some sessions, from the socket, stdin, HTTP or the terminal UI."""
+
+    def __init__(self, sessions: Mapping[str, LiveSession]) -> None:
+        self._sessions = sessions
 
     @classmethod
     def of(cls, session: Session) -> CommandHandler:
-        return cls({session.id: session._crew})
+        """Return a handler for one session alone."""
+        return cls({session.id: live_session_of(session)})
 
-    async def obey(self, command: Json) -> CommandReply:
-        name, reference, fields = checked(command)
-        if name == "ps":
-            return CommandReply({"sessions": [describe(crew) for crew in self._crews.values()]})
-        session = Session(crew := self._find(reference))
-        if name in _OF_EXTRAS:
-            return CommandReply(await crew.extras.obey(name, fields, crew.session.state.in_turn))
-        if name == "agents":
-            return CommandReply(
-                {"agents": [child.describe() for child in crew.session.state.children]}
-            )
-        if name == "watch":
-            return CommandReply({}, session.events(after=fields.get("after", 0)))
-        if name == "steer":
-            wait = fields.pop("wait", False)
-            id = await session.steer(**fields)
-            return CommandReply({"id": id}, until=partial(session._delivered, id) if wait else None)
-        if name == "cancel" and not crew.session.state.in_turn:
-            raise RefusedError("no turn is running, so there is nothing to cancel")
-        if fields.pop("force", False):
-            for one in (crew, *crew.children.values()):
-                one.context.sandbox.hurry()
-        if name == "rename":
-            require_name(fields["name"])
-            await crew.rename(fields["name"])
-            return CommandReply({})
-        await getattr(session, "continue_" if name == "continue" else name)(**fields)
-        return CommandReply({})
+    async def handle(self, message: Json) -> CommandReply:
+        """Return the reply to one command. Raises an OarlockError if it is refused."""
+        command = parse_command(message)
+        if command.name == "ps":
+            return CommandReply({"sessions": [live.describe() for live in self._sessions.values()]})
+        return await _carry_out(command, self._find(command.session))
 
-    def _find(self, reference: object) -> SessionGroup:
-        if isinstance(reference, str) and reference in self._crews:
-            return self._crews[reference]
-        found = [
-            c for c in self._crews.values() if reference in (None, c.stored.name) and not c.role
-        ]
-        if len(found) != 1:
+    def _find(self, reference: object) -> LiveSession:
+        if isinstance(reference, str) and reference in self._sessions:
+            return self._sessions[reference]
+        candidates = [live for live in self._sessions.values() if live.parent is None]
+        if reference is not None:
+            candidates = [live for live in candidates if live.name == reference]
+        if len(candidates) != 1:
             raise RefusedError("no such session is live here. Give `session`, an id from `ps`.")
-        return found[0]
+        return candidates[0]
 
 
-def checked(command: Json) -> tuple[str, object, Json]:
-    """Its name, its session and its other fields. Raises RefusedError."""
-    name, reference = command.pop("command", None), command.pop("session", None)
-    if not isinstance(name, str) or name not in _FIELDS:
-        raise RefusedError(f"unknown command {name!r}; {suggest(str(name), _FIELDS)}")
-    types = {field.removeprefix("?"): kind for field, kind in _FIELDS[name].items()}
-    given = {field: value for field, value in command.items() if value is not None}
-    for field, value in given.items():
-        if field not in types:
-            raise RefusedError(f"{name} has no field {field!r}; {suggest(field, types)}")
-        if type(value) is not types[field]:
-            raise RefusedError(f"{field} must be of type {types[field].__name__}")
-        if isinstance(value, list) and not all(isinstance(item, str) for item in value):
-            raise RefusedError(f"{field} must be a list of strings")
-    for field in types.keys() & _FIELDS[name].keys() - given.keys():
-        raise RefusedError(f"{name} needs the field {field!r}")
-    return name, reference, given
+async def _carry_out(command: ControlCommand, live: LiveSession) -> CommandReply:
+    session = Session(live)
+    fields = command.fields
+    match command.name:
+        case "ps":
+            return CommandReply({"sessions": [live.describe()]})
+        case "watch":
+            return CommandReply({}, events=session.events(after=fields.get("after", 0)))
+        case "agents":
+            subagents = live.view.state.subagents
+            return CommandReply({"agents": [subagent.describe() for subagent in subagents]})
+        case "steer":
+            return await _steer(live, **fields)
+        case "withdraw":
+            await session.withdraw(**fields)
+        case "pause":
+            await session.pause()
+        case "continue":
+            await session.continue_()
+        case "cancel":
+            await _cancel(live, **fields)
+        case "rename":
+            require_name(fields["name"])
+            await live.rename(fields["name"])
+        case "compact":
+            await session.compact()
+        case "approve":
+            await session.approve(**fields)
+        case "reject":
+            await session.reject(**fields)
+        case "answer":
+            await session.answer(**fields)
+        case "extensions":
+            return CommandReply(live.plugins.describe())
+        case "invoke":
+            return CommandReply(await live.plugins.invoke(fields["name"], fields.get("text", "")))
+        case "reload":
+            return CommandReply(await _reload(live))
+        case "mcp":
+            return CommandReply({"servers": await live.plugins.describe_servers()})
+        case _:
+            assert_never(command.name)
+    return CommandReply({})
 
 
-def describe(crew: SessionGroup) -> Json:
-    state, role = crew.session.state, crew.role
-    requests = (one.session.state.waiting()["request"] for one in (crew, *crew.children.values()))
-    return {
-        "id": crew.stored.id,
-        "name": role.name if role else crew.stored.name,
-        "parent": role.parent.stored.id if role else None,
-        "pid": os.getpid(),
-        "workspace": crew.stored.workspace,
-        "model": crew.setting.model,
-        "sandbox": crew.setting.sandbox,
-        "permission": crew.setting.permission,
-        "state": state.activity,
-        "step": state.step + bool(state.generating),
-        "tool": state.running[0].name if state.running else None,
-        "usage": crew.session.projector.usage(),
-        **state.waiting(),
-        "request": next(filter(None, requests), None),
-    }
+async def _steer(live: LiveSession, wait: bool = False, **message: Any) -> CommandReply:
+    steer_id = await Session(live).steer(**message)
+    if wait:
+        return CommandReply({"id": steer_id}, until=partial(live.wait_until_delivered, steer_id))
+    return CommandReply({"id": steer_id})
+
+
+async def _cancel(live: LiveSession, force: bool = False) -> None:
+    if not live.view.state.in_turn:
+        raise RefusedError("no turn is running, so there is nothing to cancel")
+    if force:
+        for session in live.with_subagents():
+            session.sandbox.hurry()
+    await live.group.cancel()
+
+
+async def _reload(live: LiveSession) -> Json:
+    # A batch's task and a subagent exist only for one turn.
+    if live.view.state.in_turn or live.spec.mapping:
+        raise RefusedError("a turn is running. Reload once it has ended.")
+    notices = await live.plugins.reload(live.sandbox)
+    return live.plugins.describe() | {"notices": notices}

@@ -11,7 +11,7 @@ from ..config.models.endpoints import with_sampling
 from ..config.options import Options
 from ..config.settings import Price, Settings
 from ..core.model import Endpoint
-from .spec import Notify
+from .choices import Notify
 
 
 class EmbeddedModel:

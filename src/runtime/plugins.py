@@ -1,202 +1,297 @@
-"""What a session gains when the user has set it up, and otherwise never imports."""
+"""A session's plugins are its skills, its Python extensions and its MCP servers.
+
+Each kind is imported only if the user has one, so a session without any pays nothing for them.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Container, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 import trio
 from attrs import evolve
 
-from ..actors.event_bus import EventBus
-from ..base.errors import ConfigError, RefusedError, ungrouped
+from ..base.errors import ConfigError, RefusedError, StoreError, ungrouped
 from ..base.folders import Folders
-from ..config.auth import stored_key
-from ..config.keys import header_value
-from ..config.options import Options
 from ..config.settings import load_settings
-from ..core.check import PythonCheck
+from ..core.check import Check, PythonCheck
 from ..core.events import GENERAL, Event
 from ..core.messages import Json
 from ..core.model import Request
 from ..extensions.discovery import DiscoveredPlugins, discover_plugins, wants_servers
-from ..extensions.plugins import SessionPlugins
-from ..sandbox.mounts.mapping import WorkspaceMapping
+from ..extensions.mounts import ExtraMounts
+from ..extensions.skill_calls import as_typed
+from ..sandbox.paths import Finder
 from ..sandbox.warm import WarmSandbox
 from ..tools.registry import ToolRegistry
 from ..tools.tool import Tool
-from .spec import Notify, SessionSpec
+from .choices import Notify
+from .spec import SessionSpec
 
-_TAVILY_VARIABLE = "TAVILY_API_KEY"
-_OTEL_VARIABLE = "OARLOCK_OTEL"
-_CHECKER = "ext:"
+if TYPE_CHECKING:
+    from ..extensions.mcp.manager import McpManager
+    from ..extensions.python.active import ActiveExtensions
+    from ..extensions.skills.catalog import Skills
+
+_CHECKER_PREFIX = "ext:"
 _LAST_HOOKS_SECONDS = 5
 
 
 @asynccontextmanager
-async def open_extras(
-    recipe: SessionSpec, folders: Folders, isolates: bool, notify: Notify
-) -> AsyncIterator[Extras]:
-    """Lasts as long as the session, and so do its MCP servers."""
-    view = recipe.view or WorkspaceMapping(recipe.stored.workspace, recipe.stored.workspace)
+async def open_plugins(
+    spec: SessionSpec, folders: Folders, isolates: bool, notify: Notify
+) -> AsyncIterator[SessionPlugins]:
+    """Load a session's plugins. Its MCP servers end with the block."""
     with ungrouped():
         async with trio.open_nursery() as nursery:
-            kit = SessionPlugins(
-                nursery, folders, recipe.stored.id, view, recipe.policy, isolates, notify
-            )
+            plugins = SessionPlugins(nursery, spec, folders, isolates, notify)
             try:
-                await kit.take(_needed(recipe.additions, recipe.options))
-                yield Extras(nursery, kit, recipe, folders, notify)
+                await plugins.load(spec.plugins, notify)
+                yield plugins
             finally:
                 nursery.cancel_scope.cancel()
 
 
-class Extras:
-    """Joins a kit to its session. Until `attached`, it knows only what the sandbox needs."""
+class SessionPlugins:
+    """This joins the plugins to one session: their mounts, tools, prompt sections and hooks.
+
+    A reload can change all of those, so the system prompt and the tools of each request come
+    from here.
+    """
 
     def __init__(
         self,
         nursery: trio.Nursery,
-        kit: SessionPlugins,
-        recipe: SessionSpec,
+        spec: SessionSpec,
         folders: Folders,
+        isolates: bool,
         notify: Notify,
     ) -> None:
-        self._nursery, self._kit, self._recipe = nursery, kit, recipe
-        self._folders, self._notify = folders, notify
-        self._heard = trio.Event()  # set once the turn hooks have caught up
-        self._heard.set()
+        self.discovered = DiscoveredPlugins()
+        self.mounts = ExtraMounts.find(folders, spec.policy, isolates)
+        self._nursery = nursery
+        self._spec = spec
+        self._folders = folders
+        self._notify = notify
+        self._skills: Skills | None = None
+        self._extensions: ActiveExtensions | None = None
+        self._servers: McpManager | None = None
         self._reloading = trio.Lock()
-        self.shown = kit.furniture.shown
-        self.expanded = kit.expanded
+        self._last_turn_hook: trio.Event | None = None  # is set when that hook has finished
 
-    @property
-    def additions(self) -> DiscoveredPlugins:
-        """As of the last reload."""
-        return self._kit.additions
+    # Loading
 
-    def furnished(self, view: WorkspaceMapping) -> WorkspaceMapping:
-        return self._kit.furniture.furnished(view)
+    async def load(self, discovered: DiscoveredPlugins, notify: Notify) -> None:
+        """Replace the plugins. An MCP server that is unchanged and alive is kept."""
+        if not wants_servers(self._spec.options):  # a subagent may have fewer tools than its parent
+            discovered = discovered._replace(servers={})
+        self.discovered = discovered
+        self._extensions = await self._load_extensions()
+        self._skills = await self._load_skills(notify)
+        if discovered.servers and not self._servers:
+            from ..extensions.mcp.manager import McpManager
 
-    def with_checker(self, recipe: SessionSpec) -> SessionSpec:
-        """Raises ConfigError."""
-        check = recipe.options.verify
-        if not check or isinstance(check, PythonCheck) or not isinstance(check.run, str):
-            return recipe
-        if not check.run.startswith(_CHECKER):
-            return recipe
-        check = evolve(check, run=self._kit.checker(check.run.removeprefix(_CHECKER).strip()))
-        return recipe._replace(options=evolve(recipe.options, verify=check))
+            workspace = self._spec.workspace_mapping.source
+            self._servers = McpManager(self._nursery, self._folders, workspace)
+        if self._servers:
+            await self._servers.take(discovered.servers, notify)
 
-    @asynccontextmanager
-    async def attached(
-        self, feed: EventBus, sandbox: WarmSandbox, system: str, own: Sequence[Tool]
-    ) -> AsyncIterator[ToolRegistry]:
-        """`own` are offered beside the built-in tools, whatever else comes and goes."""
-        options, endpoint = self._recipe.options, self._recipe.endpoint
-        self._sandbox, self._system = sandbox, system
-        self._own = [*_search_tools(self._folders), *_repo_tools(self._folders), *own]
-        read_only, tools = options.permission == "read-only", self._tools()
-        self._toolbox = ToolRegistry(options.tools, tools, endpoint.small, read_only, self._kit)
-        feed.taps.append(self._tap)
-        async with AsyncExitStack() as stack:
-            if _wants_spans():
-                from ..telemetry.export import export_spans
+    async def reload(self, sandbox: WarmSandbox) -> list[str]:
+        """Find and load the plugins again, between turns. Return the notices that this gives."""
+        async with self._reloading:
+            workspace = self._spec.stored.workspace
+            settings = await trio.to_thread.run_sync(load_settings, self._folders, workspace)
+            notices = list(settings.notices)
+            options = evolve(self._spec.options, tools=None)
+            discovered, _ = await discover_plugins(
+                options, settings, workspace, notices.append, again=True
+            )
+            await self.load(discovered, notices.append)
 
-                await stack.enter_async_context(export_spans(endpoint, feed, self._notify))
-            try:
-                yield self._toolbox
-            finally:
-                with trio.move_on_after(_LAST_HOOKS_SECONDS, shield=True):
-                    await self._heard.wait()
+            mapping = sandbox.plan.view
+            extra_mounts = self.mounts.furnished(mapping).extra
+            if extra_mounts != mapping.extra:
+                await sandbox.remap(mapping._replace(extra=extra_mounts))
+                notices.append(
+                    "Skills changed, so the sandbox restarts: its /tmp and jobs are gone."
+                )
+            self.request()  # a parked call may run before the next request renews the tools
+            return notices
 
-    def _tools(self) -> list[Tool]:
-        return [*self._kit.tools, *self._own]
+    async def _load_extensions(self) -> ActiveExtensions | None:
+        if not self.discovered.extensions:
+            return None
+        from ..extensions.python.active import ActiveExtensions
+        from ..extensions.python.calls import SessionFacts
+        from ..extensions.python.loader import load
+
+        # Those that fail were named when they were found, unless that was on another machine.
+        registry = await load(self.discovered.extensions, self._notify)
+        facts = SessionFacts(self._spec.stored.id, self._spec.workspace_mapping.source)
+        return ActiveExtensions(registry, facts, self._notify)
+
+    async def _load_skills(self, notify: Notify) -> Skills | None:
+        """Copy the skills' files to where the sandbox gets them, without what the policy hides."""
+        self.mounts = self.mounts._replace(skills="")
+        skills = self.discovered.skills
+        if not skills:
+            return None
+        from ..extensions.skills.cache import shelve
+        from ..extensions.skills.catalog import Skills
+
+        hidden = []
+        with suppress(ValueError):  # then no sandbox opens, and its error says why
+            workspace = self._spec.workspace_mapping.at
+            hidden = [Finder(glob, workspace) for glob in self._spec.policy.filesystem.hide]
+        notices: list[str] = []
+        try:
+            folder = await trio.to_thread.run_sync(
+                shelve, skills, hidden, self._folders.cache, notices
+            )
+        except (OSError, StoreError) as error:
+            notify(f"The sandbox does not get the skills' files: {error}")
+            return Skills(skills, {})
+        for notice in notices:
+            notify(notice)
+        self.mounts = self.mounts._replace(skills=str(folder))
+        paths = {name: f"{self.mounts.skills_at}/{name}" for name in os.listdir(folder)}
+        return Skills(skills, paths)
+
+    # What the model is offered
+
+    def offer_tools(self, system_prompt: str, own_tools: Sequence[Tool]) -> ToolRegistry:
+        """Make the session's tool registry. `own_tools` stay in it whatever a reload changes."""
+        options = self._spec.options
+        self._system_prompt = system_prompt
+        self._own_tools = own_tools
+        self._registry = ToolRegistry(
+            options.tools,
+            self._extra_tools(),
+            small=self._spec.endpoint.small,
+            read_only=options.permission == "read-only",
+            hooks=self,
+        )
+        self.request()
+        return self._registry
 
     def request(self) -> Request:
-        """The system prompt and the tools, as they are now."""
-        self._toolbox.offer(self._tools())
-        specs = self._toolbox.specs
-        sections = self._kit.sections({spec.name for spec in specs})
-        return Request("\n\n".join([self._system, *sections]), (), specs)
+        """Return a request with the system prompt and the tools as they are now."""
+        self._registry.offer(self._extra_tools())
+        specs = self._registry.specs
+        sections = self._prompt_sections({spec.name for spec in specs})
+        self.last_request = Request("\n\n".join([self._system_prompt, *sections]), (), specs)
+        return self.last_request
 
-    async def revise(self) -> Request:
-        """For the next request, which waits for turn hooks, a reload, and changed tool lists."""
-        if not self._heard.is_set():
-            await self._heard.wait()
+    async def next_request(self) -> Request:
+        """Return `request()` once turn hooks, a reload and changed tool lists have taken effect."""
+        if self._last_turn_hook:
+            await self._last_turn_hook.wait()
         if self._reloading.locked():
             async with self._reloading:
                 pass
-        await self._kit.settle()
+        if self._servers:
+            await self._servers.settle()
         return self.request()
 
-    def _tap(self, event: Event) -> None:
-        # A subagent's events pass through here too, and it runs the hooks itself.
-        is_wanted = event.kind in ("agent_start", "agent_end") and event.agent == GENERAL
-        if is_wanted and (extensions := self._kit.extensions):
-            earlier, self._heard = self._heard, (heard := trio.Event())
+    def expand_skill(self, message: str) -> str:
+        """Return a user's message, with the skill that it calls. Raises RefusedError."""
+        if not message.lstrip().startswith("/skill:"):
+            return message
+        if not self._skills:
+            raise RefusedError(f"there are no skills. Put them in {self._folders.config}/skills.")
+        return self._skills.expanded(as_typed(message))
 
-            async def hear() -> None:
-                await earlier.wait()
-                await extensions.hear(event)
-                heard.set()
+    def resolve_check(self, check: Check) -> Check:
+        """Replace `ext:NAME` with the checker that an extension registered. Raises ConfigError."""
+        if isinstance(check, PythonCheck) or not isinstance(check.run, str):
+            return check
+        if not check.run.startswith(_CHECKER_PREFIX):
+            return check
+        name = check.run.removeprefix(_CHECKER_PREFIX).strip()
+        if not self._extensions:
+            raise ConfigError(f"ext:{name} names a checker, and there is no extension. Add -e DIR.")
+        return evolve(check, run=self._extensions.checker(name))
 
-            self._nursery.start_soon(hear)
+    def _extra_tools(self) -> list[Tool]:
+        tools = []
+        if self._skills:
+            tools.append(self._skills.tool)
+        if self._extensions:
+            tools += self._extensions.tools
+        if self._servers:
+            tools += self._servers.tools
+        return [*tools, *self._own_tools]
 
-    async def obey(self, command: str, fields: Json, is_busy: bool) -> Json:
-        if command == "mcp":
-            return {"servers": await self._kit.server_states()}
-        if command == "invoke":
-            return await self._kit.invoke(fields["name"], fields.get("text", ""))
-        if command == "reload":
-            if is_busy or self._recipe.view:
-                raise RefusedError("a turn is running. Reload once it has ended.")
-            async with self._reloading:
-                notices = await self._reload()
-            return self._kit.describe() | {"notices": notices}
-        return self._kit.describe()
+    def _prompt_sections(self, offered_tools: Container[str]) -> list[str]:
+        sections = list(self.mounts.sections)
+        if self._skills and "skill" in offered_tools:
+            sections.append(self._skills.section)
+        if self._servers:
+            sections += self._servers.sections(offered_tools)
+        if self._extensions:
+            sections += self._extensions.sections
+        return sections
 
-    async def _reload(self) -> list[str]:
-        workspace, plan = self._recipe.stored.workspace, self._sandbox.plan
-        settings = load_settings(self._folders, workspace)
-        notices, options = list(settings.notices), evolve(self._recipe.options, tools=None)
-        additions, _ = await discover_plugins(options, settings, workspace, notices.append, True)
-        await self._kit.take(_needed(additions, self._recipe.options), notices.append)
-        if (extra := self.furnished(plan.view).extra) != plan.view.extra:
-            plan.view = plan.view._replace(extra=extra)
-            await self._sandbox.stop()
-            notices.append("Skills changed, so the sandbox restarts: its /tmp and jobs are gone.")
-        self.request()  # a parked call may be carried on with before the next request
-        return notices
+    # Hooks
 
+    @property
+    def has_hooks(self) -> bool:
+        return self._extensions is not None
 
-def _needed(additions: DiscoveredPlugins, options: Options) -> DiscoveredPlugins:
-    """A subagent is handed its parent's, and may have fewer tools."""
-    return additions if wants_servers(options) else additions._replace(servers={})
+    async def before_tool(self, name: str, arguments: Json) -> None:
+        if self._extensions:
+            await self._extensions.before_tool(name, arguments)
 
+    async def after_tool(self, name: str, arguments: Json, text: str, error: str | None) -> str:
+        if self._extensions:
+            return await self._extensions.after_tool(name, arguments, text, error)
+        return text
 
-def _search_tools(folders: Folders) -> list[Tool]:
-    key, source = stored_key(folders, "tavily"), "auth.json (`oarlock auth login tavily`)"
-    if not key:
-        key = header_value(os.environ.get(_TAVILY_VARIABLE, ""), source := _TAVILY_VARIABLE)
-    if not key:
+    def on_event(self, event: Event) -> None:
+        """Start the hooks for a turn's start or end. They run in order, beside the session."""
+        extensions = self._extensions
+        if extensions is None or event.kind not in ("agent_start", "agent_end"):
+            return
+        if event.agent != GENERAL:  # a subagent runs the hooks itself
+            return
+        previous = self._last_turn_hook
+        finished = trio.Event()
+        self._last_turn_hook = finished
+
+        async def run_hooks() -> None:
+            if previous:
+                await previous.wait()
+            await extensions.on_event(event)
+            finished.set()
+
+        self._nursery.start_soon(run_hooks)
+
+    async def finish_hooks(self) -> None:
+        """Give the last turn's hooks a moment, before the session closes."""
+        if self._last_turn_hook:
+            with trio.move_on_after(_LAST_HOOKS_SECONDS, shield=True):
+                await self._last_turn_hook.wait()
+
+    # Control commands
+
+    async def invoke(self, command: str, text: str) -> Json:
+        if not self._extensions:
+            raise RefusedError(f"there is no extension, and so no command {command!r}.")
+        return await self._extensions.invoke(command, text)
+
+    async def describe_servers(self) -> list[Json]:
+        if self._servers:
+            return await self._servers.states()
         return []
-    from ..tools.builtin.web_search import search_tool
 
-    return [search_tool(key, source)]
-
-
-def _repo_tools(folders: Folders) -> list[Tool]:
-    if not (folders.config / "repo.toml").exists():
-        return []
-    from ..tools.builtin.repo import repo_tool
-
-    return [repo_tool(folders)]
-
-
-def _wants_spans() -> bool:
-    value = os.environ.get(_OTEL_VARIABLE, "").strip().lower()
-    if value not in ("", "0", "false", "1", "true"):
-        raise ConfigError(f"{_OTEL_VARIABLE} is {value!r}. Set it to 1 to export spans, or to 0.")
-    return value in ("1", "true")
+    def describe(self) -> Json:
+        description: Json = {"extensions": [], "commands": [], "shortcuts": []}
+        if self._extensions:
+            description = self._extensions.describe()
+        skills = [
+            {"name": skill.name, "description": skill.description}
+            for skill in self.discovered.skills
+        ]
+        return description | {"skills": skills}

@@ -1,46 +1,40 @@
-"""Opening a runtime, and sessions in it."""
+"""A runtime is where a program opens sessions."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
-from functools import partial
+from contextlib import asynccontextmanager
 
-import trio
-
-from ..actors.journal import JournalActor
-from ..actors.supervisor import Supervisor
-from ..base.errors import ungrouped
 from ..base.folders import Folders
 from ..base.text import printable
 from ..config.options import Options
 from ..control.server import ControlServer
-from ..store.journal import Journal
-from .builder import SessionBuilder
+from .builder import open_session
 from .commands import CommandHandler
+from .services import RuntimeServices, open_services
 from .session import Session
 
 
 class Runtime:
-    """Any number of sessions, sharing a journal writer, a control socket and the embedded model."""
+    """A runtime holds any number of sessions, which share a journal writer and a control socket.
 
-    def __init__(self, supervisor: Supervisor, wiring: SessionBuilder) -> None:
-        self._supervisor = supervisor
-        self._wiring = wiring
+    Get one from `open_runtime`.
+    """
+
+    def __init__(self, services: RuntimeServices) -> None:
+        self._services = services
 
     @asynccontextmanager
     async def open_session(self, options: Options | None = None) -> AsyncIterator[Session]:
-        """Leaving the block cancels a running turn, and ends every process that it started.
+        """Open a new session, or resume a stored one.
 
+        Leaving the block cancels a running turn, and ends every process that the session started.
         Raises ConfigError, SandboxError or another OarlockError if the session cannot start.
         """
-        crew = await self._supervisor.open(partial(self._wiring.assemble, options or Options()))
-        try:
-            yield Session(crew)
-        finally:
-            await self._supervisor.close(crew)
+        async with open_session(self._services, options or Options()) as live:
+            yield Session(live)
 
 
 def _print_notice(text: str) -> None:
@@ -51,45 +45,18 @@ def _print_notice(text: str) -> None:
 async def open_runtime(
     *, home: str | os.PathLike[str] | None = None, on_notice: Callable[[str], None] = _print_notice
 ) -> AsyncIterator[Runtime]:
-    """`home` overrides OARLOCK_HOME.
+    """Open a runtime. Leaving the block closes every session in it.
 
-    `on_notice` hears what a person should know while a session starts, such as a download's
-    progress or a limit that this host cannot enforce. It must not block.
+    `home` overrides OARLOCK_HOME. `on_notice` is told what a person should know while a session
+    starts, such as a download's progress or a limit that this host cannot enforce. It must not
+    block.
     """
     folders = Folders.find(home)
-    async with open_parts(folders, on_notice) as (nursery, supervisor, wiring):
-        control = ControlServer(CommandHandler(supervisor.crews).obey)
-        await nursery.start(control.serve, folders.state)
+    async with open_services(folders, on_notice) as services:
+        control = ControlServer(CommandHandler(services.supervisor.sessions).handle)
+        await services.nursery.start(control.serve, folders.state)
         try:
-            yield Runtime(supervisor, wiring)
+            yield Runtime(services)
         finally:
-            await supervisor.close_all()
+            await services.supervisor.close_all()  # first, so that watchers see each session end
             await control.close()
-
-
-@asynccontextmanager
-async def open_parts(
-    folders: Folders, notify: Callable[[str], None], slots: trio.Semaphore | None = None
-) -> AsyncIterator[tuple[trio.Nursery, Supervisor, SessionBuilder]]:
-    """A runtime without a control socket. A batch's workers are reached through their batch."""
-    with closing(await trio.to_thread.run_sync(Journal, folders.state)) as journal, ungrouped():
-        writer = JournalActor(journal)
-        last = trio.CancelScope(shield=True)  # the journal outlives every session
-
-        async def write() -> None:
-            with last:
-                await writer.run()
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(write)
-            supervisor = Supervisor(nursery)
-            try:
-                yield (
-                    nursery,
-                    supervisor,
-                    SessionBuilder(nursery, supervisor, folders, writer, notify, slots),
-                )
-            finally:
-                await supervisor.close_all()
-                last.cancel()
-                nursery.cancel_scope.cancel()

@@ -1,32 +1,27 @@
-"""A live session, as a program sees it."""
+"""This is the public interface of a live session."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
-from typing import Literal, get_args
+from typing import get_args
 
-import trio
-
-from ..actors.group import SessionGroup
 from ..base.errors import OarlockError, RefusedError, require_choice
 from ..base.text import well_formed
 from ..base.values import frozen
-from ..core import forms
+from ..core import forms, inputs
 from ..core import records as r
-from ..core import signals as s
 from ..core.events import Event
 from ..core.messages import Image, Json
-from ..core.steering import require_delivered
+from ..core.records import Delivery
+from .live import LiveSession
 
-Delivery = Literal["next", "now", "follow_up"]
 Paths = Sequence[str | os.PathLike[str]]
 
 
 @frozen(kw_only=True)
 class Result:
-    """How a prompt ended. After follow-ups, how the last of them did."""
+    """A result says how a prompt ended, or after follow-ups how the last of them did."""
 
     status: str  # as in the agent_end event
     text: str
@@ -37,18 +32,21 @@ class Result:
 
 
 class Session:
-    """Use it from any task of the Trio run that opened it.
+    """A session is one conversation with the agent, in one sandbox.
+
+    Get one from `Runtime.open_session`, and use it from any task of that Trio run.
 
     A method that returns has taken effect and is on disk. One that raises RefusedError has
     changed nothing.
     """
 
-    def __init__(self, crew: SessionGroup) -> None:
-        self._crew = crew
+    def __init__(self, live: LiveSession) -> None:
+        self._live = live
+        self._group = live.group
 
     @property
     def id(self) -> str:
-        return self._crew.session.feed.session
+        return self._live.id
 
     async def prompt(self, text: str | None = None, *, images: Paths = ()) -> Result:
         """Run a turn to its end. Without `text`, carry on with a parked or unfinished one.
@@ -57,8 +55,9 @@ class Session:
         """
         if images and text is None:
             raise RefusedError("an image needs a prompt to go with it. Say what to do with it.")
-        prompt = s.Prompt(None if text is None else _message(text), await self._kept(images))
-        event, failure = await self._crew.prompt(prompt)
+        if text is not None:
+            text = self._checked_text(text)
+        event, failure = await self._group.prompt(inputs.Prompt(text, await self._attach(images)))
         return Result(
             status=event.data["status"],
             text=event.text,
@@ -69,12 +68,12 @@ class Session:
         )
 
     def events(self, *, after: int | None = None, lossless: bool = False) -> AsyncIterator[Event]:
-        """Events since the session was opened, or after the `seq` given, until it closes.
+        """Yield the events since the session was opened, or after the `seq` given.
 
-        The session never waits for a reader. One that falls behind misses deltas, and no
-        other event. With `lossless` it misses no model text either, and is buffered for.
+        They end when it closes. The session never waits for a reader. One that falls behind misses
+        deltas, and no other event. With `lossless` it misses no model text either.
         """
-        return self._crew.session.feed.watch(after, lossless)
+        return self._group.events(after, lossless)
 
     async def steer(
         self,
@@ -93,71 +92,71 @@ class Session:
         and the message stays stored for the next turn.
         """
         require_choice("delivery", delivery, get_args(Delivery))
-        key = well_formed(id or os.urandom(6).hex())
-        await self._crew.command(
-            r.SteerQueued(key, _message(text), delivery, await self._kept(images))
+        steer = r.SteerQueued(
+            id=well_formed(id or os.urandom(6).hex()),
+            text=self._checked_text(text),
+            delivery=delivery,
+            images=await self._attach(images),
         )
+        await self._group.command(steer)
         if wait:
-            await self._delivered(key)
-        return key
-
-    async def _kept(self, paths: Paths) -> tuple[Image, ...]:
-        attach = self._crew.context.images.attach
-        return tuple([await trio.to_thread.run_sync(attach, path) for path in paths])
-
-    async def _delivered(self, id: str) -> None:
-        actor = self._crew.session
-        with suppress(RefusedError):
-            await self._crew.until(
-                lambda: (
-                    not (actor.state.in_turn and isinstance(actor.steers.get(id), r.SteerQueued))
-                )
-            )
-        require_delivered(actor.steers[id])
+            await self._live.wait_until_delivered(steer.id)
+        return steer.id
 
     async def withdraw(self, id: str) -> None:
         """Take back a message that has not been delivered."""
-        await self._crew.command(s.Withdraw(id))
+        await self._group.command(inputs.Withdraw(id))
 
     async def pause(self) -> None:
         """Let what is running finish, and start nothing more until `continue_`."""
-        await self._crew.command(r.Paused(True))
+        await self._group.command(r.Paused(True))
 
     async def continue_(self) -> None:
-        await self._crew.command(r.Paused(False))
+        """Let a paused turn go on."""
+        await self._group.command(r.Paused(False))
 
     async def cancel(self) -> None:
         """End the running turn, if there is one, and wait for that. Partial work is kept."""
-        await self._crew.cancel()
+        await self._group.cancel()
 
     async def compact(self) -> None:
         """Summarise the conversation: before the next model request, or now if there is no turn."""
-        actor, earlier = self._crew.session, self._crew.session.failure
-        await self._crew.command(s.Compact())
-        await self._crew.until(lambda: actor.state.in_turn or not actor.state.generating)
-        if actor.failure and actor.failure is not earlier:
-            raise OarlockError(actor.failure.text)
+        view = self._live.view
+        earlier_failure = view.failure
+        await self._group.command(inputs.Compact())
+        await self._group.wait_until(lambda: view.state.in_turn or not view.state.is_generating)
+        if view.failure and view.failure is not earlier_failure:
+            raise OarlockError(view.failure.text)
 
     async def approve(self, id: str | None = None, *, for_session: bool = False) -> None:
-        """Say yes to the waiting request. With its `id`, no other can be approved by mistake."""
-        await self._decide(id, True, "", for_session)
+        """Approve the waiting request. With its `id`, no other can be approved by mistake."""
+        await self._decide(id, approved=True, for_session=for_session)
 
     async def reject(self, id: str | None = None, *, reason: str = "") -> None:
-        """Say no to the waiting request, or decline its question. The model is told `reason`."""
-        await self._decide(id, False, well_formed(reason), False)
+        """Reject the waiting request, or decline its question. The model is told `reason`."""
+        await self._decide(id, approved=False, reason=well_formed(reason))
 
     async def answer(self, values: Json, id: str | None = None) -> None:
         """Answer the waiting `input_request`, with a value for each field's name."""
-        crew = self._crew.asker(id)
-        await crew.command(forms.answer(crew.session.state.question, id, values))
+        asker = self._live.asker_of(id)
+        await asker.group.command(forms.answer(asker.view.state.question, id, values))
 
-    async def _decide(self, id: str | None, approved: bool, reason: str, for_session: bool) -> None:
-        crew = self._crew.asker(id)
-        id = forms.request_id(crew.session.state.question, id)
-        await crew.command(r.Answered(id, approved, "user", reason, for_session))
+    async def _decide(
+        self, id: str | None, *, approved: bool, reason: str = "", for_session: bool = False
+    ) -> None:
+        asker = self._live.asker_of(id)
+        request_id = forms.request_id(asker.view.state.question, id)
+        await asker.group.command(r.Answered(request_id, approved, "user", reason, for_session))
+
+    def _checked_text(self, text: str) -> str:
+        if not text.strip():
+            raise RefusedError("the message is empty. Say what the agent should do.")
+        return self._live.plugins.expand_skill(well_formed(text))
+
+    async def _attach(self, paths: Paths) -> tuple[Image, ...]:
+        return tuple([await self._live.attach_image(path) for path in paths])
 
 
-def _message(text: str) -> str:
-    if not text.strip():
-        raise RefusedError("the message is empty. Say what the agent should do.")
-    return well_formed(text)
+def live_session_of(session: Session) -> LiveSession:
+    """Return what `session` wraps. This is for Oarlock's own front ends, and is not public."""
+    return session._live

@@ -1,64 +1,83 @@
-"""Giving a session its judge, if its options ask for one."""
+"""This module makes the verifier of a session that has a check or an output schema."""
 
 from __future__ import annotations
 
 import glob
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from pathlib import Path
 
 import trio
 from attrs import evolve
 
+from ..actors.deadline import TurnDeadline
 from ..base.errors import StoreError
 from ..core.acceptance import AcceptancePolicy
-from ..sandbox.mounts.mapping import WorkspaceMapping
-from ..sandbox.policy.definition import Policy
+from ..core.records import TurnStatus
 from ..sandbox.warm import WarmSandbox
 from ..store.artifacts import Artifacts
 from ..verification.answer_verifier import AnswerVerifier
 from ..verification.check_runner import CheckRunner
 from ..workspace.baseline import Baseline
+from .plugins import SessionPlugins
+from .services import RuntimeServices
 from .spec import SessionSpec
-
-OpenWarm = Callable[[Policy, WorkspaceMapping], AbstractAsyncContextManager[WarmSandbox]]
 
 
 async def make_verifier(
-    recipe: SessionSpec, sandbox: WarmSandbox, open_warm: OpenWarm, state: Path
-) -> tuple[AnswerVerifier, AcceptancePolicy]:
-    """Notes the workspace's baseline in the settings that the session is stored with."""
-    options, view, artifacts = recipe.options, sandbox.plan.view, Artifacts(state)
-    acceptance, schema, verifier = AcceptancePolicy(), None, None
-    if options.verify_retries is not None:
-        acceptance = AcceptancePolicy(options.verify_retries)
-    if options.output_schema is not None:
+    services: RuntimeServices,
+    spec: SessionSpec,
+    plugins: SessionPlugins,
+    sandbox: WarmSandbox,
+    deadline: TurnDeadline,
+) -> AnswerVerifier:
+    """With a check, this also adds the workspace's baseline to the settings in `spec.stored`."""
+    schema = None
+    if spec.options.output_schema is not None:
         from ..verification.answer_schema import AnswerSchema
 
-        schema = AnswerSchema(options.output_schema)
-        acceptance = acceptance._replace(expects_json=True)
+        schema = AnswerSchema(spec.options.output_schema)
 
-    def open_fresh(
-        folder: str, hidden: tuple[str, ...]
+    def open_check_sandbox(
+        folder: str, hidden_files: tuple[str, ...]
     ) -> AbstractAsyncContextManager[WarmSandbox]:
-        protect = (*recipe.policy.protect, *map(glob.escape, hidden))
-        at = view.at if sandbox.backend.isolates else folder
-        fresh = (recipe.view or view)._replace(source=folder, at=at)  # without the agent's logs
-        return open_warm(evolve(recipe.policy, protect=protect), fresh)
+        protect = (*spec.policy.protect, *map(glob.escape, hidden_files))
+        policy = evolve(spec.policy, protect=protect)
+        at = sandbox.plan.view.at if sandbox.backend.isolates else folder
+        # The spec's mapping is the sandbox's without the agent's logs.
+        mapping = (spec.mapping or sandbox.plan.view)._replace(source=folder, at=at)
+        mapping = plugins.mounts.furnished(mapping)
+        return services.open_sandbox(sandbox.backend, policy, mapping, deadline)
 
-    def find_baseline() -> Baseline:
-        settings = recipe.stored.settings
-        with suppress(KeyError, StoreError):
-            return Baseline(view.source, recipe.policy.protect, artifacts.get(settings["baseline"]))
-        baseline = Baseline(view.source, recipe.policy.protect)
-        if not recipe.view:  # a copy is gone before anyone could resume
-            settings["baseline"] = artifacts.put([baseline.packed()])
-        return baseline
+    runner = None
+    if spec.options.verify:
+        check = plugins.resolve_check(spec.options.verify)
+        artifacts = services.artifacts
+        baseline = await trio.to_thread.run_sync(_find_baseline, spec, artifacts)
+        scratch = services.folders.state / "checks"
+        runner = CheckRunner(check, sandbox, open_check_sandbox, baseline, artifacts, scratch)
+    return AnswerVerifier(runner, schema, _acceptance_for(spec))
 
-    if check := options.verify:
-        baseline = await trio.to_thread.run_sync(find_baseline)
-        verifier = CheckRunner(check, sandbox, open_fresh, baseline, artifacts, state / "checks")
-        # A task is graded however it ended. At a terminal, an outage is not worth the wait.
-        statuses = ("budget", "unverified", *["failed"] * bool(recipe.view))
-        acceptance = acceptance._replace(grade_only=check.grade_only, checked_after=statuses)
-    return AnswerVerifier(verifier, schema), acceptance
+
+def _acceptance_for(spec: SessionSpec) -> AcceptancePolicy:
+    options = spec.options
+    acceptance = AcceptancePolicy(expects_json=options.output_schema is not None)
+    if options.verify_retries is not None:
+        acceptance = acceptance._replace(retries=options.verify_retries)
+    if not options.verify:
+        return acceptance
+    statuses: tuple[TurnStatus, ...] = ("budget", "unverified")
+    # A batch's task is graded however it ended. At a terminal, an outage is not worth the wait.
+    if spec.mapping:
+        statuses += ("failed",)
+    return acceptance._replace(grade_only=options.verify.grade_only, checked_after=statuses)
+
+
+def _find_baseline(spec: SessionSpec, artifacts: Artifacts) -> Baseline:
+    """Return the workspace as it was when the session first began. This blocks."""
+    workspace = spec.workspace_mapping.source
+    settings = spec.stored.settings
+    with suppress(KeyError, StoreError):
+        return Baseline(workspace, spec.policy.protect, artifacts.get(settings["baseline"]))
+    baseline = Baseline(workspace, spec.policy.protect)
+    if not spec.mapping:  # a copy is gone before anyone could resume
+        settings["baseline"] = artifacts.put([baseline.packed()])
+    return baseline

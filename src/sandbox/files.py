@@ -34,7 +34,7 @@ def _closing(descriptor: int) -> Iterator[int]:
 
 @contextlib.contextmanager
 def without_privilege() -> Iterator[None]:
-    """Make root's thread obey file modes, as root's shell does inside."""
+    """Make root's thread handle file modes, as root's shell does inside."""
     held = kernel.capabilities()
     kernel.set_capabilities(bytes(4) + held[4:12] + bytes(4) + held[16:])
     try:

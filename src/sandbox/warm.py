@@ -23,7 +23,7 @@ from .mounts.mapping import WorkspaceMapping
 from .mounts.mount import Mount
 from .mounts.plan import MountPlan
 from .mounts.system import DEVICES
-from .network.allow_list import HostAllowList
+from .network.allow_list import AskHost, HostAllowList
 from .policy.definition import Filesystem, Policy
 from .report import denials
 from .workspace_handle import WorkspaceHandle
@@ -134,6 +134,15 @@ class WarmSandbox:
                 live.scope.cancel()
                 await live.ended.wait()
                 self._live = None
+
+    async def remap(self, mapping: WorkspaceMapping) -> None:
+        """Show other folders from now on. That takes a restart, so every process ends."""
+        self.plan.view = mapping
+        await self.stop()
+
+    def ask_about_hosts(self, ask: AskHost) -> None:
+        """Put each host that the policy leaves to a person to `ask`."""
+        self.gate.ask = ask
 
     def hurry(self) -> None:
         for command in self._commands:

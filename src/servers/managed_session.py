@@ -14,7 +14,7 @@ from ..core.messages import Json
 from ..core.state import State
 from ..runtime.commands import CommandHandler
 from ..runtime.runtime import Runtime
-from ..runtime.session import Result, Session
+from ..runtime.session import Result, Session, live_session_of
 from .images import as_files
 
 
@@ -41,7 +41,7 @@ class BackgroundTurn:
 class ManagedSession:
     def __init__(self, session: Session, nursery: trio.Nursery) -> None:
         self.session = session
-        self.crew = session._crew
+        self.live = live_session_of(session)
         self.closing = trio.Event()
         self.closed = trio.Event()
         self._nursery = nursery
@@ -68,31 +68,31 @@ class ManagedSession:
 
     @property
     def state(self) -> State:
-        return self.crew.session.state
+        return self.live.view.state
 
     @property
     def seq(self) -> int:
-        return self.crew.session.feed.committed
+        return self.live.view.seq
 
     @property
     def is_open(self) -> bool:
         """A session that has crashed is not."""
-        return not (self.closing.is_set() or self.crew.session.feed.closed)
+        return not (self.closing.is_set() or self.live.group.is_closed)
 
     @property
     def is_at_rest(self) -> bool:
         """Nothing will happen until someone says so."""
-        doing = {crew.session.state.activity for crew in (self.crew, *self.crew.children.values())}
+        doing = {live.view.state.activity for live in self.live.with_subagents()}
         return doing <= {"idle", "waiting", "paused", "subagents"} and not self._starting.locked()
 
     async def close(self) -> None:
         self.closing.set()
         await self.closed.wait()
 
-    async def obey(self, command: str, fields: Json) -> CommandReply:
+    async def handle(self, command: str, fields: Json) -> CommandReply:
         """A command of the control protocol."""
         addressed = fields | {"command": command, "session": self.session.id}
-        return await CommandHandler.of(self.session).obey(addressed)
+        return await CommandHandler.of(self.session).handle(addressed)
 
     async def start(self, text: str | None, images: Sequence[str] = ()) -> BackgroundTurn:
         """Returns once the prompt is on disk. `images` are in base64. Raises RefusedError."""

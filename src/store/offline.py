@@ -5,22 +5,21 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import reduce
 from pathlib import Path
 
 from ..base.errors import ConfigError
+from ..core import inputs, turn
 from ..core import records as r
-from ..core import signals as s
-from ..core import turn
-from ..core.events import Event, EventProjector
+from ..core.events import Event
 from ..core.messages import ToolCall
-from ..core.state import State, apply
+from ..core.projector import EventProjector
+from ..core.state import State, fold
 from . import locks
 from .journal import Journal, StoredSession
 
 
 def state_at(entries: Sequence[r.Entry]) -> State:
-    return reduce(apply, (entry.record for entry in entries), State())
+    return fold(entry.record for entry in entries)
 
 
 def require_label(text: str) -> None:
@@ -79,7 +78,7 @@ class OfflineSession:
                     unknown[result.call_id] = started[result.call_id]
                 case r.OutcomeNoted(call_id):
                     unknown.pop(call_id, None)
-        return [*unknown.values(), *([] if is_live else self.state.running)]
+        return [*unknown.values(), *([] if is_live else self.state.running_calls)]
 
     # What follows is for `editing`.
 
@@ -91,9 +90,9 @@ class OfflineSession:
         self.journal.append([(self.session.id, entry) for entry in new])
         self.entries += new
 
-    def command(self, command: s.Withdraw | r.Answered) -> None:
+    def command(self, command: inputs.Withdraw | r.Answered) -> None:
         """Raises RefusedError, as a live session would."""
-        self.append(turn.step(turn.AT_REST, self.state, command).records)
+        self.append(turn.step(turn.OFFLINE, self.state, command).records)
 
     def label(self, seq: int, text: str) -> None:
         """No text removes the label."""

@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager
 import trio
 
 from .. import __version__
-from ..actors.event_bus import EventBus
 from ..base.errors import ConfigError, ungrouped
 from ..base.installation import extra_command
+from ..core.events import Event
 from ..core.model import Endpoint
 
 try:
@@ -88,16 +88,14 @@ class _Pipeline:
 
 @asynccontextmanager
 async def export_spans(
-    endpoint: Endpoint, feed: EventBus, notify: Callable[[str], None]
+    endpoint: Endpoint, session_id: str, events: AsyncIterator[Event], notify: Callable[[str], None]
 ) -> AsyncIterator[None]:
     """Raises ConfigError."""
     capture = os.environ.get(_CONTENT_VARIABLE, "").strip().lower()
     pipeline = _Pipeline.join()
     tracer = pipeline.provider.get_tracer("oarlock", __version__)
-    spans = Spans(
-        tracer, endpoint, feed.session, capture in ("true", "span_only", "span_and_event")
-    )
-    events, following = feed.watch(), trio.CancelScope(shield=True)
+    spans = Spans(tracer, endpoint, session_id, capture in ("true", "span_only", "span_and_event"))
+    following = trio.CancelScope(shield=True)
 
     async def follow() -> None:
         with following:
@@ -110,8 +108,8 @@ async def export_spans(
                 nursery.start_soon(follow)
                 try:
                     yield
-                finally:  # a feed that is still open is of a session that never started
-                    following.deadline = trio.current_time() + _FLUSH_SECONDS * feed.closed
+                finally:
+                    following.deadline = trio.current_time() + _FLUSH_SECONDS
     finally:
         if not await pipeline.leave():
             notify(

@@ -37,6 +37,10 @@ def check_names(names: Sequence[str] | None, extra: Sequence[Tool] = ()) -> None
 
 
 class Hooks(Protocol):
+    @property
+    def has_hooks(self) -> bool:
+        """Say whether `before_tool` may have anything to do."""
+
     async def before_tool(self, name: str, arguments: Json) -> None:
         """Raises ToolError to refuse the call. It can neither approve nor change it."""
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..core.messages import Image, Json
 from ..core.model import ToolSpec
@@ -21,9 +21,7 @@ from .capture import Logs
 from .files.names import look_alike, stored_spelling
 from .files.versions import KnownFiles
 from .schema import conform, schema_of
-
-if TYPE_CHECKING:
-    from ..runtime.subagents.manager import SubagentManager
+from .subagents import SubagentActions
 
 T = TypeVar("T")
 
@@ -64,8 +62,8 @@ class ToolContext(NamedTuple):
     limit: int  # bytes of a result that the model may be shown
     images: ImageStore
     record: Callable[[Verified], Awaitable[None]]  # writes to the journal
-    family: Callable[[], SubagentManager] | None  # None for a subagent
-    has_live_children: Callable[[], bool]
+    subagents: Callable[[], SubagentActions] | None  # None for a subagent
+    has_running_subagents: Callable[[], bool]
     known: KnownFiles
     call_id: str = ""
     # Takes what a call that is being interrupted has to show.

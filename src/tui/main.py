@@ -23,7 +23,7 @@ from ..runtime.runtime import Runtime, open_runtime
 from .app import App
 from .commands.model import typed_out
 from .commands.pickers import pick_session
-from .commands.registry import obey
+from .commands.registry import handle
 from .commands.session import enter
 from .session.connections import Host
 
@@ -97,7 +97,7 @@ async def _begin(app: App, session: str | None, images: Sequence[str]) -> None:
         for warning in app.keymap.warnings:
             app.warn(warning)
         for image in images:
-            await obey(app, f"/image {os.path.abspath(os.path.expanduser(image))}")
+            await handle(app, f"/image {os.path.abspath(os.path.expanduser(image))}")
     return None
 
 

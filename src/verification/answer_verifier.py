@@ -9,7 +9,8 @@ from attrs import evolve
 
 from ..base.errors import ConfigError
 from ..core import records as r
-from ..core.signals import VerifyFinished
+from ..core.acceptance import AcceptancePolicy
+from ..core.inputs import VerifyFinished
 from ..tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 from .check_runner import CheckRunner
 
@@ -23,7 +24,13 @@ _INSTRUCTION = (
 
 
 class AnswerVerifier:
-    def __init__(self, verifier: CheckRunner | None, schema: AnswerSchema | None) -> None:
+    def __init__(
+        self,
+        verifier: CheckRunner | None,
+        schema: AnswerSchema | None,
+        acceptance: AcceptancePolicy,
+    ) -> None:
+        self.acceptance = acceptance
         self._verifier = verifier
         self._schema = schema
         self.tools: list[Tool] = []
@@ -49,7 +56,7 @@ def _tool(verifier: CheckRunner) -> Tool:
     async def verify_project(context: ToolContext) -> ToolOutput:
         """Run the check that decides whether the work is done. It ends your background jobs and
         empties /tmp."""
-        if context.has_live_children():
+        if context.has_running_subagents():
             raise ToolError("Subagents are still changing the files. Wait for them, or stop them.")
         record = await verifier.run()
         await context.record(evolve(record, final=False))

@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from ..actors.deadline import TurnDeadline
 from ..base.globs import compile_glob
 from ..fleet.coordinator.sources import Sources
 from ..fleet.tasks.task import Task
 from ..fleet.transport.job import TaskSetup
 from ..fleet.worker.setup_cache import SetupCache
-from ..runtime.runtime import open_parts
+from ..runtime.services import open_services
 from ..sandbox.api import Sandbox
 from ..sandbox.backends.registry import choose_backend
 from ..sandbox.policy.definition import load_policy
@@ -88,12 +87,10 @@ async def _run(
     scratch = Path(tempfile.mkdtemp(dir=work.scratch)).resolve()
     own, copy, outcomes = {str(path.resolve()) for path in folders}, f"{scratch}/copy", []
     async with (
-        open_parts(folders, work.desk.tell) as (_, _, wiring),
+        open_services(folders, work.desk.tell) as services,
         Sources(scratch, "", own).borrow(task) as source,
-        SetupCache(wiring, backend, folders.cache, scratch).copy_to(copy, source, setup) as base,
-        wiring.open_warm(
-            backend, policy, base.view(copy, source.at, ()), TurnDeadline(None)
-        ) as warm,
+        SetupCache(services, backend, folders.cache, scratch).copy_to(copy, source, setup) as base,
+        services.open_sandbox(backend, policy, base.view(copy, source.at, ())) as warm,
     ):
         for command in project.commands:
             seconds = policy.limits.seconds or DEFAULT_SECONDS

@@ -1,6 +1,6 @@
 """What a task changed, as a patch that `git apply` takes. It blocks, and runs no git.
 
-The copy is the agent's, and git would obey what it finds there.
+The copy is the agent's, and git would handle what it finds there.
 """
 
 from __future__ import annotations

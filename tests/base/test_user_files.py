@@ -124,7 +124,7 @@ REFUSALS = [
     ("policy.toml", 'tests = [{name = "a", run = "", expect = "allowed"}]', "tests nothing"),
     ("config.toml", "model = \u201cp/m\u201d", "LEFT DOUBLE QUOTATION MARK"),
     ("config.toml", "```toml\n", "Markdown code fence"),
-    ("config.toml", "a." * 1100 + "a = 1", ":1 is nested too deeply"),
+    ("config.toml", "a." * 1100 + "a = 1", "is nested too deeply"),
     ("auth.json", '{"a": "one", "a": "two"}', "the key 'a' is given twice"),
     ("auth.json", DEEP, "nested too deeply"),
     ("auth.json", f'{{"a": {DIGITS}}}', ":1: a number has too many digits"),

@@ -19,7 +19,8 @@ from oarlock.core.messages import Tokens, UserMessage
 from oarlock.core.model import ModelError, Request
 from oarlock.providers.local import server as embedded_server
 from oarlock.providers.registry import open_model
-from oarlock.runtime.spec import endpoint_for, taken_over
+from oarlock.runtime.choices import endpoint_for
+from oarlock.runtime.resolve import with_stored_options
 from oarlock.store.journal import StoredSession
 from oarlock.testing import ScriptedModel
 
@@ -174,7 +175,7 @@ def test_an_extension_may_still_name_its_provider_like_a_later_preset(home):
 
 def test_a_resumed_session_keeps_its_gateway_for_an_id_like_a_presets():
     stored = StoredSession.new(None, "/", {"model": "m", "base_url": "http://gateway.test"})
-    options = taken_over(Options(model="azure/gpt-5"), stored, settings(), print)
+    options = with_stored_options(Options(model="azure/gpt-5"), stored, settings(), print)
     assert options.base_url == "http://gateway.test"
 
 

@@ -7,12 +7,12 @@ import pytest
 from attrs import evolve
 
 from oarlock import RefusedError
+from oarlock.core import effects, inputs
 from oarlock.core import records as r
-from oarlock.core import signals as s
 from oarlock.core.acceptance import AcceptancePolicy
 from oarlock.core.budget import Budget
-from oarlock.core.events import EventProjector
 from oarlock.core.messages import AssistantMessage, ToolCall, ToolResult
+from oarlock.core.projector import EventProjector
 from oarlock.core.state import State, apply
 from oarlock.core.turn import TurnConfig, recover, step
 
@@ -34,75 +34,83 @@ class World:
 
     def feed(self, input):
         try:
-            self.state, records, effects = step(self.terms, self.state, input)
+            self.state, records, asked = step(self.terms, self.state, input)
         except RefusedError:
             return
         self.records += records
-        self.in_flight += [e for e in effects if not isinstance(e, s.Interrupt)]
+        self.in_flight += [e for e in asked if not isinstance(e, effects.Interrupt)]
         self.in_flight += [e for e in records if isinstance(e, r.SubagentStarted)]
-        self.ran += [e.call.id for e in effects if isinstance(e, s.RunTool)]
-        running = [e.call.name for e in self.in_flight if isinstance(e, s.RunTool)]
+        self.ran += [e.call.id for e in asked if isinstance(e, effects.RunTool)]
+        running = [e.call.name for e in self.in_flight if isinstance(e, effects.RunTool)]
         assert len(running) <= 1 or set(running) == {"read"}
         if not self.state.in_turn:
-            assert all(isinstance(e, s.StopSubagents | r.SubagentStarted) for e in self.in_flight)
-            assert not self.state.live_children
+            assert all(
+                isinstance(e, effects.StopSubagents | r.SubagentStarted) for e in self.in_flight
+            )
+            assert not self.state.running_subagents
             self.in_flight.clear()
 
     def finish_something(self):
         pick = self.random.choice
         match self.in_flight.pop(self.random.randrange(len(self.in_flight))):
-            case s.Generate(operation):
+            case effects.Generate(operation):
                 names = [pick(["read", "write"]) for _ in range(pick([0, 1, 3]))]
                 calls = tuple(ToolCall(next(self.names), name, "{}") for name in names)
                 others = [r.Failed("no", "server"), AssistantMessage("a", stop="interrupted")]
                 self.feed(
-                    s.Generated(operation, pick([AssistantMessage("t", calls=calls)] * 6 + others))
+                    inputs.Generated(
+                        operation, pick([AssistantMessage("t", calls=calls)] * 6 + others)
+                    )
                 )
-            case s.Authorize(call):
+            case effects.Authorize(call):
                 refusal = ToolResult(call.id, call.name, "no", "denied")
                 asked = r.Asked(call.id, call, "?") if call.name == "write" else None
-                self.feed(s.Authorized(call, pick([None, asked, asked, refusal])))
-            case s.TakeSnapshot(after):
+                self.feed(inputs.Authorized(call, pick([None, asked, asked, refusal])))
+            case effects.TakeSnapshot(after):
                 outcomes = [r.Snapshotted("id", after), r.Snapshotted("", after)]
-                self.feed(s.SnapshotFinished(pick(outcomes + [None] * (not after))))
-            case s.StopSubagents():
-                for child in self.state.live_children:
+                self.feed(inputs.SnapshotFinished(pick(outcomes + [None] * (not after))))
+            case effects.StopSubagents():
+                for child in self.state.running_subagents:
                     self.feed(r.SubagentEnded(child.id, "cancelled", ""))
-            case r.SubagentStarted(id) if any(child.id == id for child in self.state.live_children):
+            case r.SubagentStarted(id) if any(
+                child.id == id for child in self.state.running_subagents
+            ):
                 self.feed(r.SubagentEnded(id, "completed", ""))
-            case s.Verify():
+            case effects.Verify():
                 checks = [
-                    s.VerifyFinished(check=r.Verified(passed, ""))
+                    inputs.VerifyFinished(check=r.Verified(passed, ""))
                     for passed in (True, False, False)
                 ]
-                self.feed(pick([*checks, s.VerifyFinished(interrupted=True)]))
-            case s.RunTool(call):
+                self.feed(pick([*checks, inputs.VerifyFinished(interrupted=True)]))
+            case effects.RunTool(call):
                 if self.random.random() < 0.3:
                     self.feed(r.SubagentStarted(next(self.names), "child", "session"))
-                self.feed(s.ToolFinished(ToolResult(call.id, call.name, "ok")))
+                self.feed(inputs.ToolFinished(ToolResult(call.id, call.name, "ok")))
 
     def command(self):
         pick, question = self.random.choice, self.state.question
         steer = r.SteerQueued(next(self.names), "hi", pick(["next", "now", "follow_up"]))
         answer = r.Answered(question.id if question else "none", pick([True, False]), "user")
-        withdraw = s.Withdraw(self.state.queue[0].id if self.state.queue else "none")
-        others = [s.Stop("cancelled"), r.Paused(True), r.Paused(False), withdraw]
-        self.feed(pick([s.Prompt("go"), s.Prompt(None), steer, answer, answer, pick(others)]))
+        withdraw = inputs.Withdraw(self.state.queue[0].id if self.state.queue else "none")
+        others = [inputs.Stop("cancelled"), r.Paused(True), r.Paused(False), withdraw]
+        self.feed(
+            pick([inputs.Prompt("go"), inputs.Prompt(None), steer, answer, answer, pick(others)])
+        )
 
     def crash(self):
         state = State()
         for record in self.records:
             state = apply(state, record)
-        self.state, records, effects = recover(state)
-        assert not effects
+        self.state, records, asked = recover(state)
+        assert not asked
         self.records += records
         self.in_flight = []
 
     def settle(self):
         self.terms = evolve(self.terms, on_ask="deny", budget=Budget())
         self.crash()
-        while self.state.unfinished or self.in_flight:
-            self.finish_something() if self.in_flight else self.feed(s.Prompt(None))
+        while self.state.has_unfinished_work or self.in_flight:
+            self.finish_something() if self.in_flight else self.feed(inputs.Prompt(None))
 
     def of(self, kind):
         return [record for record in self.records if isinstance(record, kind)]
@@ -165,5 +173,5 @@ def test_every_call_and_message_is_dealt_with_exactly_once(first_seed):
 
 def test_a_stale_reply_is_dropped():
     terms = TurnConfig(r.TurnStarted("m", "s", "p"))
-    state = step(terms, State(), s.Prompt("go")).state
-    assert step(terms, state, s.Generated(99, AssistantMessage("late"))) == (state, [], [])
+    state = step(terms, State(), inputs.Prompt("go")).state
+    assert step(terms, state, inputs.Generated(99, AssistantMessage("late"))) == (state, [], [])

@@ -40,8 +40,8 @@ def offered(agent, request=-1):
     return [tool["function"]["name"] for tool in agent.model.requests[request]["tools"]]
 
 
-async def obey(agent, command, **fields):
-    return (await CommandHandler.of(agent.session).obey({"command": command, **fields})).fields
+async def handle(agent, command, **fields):
+    return (await CommandHandler.of(agent.session).handle({"command": command, **fields})).fields
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,7 @@ async def test_an_agents_change_to_a_named_folder_runs_only_on_reloading(workspa
     await call_tools(workspace, change, extensions=(folders := [workspace / "extensions/own"]))
     async with open_agent(workspace, [], extensions=folders) as agent:
         assert not mark.exists()
-        await obey(agent, "reload")
+        await handle(agent, "reload")
     assert mark.exists()
 
 
@@ -192,16 +192,16 @@ async def test_commands_shortcuts_and_reloading(home, workspace):
         await agent.session.prompt("go")
         command = '@api.command\ndef say_hi(text):\n    "Greets."\n    return "hi " + text\n'
         extend(home, "one", command + "api.shortcut('F5', '/say-hi you')" + STAMP)
-        listed = await obey(agent, "reload")
+        listed = await handle(agent, "reload")
         assert listed["commands"] == [{"name": "say-hi", "description": "Greets."}]
         assert listed["shortcuts"] == [{"key": "f5", "command": "/say-hi you"}]
-        assert (await obey(agent, "invoke", name="say-hi", text="x"))["text"] == "hi x"
+        assert (await handle(agent, "invoke", name="say-hi", text="x"))["text"] == "hi x"
         with pytest.raises(oarlock.RefusedError, match="did you mean 'say-hi'"):
-            await obey(agent, "invoke", name="sayhi")
+            await handle(agent, "invoke", name="sayhi")
         await agent.session.prompt("again")
         assert ("stamp" in offered(agent, 0), "stamp" in offered(agent, 1)) == (False, True)
         extend(home, "one", "1 / 0")
-        listed = await obey(agent, "reload")
+        listed = await handle(agent, "reload")
         assert not listed["commands"]
         assert "The extension one is skipped" in listed["notices"][0]
 
@@ -270,7 +270,7 @@ def test_nothing_is_imported_unless_it_is_used(workspace):
     assert done.stdout == "done\n"
     assert not imported & {"mcp", "yaml", "packaging", "tomlkit"}
     ours = {name.rpartition(".")[2] for name in imported if name.startswith("oarlock.extensions.")}
-    assert ours == {"discovery", "mounts", "plugins"}
+    assert ours == {"discovery", "mounts", "skill_calls"}
 
 
 async def test_a_subagent_runs_each_turn_hook_once(home, workspace):

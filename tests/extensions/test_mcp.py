@@ -60,7 +60,7 @@ async def test_a_server_that_grows_fails_hangs_and_dies(workspace, tmp_path, mon
         await agent.session.cancel()
         await until(lambda: notes.read_text().count("stopped"))
         assert (await agent.session.prompt("on")).text == "done"
-        reply = await CommandHandler.of(agent.session).obey({"command": "mcp"})
+        reply = await CommandHandler.of(agent.session).handle({"command": "mcp"})
         assert [(s["error"], len(s["tools"])) for s in reply.fields["servers"]] == [(None, 8)]
     facts, picture, fail, flood, _, asked, late, cut, died, again = agent.of("tool_end")
     before, after = agent.model.requests[:2]

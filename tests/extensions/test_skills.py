@@ -114,7 +114,7 @@ async def test_reloading_brings_a_new_one_into_the_sandbox(home, workspace):
     async with open_agent(workspace, script) as agent:
         await agent.session.prompt("go")
         make_files(home / "skills/rowing", {"SKILL.md": TEXT})
-        await CommandHandler.of(agent.session).obey({"command": "reload"})
+        await CommandHandler.of(agent.session).handle({"command": "reload"})
         with pytest.raises(oarlock.RefusedError, match="did you mean 'rowing'"):
             await agent.session.prompt("/skill:rowin")
         await agent.session.prompt("/skill:rowing")

@@ -52,14 +52,14 @@ async def test_resume_adds_a_turn_and_keeps_the_session_read_only(workspace):
 
 
 async def test_one_sessions_crash_spares_the_others(workspace, monkeypatch):
-    work = ModelActor._work
+    work = ModelActor._generate
 
     async def crash_on_request(self, job, draft):
         if job.messages[-1].text == "crash":
             raise ZeroDivisionError
         return await work(self, job, draft)
 
-    monkeypatch.setattr(ModelActor, "_work", crash_on_request)
+    monkeypatch.setattr(ModelActor, "_generate", crash_on_request)
     with ScriptedModel(lambda request: "fine") as model:
         options = oarlock.Options(workspace=workspace, base_url=model.url, model="m")
         async with oarlock.open_runtime() as runtime, runtime.open_session(options) as other:

@@ -232,7 +232,7 @@ async def test_a_hook_that_was_reloaded_guards_children_and_their_files(workspac
     async with open_agent(workspace, script) as agent:
         hook = "def setup(a):\n a.before_tool(lambda u: {'agent': None}.get(u.name, 'shut'))"
         make_files(home, {"extensions/guard/extension.py": hook})
-        await CommandHandler.of(agent.session).obey({"command": "reload"})
+        await CommandHandler.of(agent.session).handle({"command": "reload"})
         await agent.session.prompt("go")
     assert ["shut" in event.text for event in agent.of("tool_end")] == [True, False, True]
 
@@ -243,5 +243,5 @@ async def test_a_forced_cancel_gives_a_childs_command_no_grace(workspace):
     async with open_agent(workspace, cast(go=[start("child")], child=[stubborn])) as agent:
         agent.start(agent.session.prompt, "go")
         await until(lambda: is_running(job))
-        await CommandHandler.of(agent.session).obey({"command": "cancel", "force": True})
+        await CommandHandler.of(agent.session).handle({"command": "cancel", "force": True})
     assert not (workspace / "late").exists()

@@ -31,7 +31,7 @@ def overview(stored: OfflineSession) -> Json:
             for e in turns
         ],
         "unknown_outcomes": [{"id": c.id, "tool": c.name, "args": c.shown()} for c in unknown],
-        **stored.state.waiting(),
+        **stored.state.describe_waiting(),
     }
 
 

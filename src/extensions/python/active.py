@@ -65,7 +65,7 @@ class ActiveExtensions:
                 self._notify(f"A hook of the extension {entry.extension} failed: {failure}")
         return text
 
-    async def hear(self, event: Event) -> None:
+    async def on_event(self, event: Event) -> None:
         for entry in self._registry.of(event.kind):
             try:
                 await self._call(partial(entry.value, copy.deepcopy(event)), _HOOK_SECONDS)

@@ -17,10 +17,11 @@ from attrs import evolve
 
 from ...base.errors import OarlockError, RefusedError
 from ...base.text import to_json
+from ...control.commands import parse_command
 from ...control.lines import CommandReply
-from ...core.events import GENERAL, Event, EventProjector
+from ...core.events import GENERAL, Event
 from ...core.messages import Json
-from ...runtime.commands import checked
+from ...core.projector import Usage
 from ..output.results import writing
 from ..transport.job import STATE, Job
 from ..transport.rpc import RpcChannel
@@ -38,7 +39,7 @@ class LiveTask:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.session = job.recipe.stored.id
+        self.session = job.spec.stored.id
         self.link: RpcChannel | None = None
         self.preparing = trio.CancelScope()
         self.is_aborted = False
@@ -52,7 +53,7 @@ class LiveTask:
         if not self.link:
             raise RefusedError(f"the task {self.job.id} has not begun. Try again in a moment.")
         command = {"session": self.session} | command
-        reply: Json = await self.link.call("obey", command, self.session)
+        reply: Json = await self.link.call("handle", command, self.session)
         return reply
 
 
@@ -82,8 +83,8 @@ class BatchControl:
         for watcher in self._watchers:
             watcher.offer([b""])
 
-    async def obey(self, command: Json) -> CommandReply:
-        name, reference, fields = checked(dict(command))
+    async def handle(self, command: Json) -> CommandReply:
+        name, reference, fields = parse_command(command)
         if name == "ps":
             return CommandReply({"sessions": await self._describe()})
         by_task = (live for live in self.live.values() if live.job.id == reference)
@@ -188,20 +189,20 @@ class BatchControl:
 
         async def ask(link: RpcChannel) -> None:
             with contextlib.suppress(OarlockError), trio.move_on_after(_PS_SECONDS):
-                reply = await link.call("obey", {"command": "ps"})
+                reply = await link.call("handle", {"command": "ps"})
                 known.update((session["id"], session) for session in reply["sessions"])
 
         async with trio.open_nursery() as nursery:
             for seat in self.pool.seats:
                 nursery.start_soon(ask, seat.link)
         blank: Json = dict.fromkeys(("model", "sandbox", "permission", "tool", "request"))
-        blank |= {"step": 0, "usage": EventProjector("").usage(), "queue": []}
+        blank |= {"step": 0, "usage": Usage().describe(), "queue": []}
         shared = {"pid": os.getpid(), "journal": str(self._out / STATE)}
         progress = {"total": self._schedule.total, "left": self._schedule.left}
         own = {"id": self._id, "name": self._name, "workspace": str(self._out), "state": "batch"}
         entries = [blank | own | shared | progress]
         for id, live in self.live.items():
-            early = {"id": id, "workspace": live.job.recipe.stored.workspace, "state": "preparing"}
+            early = {"id": id, "workspace": live.job.spec.stored.workspace, "state": "preparing"}
             task = {"name": live.job.id, "task": live.job.id, "batch": self._id}
             entries.append(known.get(id, blank | early) | shared | task)
         for child in known.values():

@@ -18,8 +18,9 @@ from ...config.settings import Settings
 from ...core.check import Check, PythonCheck
 from ...core.model import Endpoint
 from ...extensions.discovery import DiscoveredPlugins, discover_plugins
-from ...runtime import spec
+from ...runtime import choices
 from ...runtime.embedded import EmbeddedModel
+from ...runtime.spec import SessionSpec
 from ...sandbox.paths import ALIAS
 from ...sandbox.policy.definition import Policy
 from ...store.journal import StoredSession
@@ -34,7 +35,7 @@ _OWN_OPTIONS = ("policy", "max_steps", "max_seconds", "max_tokens", "max_cost")
 
 class Planner:
     def __init__(
-        self, request: BatchRequest, settings: Settings, workspace: str, notify: spec.Notify
+        self, request: BatchRequest, settings: Settings, workspace: str, notify: choices.Notify
     ) -> None:
         self._request, self._settings, self._notify = request, settings, notify
         self._workspace = workspace
@@ -70,8 +71,8 @@ class Planner:
             self._notify(f"The checks of {task.id} do not parse here: {error}.")
         for model in request.models or [None]:
             options = self._options(task, model)
-            spec.require_price(options, await self._endpoint(options))
-        spec.require_isolation(options, options.sandbox != "none")
+            choices.require_price(options, await self._endpoint(options))
+        choices.require_isolation(options, options.sandbox != "none")
         self._policy(options)
         self._setup(task, options)
 
@@ -81,15 +82,14 @@ class Planner:
         endpoint = with_sampling(endpoint, options)  # all repeats share the one that was looked up
         at = task.original(self._workspace) or ALIAS
         stored = StoredSession.new(None, at, to_keep(options, endpoint.reference))
-        made = spec.SessionSpec(
-            options,
-            endpoint,
-            self._policy(options),
-            self._settings.instructions,
-            stored,
-            None,
-            self._additions,
-            self._roles,
+        made = SessionSpec(
+            options=options,
+            endpoint=endpoint,
+            policy=self._policy(options),
+            instructions=self._settings.instructions,
+            stored=stored,
+            plugins=self._additions,
+            roles=self._roles,
         )
         setup, repeat = self._setup(task, options), run.variant.repeat
         return Job(
@@ -98,13 +98,13 @@ class Planner:
 
     async def with_check_files(self, job: Job, task: Task) -> Job:
         """Raises SetupError."""
-        if not ((check := job.recipe.options.verify) and task.check_files):
+        if not ((check := job.spec.options.verify) and task.check_files):
             return job
         files: Any = task.check_files
         if isinstance(files, str):
             files = await trio.to_thread.run_sync(_read_folder, files)
-        options = evolve(job.recipe.options, verify=evolve(check, files=files))
-        return job._replace(recipe=job.recipe._replace(options=options))
+        options = evolve(job.spec.options, verify=evolve(check, files=files))
+        return job._replace(spec=job.spec._replace(options=options))
 
     def _options(self, task: Task, model: str | None) -> Options:
         options = self._request.options
@@ -118,7 +118,7 @@ class Planner:
 
     async def _endpoint(self, options: Options) -> Endpoint | None:
         if options.model not in self._endpoints:
-            endpoint = await spec.endpoint_for(options, self._settings, self._notify)
+            endpoint = await choices.endpoint_for(options, self._settings, self._notify)
             if endpoint is None and self._request.engine != "local":
                 raise ConfigError("other machines cannot reach the embedded model. Give --model.")
             self._endpoints[options.model] = endpoint
@@ -126,7 +126,7 @@ class Planner:
 
     def _policy(self, options: Options) -> Policy:
         if (key := (options.policy, options.permission)) not in self._policies:
-            self._policies[key] = spec.policy_for(options, self._settings)
+            self._policies[key] = choices.policy_for(options, self._settings)
         return evolve(self._policies[key], protect=options.protect or ())
 
     def _setup(self, task: Task, options: Options) -> TaskSetup | None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ...base.errors import OarlockError
 from ...base.folders import Folders
-from ...core.events import EventProjector
 from ...core.messages import Json
+from ...core.projector import Usage
 from ...runtime.spec import SessionSpec
 from ...sandbox.policy.definition import Policy
 
@@ -44,7 +44,7 @@ class Job(NamedTuple):
     digest: str  # of the task
     repeat: int
     prompt: str
-    recipe: SessionSpec
+    spec: SessionSpec
     setup: TaskSetup | None
     outputs: tuple[str, ...]
     secrets: tuple[str, ...]  # paths to hide, should a policy show them
@@ -58,11 +58,11 @@ class Job(NamedTuple):
             "verified": None,
             "error_kind": error and error.kind,
             "error": error and str(error),
-            "usage": EventProjector("").usage(),
+            "usage": Usage().describe(),
             "seconds": 0,
             "session": None,
             "task": self.task,
-            "model": self.recipe.endpoint.reference,
+            "model": self.spec.endpoint.reference,
             "task_digest": self.digest,
             "repeat": self.repeat,
         }

@@ -58,7 +58,7 @@ class RemoteFiles:
         return source._replace(folder=str(folder))
 
     async def send_home(self, job: Job, entries: Sequence[r.Entry]) -> None:
-        state, stored = self.folders.state, job.recipe.stored
+        state, stored = self.folders.state, job.spec.stored
         logs = state / "logs" / stored.id
         paths = [self.out / job.id / name for name in TASK_FILES] + list(logs.glob("*"))
         paths += [state / "artifacts" / digest for digest in _artifacts(entries)]

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import trio
 from attrs import asdict
 
-from ...actors.group import SessionGroup
-from ...actors.supervisor import Supervisor
+from ...actors.event_bus import EventListener
 from ...base.text import to_json
 from ...core import records as r
-from ...core.events import EventProjector
 from ...core.messages import Json
 from ...core.model import Request
-from ...runtime.builder import SessionBuilder
+from ...core.projector import Usage
+from ...runtime.builder import open_session
+from ...runtime.services import RuntimeServices
 from ...runtime.session import Session
 from ...workspace.fs import remove_tree
 from ...workspace.patch import Trees, write_patch
@@ -34,40 +34,39 @@ TASK_FILES = ("patch.diff", "trajectory.json", "verification.json")
 class TaskRunner:
     def __init__(
         self,
-        supervisor: Supervisor,
-        wiring: SessionBuilder,
+        services: RuntimeServices,
         bases: SetupCache,
         isolates: bool,
         scratch: Path,
         out: Path,
         keep: bool,
     ) -> None:
-        self._supervisor, self._wiring, self._bases = supervisor, wiring, bases
+        self._services, self._bases = services, bases
         self._isolates, self._scratch, self._out, self._keep = isolates, scratch, out, keep
         self._disk = trio.CapacityLimiter(2)
 
     async def run(
-        self, job: Job, source: TaskSource, on_open: Callable[[SessionGroup], None]
+        self, job: Job, source: TaskSource, on_event: EventListener
     ) -> tuple[Json, list[r.Entry]]:
         """Raises OarlockError if the session could not begin."""
-        began, copy = time.monotonic(), f"{self._scratch}/{job.recipe.stored.id}"
+        began, copy = time.monotonic(), f"{self._scratch}/{job.spec.stored.id}"
         try:
             async with self._bases.copy_to(copy, source, job.setup) as base:
                 trees = Trees(source.folder, base.workspace, copy, _mark(copy))
                 at = source.at if self._isolates else copy
-                recipe = job.recipe._replace(view=base.view(copy, at, job.secrets))
-                crew = await self._supervisor.open(partial(self._wiring.assemble, recipe))
-                entries = crew.session.kept = list[r.Entry]()
-                try:
-                    on_open(crew)
-                    ending = await Session(crew).prompt(job.prompt)
-                finally:
-                    await self._supervisor.close(crew)
-                result = job.result(ending.status) | asdict(ending) | {"session": recipe.stored.id}
+                spec = job.spec._replace(mapping=base.view(copy, at, job.secrets))
+                entries: list[r.Entry] = []
+                async with open_session(
+                    self._services, spec, on_event=on_event, on_commit=entries.extend
+                ) as live:
+                    ending = await Session(live).prompt(job.prompt)
+                result = job.result(ending.status) | asdict(ending) | {"session": spec.stored.id}
                 result |= {"usage": _usage(entries), "seconds": round(time.monotonic() - began, 3)}
                 if ending.status == "budget" and _was_kept_waiting(entries):
                     result["error_kind"] = "timeout"  # the provider's, and not the model's
-                finish = partial(self._finish, job, result, trees, crew.request, entries)
+                finish = partial(
+                    self._finish, job, result, trees, live.plugins.last_request, entries
+                )
                 await trio.to_thread.run_sync(finish, limiter=self._disk)
                 return result, entries
         except OSError as error:
@@ -111,11 +110,10 @@ def write_records(
 
 def _usage(entries: Sequence[r.Entry]) -> Json:
     """Of every turn: `agent_end` has only the last one's."""
-    projector = EventProjector("")
+    usage = Usage()
     for entry in entries:
-        if isinstance(entry.record, r.Replied | r.Compacted | r.SubagentSpent):
-            projector.event(entry)
-    return projector.usage()
+        usage.add(entry.record)
+    return usage.describe()
 
 
 def _was_kept_waiting(entries: Sequence[r.Entry]) -> bool:

@@ -15,14 +15,13 @@ from functools import partial
 import trio
 
 from ... import __version__
-from ...actors.group import SessionGroup
 from ...base.errors import OarlockError, RefusedError
 from ...base.folders import private_folder
 from ...control.lines import reply_to
 from ...core.events import Event
 from ...core.messages import Json
 from ...runtime.commands import CommandHandler
-from ...runtime.runtime import open_parts
+from ...runtime.services import open_services
 from ...sandbox.backends import forkserver
 from ...sandbox.backends.registry import choose_backend
 from ..transport.job import STATE, Job, TaskSource, WorkerConfig
@@ -61,14 +60,15 @@ class Worker:
             out, folders = self.away.out, self.away.folders
         scratch = private_folder(out / STATE / "scratch")
         notify, slots = partial(self._link.tell, "notice"), trio.Semaphore(terms.commands)
-        async with open_parts(folders, notify, slots) as (nursery, supervisor, wiring):
-            bases = SetupCache(wiring, backend, folders.cache, scratch)
-            self._attempts = TaskRunner(
-                supervisor, wiring, bases, backend.isolates, scratch, out, terms.keep
+        async with open_services(folders, notify, slots) as services:
+            bases = SetupCache(services, backend, folders.cache, scratch)
+            self._attempts = TaskRunner(services, bases, backend.isolates, scratch, out, terms.keep)
+            self._commands, self._pacers = (
+                CommandHandler(services.supervisor.sessions),
+                services.rate_limiters,
             )
-            self._commands, self._pacers = CommandHandler(supervisor.crews), wiring.pacers
             self._pacers.on_hold = partial(self._link.tell, "hold")
-            nursery.start_soon(self._send_events)
+            services.nursery.start_soon(self._send_events)
             task_status.started()
             await trio.sleep_forever()
 
@@ -78,17 +78,14 @@ class Worker:
 
     async def run(self, job: Job, source: TaskSource) -> Json | None:
         """None if it was aborted."""
-
-        def on_open(crew: SessionGroup) -> None:
-            crew.session.feed.taps.append(partial(self._outbox.add, job.id))
-
-        session, result = job.recipe.stored.id, None
+        on_event = partial(self._outbox.add, job.id)
+        session, result = job.spec.stored.id, None
         scope = self.running[session] = trio.CancelScope()
         try:
             with scope:
                 fetched = self.away.fetch(source) if self.away else contextlib.nullcontext(source)
                 async with fetched as here:
-                    result, entries = await self._attempts.run(job, here, on_open)
+                    result, entries = await self._attempts.run(job, here, on_event)
                 if self.away:
                     await self.away.send_home(job, entries)
         finally:
@@ -108,9 +105,9 @@ class Worker:
     async def send_events(self) -> None:
         self._outbox.is_wanted = True
 
-    async def obey(self, command: Json, session: str = "") -> Json:
+    async def handle(self, command: Json, session: str = "") -> Json:
         """As the control socket would. `watch` gives a number for `next_event`, under the task."""
-        outcome = await self._commands.obey(command)
+        outcome = await self._commands.handle(command)
         if outcome.events is None:
             return await reply_to(outcome)
         self._watchers.setdefault(session, {})[number := next(self._numbers)] = outcome.events

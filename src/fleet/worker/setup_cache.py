@@ -16,9 +16,8 @@ from typing import NamedTuple
 import trio
 from attrs import evolve
 
-from ...actors.deadline import TurnDeadline
 from ...base.folders import private_folder
-from ...runtime.builder import SessionBuilder
+from ...runtime.services import RuntimeServices
 from ...sandbox.backends.registry import Backend
 from ...sandbox.mounts.mapping import WorkspaceMapping
 from ...sandbox.mounts.mount import Mount
@@ -53,9 +52,9 @@ class PreparedWorkspace(NamedTuple):
 
 class SetupCache:
     def __init__(
-        self, wiring: SessionBuilder, backend: Backend, cache: Path, scratch: Path
+        self, services: RuntimeServices, backend: Backend, cache: Path, scratch: Path
     ) -> None:
-        self._wiring, self._backend = wiring, backend
+        self._services, self._backend = services, backend
         self._cache = cache / "setups"
         self._shelf = DirectoryCache[PreparedWorkspace](scratch)
         self._disk = trio.CapacityLimiter(2)
@@ -112,9 +111,7 @@ class SetupCache:
         async def on_output(stream: str, data: bytes) -> None:
             capture.add(data)
 
-        async with self._wiring.open_warm(
-            self._backend, setup.policy, view, TurnDeadline(None)
-        ) as sandbox:
+        async with self._services.open_sandbox(self._backend, setup.policy, view) as sandbox:
             commands = [setup.command]
             if harvest and sandbox.plan.home != view.at:  # `pip install --user`, cargo and the like
                 home = shlex.quote(sandbox.plan.home)

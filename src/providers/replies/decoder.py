@@ -6,11 +6,19 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import cast
 
 from attrs import evolve
 
 from ...base.text import one_line, well_formed
-from ...core.messages import CHARACTERS_PER_TOKEN, AssistantMessage, Json, Tokens, ToolCall
+from ...core.messages import (
+    CHARACTERS_PER_TOKEN,
+    AssistantMessage,
+    Json,
+    StopReason,
+    Tokens,
+    ToolCall,
+)
 from ...core.model import ModelError, ReplyListener
 from .stops import stop_for
 from .think_tags import ThinkTagSplitter
@@ -119,7 +127,7 @@ class Decoder(ABC):
         if self._is_too_long:
             return self._cut_reply(text, thinking)
         message = AssistantMessage(
-            text, thinking, tuple(calls), self._stop, self._model, self._opaque
+            text, thinking, tuple(calls), cast(StopReason, self._stop), self._model, self._opaque
         )
         return message, self._tokens
 

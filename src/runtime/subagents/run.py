@@ -1,140 +1,110 @@
-"""One cycle of a subagent: its session is opened, given a message, and closed."""
+"""A subagent run is one cycle of a subagent: its session is opened, prompted and closed."""
 
 from __future__ import annotations
 
-import contextlib
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from pathlib import Path
 
 import trio
 from attrs import evolve
 
-from ...actors.group import SessionGroup, SubagentRole
-from ...base.errors import ConfigError, OarlockError, RefusedError, suggest
-from ...config.options import to_keep
+from ...actors.event_bus import EventListener
+from ...base.crashes import describe_crash, first_cause
+from ...base.errors import OarlockError, RefusedError
 from ...core import records as r
 from ...core.events import Event
-from ...core.signals import Prompt
-from ...sandbox.mounts.mapping import WorkspaceMapping
-from ...store.journal import Journal, StoredSession
-from ...store.offline import OfflineSession
-from ..session import Delivery, Session
+from ...core.inputs import Prompt
+from ..live import LiveSession, Parent
+from ..session import Session
 from ..spec import SessionSpec
 
-if TYPE_CHECKING:
-    from ..builder import SessionBuilder
-
-_ROLE = (
-    "You are a subagent. Another agent gave you this task, and sees only your final answer, so "
-    "make that a complete report. Others may be changing the same files."
-)
+OpenSession = Callable[
+    [SessionSpec, Parent, EventListener], AbstractAsyncContextManager[LiveSession]
+]
 
 
 class SubagentRun:
-    def __init__(
-        self, wiring: SessionBuilder, parent: SessionGroup, start: r.SubagentStarted
-    ) -> None:
-        self.start = start
-        self.role = SubagentRole(parent, start.name)
-        self.scope = trio.CancelScope()
-        self._wiring, self._parent = wiring, parent
-        self._crew: SessionGroup | None = None
-        self._begun = trio.Event()
-        self._answers: list[str] = []  # a follow-up has its own
+    """This runs one cycle. Whatever happens, the parent is told of exactly one end."""
 
-    async def prepare(self, parents: SessionSpec, last: r.SubagentEnded | None) -> None:
-        """It has its parent's policy, permission and backend. Raises ConfigError."""
-        chosen, options = self.start.options, parents.options
-        offered = [tool.name for tool in self._parent.request.tools]
-        offered = [name for name in offered if name not in ("agent", "verify_project")]
-        for name in set(chosen.get("tools", ())) - set(offered):
-            raise ConfigError(f"a subagent cannot have the tool {name!r}; {suggest(name, offered)}")
-        options = evolve(
-            options,
-            model=chosen.get("model", options.model),
-            thinking=chosen.get("thinking", options.thinking),
-            tools=chosen.get("tools", None if options.tools is None else offered),
-            on_ask="wait" if options.on_ask == "wait" else "deny",  # it ends when its parent parks
-            verify=None,
-            output_schema=None,
-            max_seconds=None,
-            snapshots=False,  # its parent's cover the whole turn
-        )
-        endpoint = parents.endpoint
-        if chosen.keys() & {"model", "thinking"}:
-            endpoint = await self._wiring.endpoint_like(parents, options)
-        session = None
-        if last:
-            find = partial(_session_at, self.start.session, last.tip)
-            session = await self._parent.session.journal.use(find)
-        self.start = evolve(self.start, session=session or self.start.session)
+    def __init__(self, parent: Parent, spec: SessionSpec, name: str, state_folder: Path) -> None:
+        self.name = name  # what its events are labelled with
+        self._parent = parent
+        self._spec = spec
+        self._state_folder = state_folder
+        self._scope = trio.CancelScope()
+        self._session: LiveSession | None = None
+        self._has_begun = trio.Event()
+        self._answers: list[str] = []  # each follow-up has its own
 
-        workspace, policy = parents.stored.workspace, parents.policy
-        kept = to_keep(options, endpoint.reference) | {"parent": parents.stored.id}
-        view = parents.view or WorkspaceMapping(workspace, workspace)
-        self._recipe = parents._replace(
-            options=evolve(options, resume=session),
-            endpoint=endpoint,
-            policy=evolve(policy, network=evolve(policy.network, publish=())),  # they are taken
-            stored=StoredSession.new(None, workspace, kept)._replace(id=self.start.session),
-            view=view._replace(folder=chosen.get("folder", "")),
-            additions=self._parent.extras.additions,
-            role=self.role,
-            roles=parents.roles._replace(subagent=f"{_ROLE}\n{parents.roles.subagent}"),
-        )
-
-    async def run(self, prompt: Prompt) -> None:
-        """Whatever happens, the parent learns of one end."""
-        status, text = "cancelled", ""
-        try:
-            with self.scope:
-                await self._work(prompt)
-        except Exception as error:
-            status, text = "failed", str(error) if isinstance(error, OarlockError) else repr(error)
-        self._begun.set()
-        self._parent.children.pop(self.start.id, None)
-        if self._crew and self._crew.session.endings:
-            event, failure = self._crew.session.endings[-1]
-            status = event.data["status"]
-            status = status if status in ("completed", "cancelled") else "failed"
-            text = "\n\n".join(filter(None, [failure.text if failure else "", *self._answers]))
-            if failure and failure.kind == "incomplete" and not any(self._answers):
-                status = "no_answer"
-        tip = self._crew.session.feed.committed if self._crew else 0
-        with contextlib.suppress(RefusedError):  # the parent has gone, and recovery will do it
-            await self._parent.record(r.SubagentEnded(self.start.id, status, text, tip))
-
-    async def _work(self, prompt: Prompt) -> None:
-        supervisor = self._wiring.supervisor
-        crew = self._crew = await supervisor.open(partial(self._wiring.assemble, self._recipe))
-        try:
-            self._parent.children[self.start.id] = crew
-            crew.session.feed.taps.append(self._pass_on)
-            await crew.prompt(prompt)
-        finally:
-            await supervisor.close(crew)
-
-    def _pass_on(self, event: Event) -> None:
-        self._begun.set()
-        if event.kind == "agent_end":
-            self._answers.append(event.text.strip())
-        if event.kind != "text":  # a run has one final answer
-            self._parent.session.feed.publish(evolve(event, agent=self.role.name))
+    def stop(self) -> None:
+        self._scope.cancel()
 
     async def send(self, message: str, follow_up: bool) -> bool:
-        """False if it has ended first."""
-        await self._begun.wait()
-        with contextlib.suppress(RefusedError):
-            if self._crew:
-                delivery: Delivery = "follow_up" if follow_up else "next"
-                return bool(await Session(self._crew).steer(message, delivery=delivery))
-        return False
+        """Steer the subagent. Return False if it has ended first."""
+        await self._has_begun.wait()
+        if self._session is None:
+            return False
+        try:
+            await Session(self._session).steer(
+                message, delivery="follow_up" if follow_up else "next"
+            )
+        except RefusedError:
+            return False
+        return True
 
+    async def run(self, open_session: OpenSession, prompt: Prompt) -> None:
+        end = r.SubagentEnded(self._parent.subagent_id, "cancelled", "")
+        try:
+            with self._scope:
+                await self._work(open_session, prompt)
+        except Exception as error:
+            end = evolve(end, status="failed", text=self._describe_error(error))
+        self._has_begun.set()
+        if self._session:
+            end = self._with_result(end, self._session)
+        with suppress(RefusedError):  # the parent has gone, and its recovery writes the end
+            await self._parent.session.group.record(end)
 
-def _session_at(id: str, tip: int, journal: Journal) -> str | None:
-    """The child's conversation as this branch knows it. Another branch may have gone on with it."""
-    for session in journal.sessions("id = ?", id):
-        stored = OfflineSession(journal, session)
-        is_beyond = tip and stored.entries and stored.entries[-1].seq != tip
-        return stored.fork(tip, None).id if is_beyond else id
-    return None
+    async def _work(self, open_session: OpenSession, prompt: Prompt) -> None:
+        parent, subagent_id = self._parent
+        try:
+            async with open_session(self._spec, self._parent, self._forward) as session:
+                self._session = session
+                parent.subagents[subagent_id] = session
+                text = session.plugins.expand_skill(prompt.text or "")
+                await session.group.prompt(evolve(prompt, text=text))
+        finally:
+            parent.subagents.pop(subagent_id, None)
+
+    def _forward(self, event: Event) -> None:
+        if self._session is None:  # this is the recovery of an earlier cycle
+            return
+        self._has_begun.set()
+        if event.kind == "agent_end":
+            self._answers.append(event.text.strip())
+        if event.kind != "text":  # a run has only one final answer, which is the parent's
+            self._parent.session.group.forward(evolve(event, agent=self.name))
+
+    def _with_result(self, end: r.SubagentEnded, session: LiveSession) -> r.SubagentEnded:
+        end = evolve(end, tip=session.view.seq)
+        result = session.view.last_result
+        if result is None:
+            return end
+        texts = list(self._answers)
+        if result.failure:
+            texts.insert(0, result.failure.text)
+        end = evolve(end, text="\n\n".join(filter(None, texts)))
+
+        status = result.agent_end.data["status"]
+        if status in ("completed", "cancelled"):
+            return evolve(end, status=status)
+        if result.failure and result.failure.kind == "incomplete" and not any(self._answers):
+            return evolve(end, status="no_answer")
+        return evolve(end, status="failed")
+
+    def _describe_error(self, error: Exception) -> str:
+        cause = first_cause(error)
+        if isinstance(cause, OarlockError):
+            return str(cause)
+        return describe_crash(error, self._state_folder)

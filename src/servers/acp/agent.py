@@ -108,7 +108,7 @@ class _Agent:
     async def _begin(self, options: Options) -> EditorSession:
         _NOTICES.set(notices := list[str]())
         hosted = await self._open(options)
-        id, workspace = hosted.session.id, hosted.crew.stored.workspace
+        id, workspace = hosted.session.id, hosted.live.stored.workspace
         relay = EventRelay(self._peer, id, Updates(workspace), self._has_forms)
         for event in (await _read(id)).events() if options.resume else ():
             await relay.send(relay.updates.of(event))
@@ -157,7 +157,7 @@ class _Agent:
 
     async def _steer(self, params: Json) -> Json:
         fields = {name: params.get(name) for name in ("text", "delivery", "id", "wait")}
-        outcome = await self._find(params).hosted.obey("steer", fields)
+        outcome = await self._find(params).hosted.handle("steer", fields)
         if outcome.until:
             await outcome.until()
         return outcome.fields

@@ -31,7 +31,7 @@ class EditorSession:
         nursery: trio.Nursery,
     ) -> None:
         self.hosted = self._prompted = hosted
-        self.mode = hosted.crew.setting.permission  # as the editor shows it
+        self.mode = hosted.live.start.permission  # as the editor shows it
         self.notices: list[str] = []  # an editor drops updates that come before it has the id
         self._options = options
         self._relay = relay
@@ -79,12 +79,14 @@ class EditorSession:
             hosted = self._prompted = self.hosted
             turn = await hosted.start(text, images)
         result = await turn.result()
-        await self._relay.catch_up(hosted.crew.session.endings[-1].event.data["seq"])
+        last_result = hosted.live.view.last_result
+        assert last_result is not None
+        await self._relay.catch_up(last_result.agent_end.data["seq"])
         return result
 
     async def _was_cut_by_a_switch(self) -> bool:
         async with self._changing:
-            return self.hosted is not self._prompted and self.hosted.state.unfinished
+            return self.hosted is not self._prompted and self.hosted.state.has_unfinished_work
 
     def _stop_reason(self, result: Result) -> str:
         if result.error_kind == "incomplete" and self._relay.updates.was_cut_off:
@@ -99,7 +101,7 @@ class EditorSession:
 
     @property
     def _mode_in_force(self) -> str:
-        return self.hosted.crew.setting.permission
+        return self.hosted.live.start.permission
 
     async def switch(self, mode: str) -> None:
         """When this returns, nothing runs that `mode` would have stopped or asked about."""
@@ -125,7 +127,7 @@ class EditorSession:
         await self.hosted.close()
         await self._relay.catch_up(math.inf)
         if to_reopen and not self.hosted.seq:  # an unused one is dropped, but the editor has its id
-            await trio.to_thread.run_sync(_restore, self.hosted.crew.stored)
+            await trio.to_thread.run_sync(_restore, self.hosted.live.stored)
 
     async def _reopen(self) -> None:
         await self._shut(to_reopen=True)

@@ -16,7 +16,7 @@ from ...config.options import PERMISSIONS, Options, to_keep
 from ...config.settings import load_settings
 from ...core.messages import Json
 from ...extensions.discovery import discover_plugins, sources_for
-from ...runtime.spec import (
+from ...runtime.choices import (
     backend_for,
     endpoint_for,
     policy_for,
@@ -91,9 +91,9 @@ class ServerLimits:
 
     def confirm(self, hosted: ManagedSession) -> None:
         """A session reads the files anew, and an agent may have changed them since `for_new`."""
-        crew = hosted.crew
-        policy, sources = crew.context.sandbox.plan.policy, crew.extras.additions.extensions
-        self._require_unchanged(crew.stored.workspace, crew.setting.permission, policy, sources)
+        live = hosted.live
+        policy, sources = live.sandbox.plan.policy, live.plugins.discovered.extensions
+        self._require_unchanged(live.stored.workspace, live.start.permission, policy, sources)
 
     def _require_unchanged(
         self, folder: str, mode: str, policy: Policy, sources: tuple[ExtensionSource, ...]
@@ -130,13 +130,13 @@ class ServerLimits:
 
 def answerable(hosted: ManagedSession, id: str | None) -> str:
     """The id of the waiting request, if a client may say yes to it."""
-    asker = hosted.crew.asker(id)
-    if not (asked := asker.session.state.question) or id not in (None, asked.id):
+    asker = hosted.live.asker_of(id)
+    if not (asked := asker.view.state.question) or id not in (None, asked.id):
         raise RefusedError("no such request is waiting for an answer")
     wants_network = asked.call.name == "execute" and asked.call.shown().get("network")
     # A command that is running asks only for a host. A yes to that would outlast the server.
-    wants_host = asked.call in asker.session.state.running and not asked.fields
-    if wants_host or (wants_network and not asker.context.sandbox.has_host_network):
+    wants_host = asked.call in asker.view.state.running_calls and not asked.fields
+    if wants_host or (wants_network and not asker.sandbox.has_host_network):
         wanted = asked.text if wants_host else "the host's network"
         raise ForbiddenError(
             f"the command wants {wanted}, which this session's policy does not give. "

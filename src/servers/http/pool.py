@@ -11,7 +11,6 @@ from ...base.folders import Folders
 from ...config.options import Options
 from ...core.events import Event
 from ...core.messages import Json
-from ...runtime.commands import describe
 from ...runtime.runtime import Runtime
 from ...store.journal import Journal, StoredSession
 from ...store.offline import OfflineSession
@@ -83,7 +82,7 @@ class SessionPool:
 
     def describe(self, stored: StoredSession) -> Json:
         if hosted := self.live(stored.id):
-            return describe(hosted.crew)
+            return hosted.live.describe()
         known = {"id": stored.id, "name": stored.name, "workspace": stored.workspace}
         return known | {"permission": permission_of(stored), "state": "closed"}
 

@@ -10,9 +10,9 @@ import trio
 from attrs import asdict
 
 from ...base.errors import OarlockError, RefusedError, suggest, ungrouped
+from ...control.commands import parse_command
 from ...core.events import Event
 from ...core.messages import Json
-from ...runtime.commands import checked
 from ..images import as_files
 from .exchange import Exchange, HttpError, Receive, Send
 from .limits import answerable
@@ -85,7 +85,7 @@ class Routes:
 
     async def _create(self, exchange: Exchange) -> None:
         fields = _typed(await exchange.fields(), workspace=str, permission=str, name=str)
-        stored = (await self._roster.create(**fields)).crew.stored
+        stored = (await self._roster.create(**fields)).live.stored
         await exchange.reply(201, {"ok": True} | self._roster.describe(stored))
 
     async def _show(self, id: str, exchange: Exchange) -> None:
@@ -118,7 +118,7 @@ class Routes:
 
     async def _command(self, id: str, command: str, exchange: Exchange) -> None:
         try:
-            *_, fields = checked(await exchange.fields() | {"command": command})
+            *_, fields = parse_command(await exchange.fields() | {"command": command})
         except RefusedError as error:
             raise HttpError(400, "request", str(error)) from None
         if not (hosted := self._roster.live(id)):
@@ -127,7 +127,7 @@ class Routes:
         if command in ("approve", "answer"):
             fields["id"] = answerable(hosted, fields.get("id"))
         with as_files(fields.pop("images", ())) as paths:  # never a path of the client's choosing
-            outcome = await hosted.obey(command, fields | ({"images": paths} if paths else {}))
+            outcome = await hosted.handle(command, fields | ({"images": paths} if paths else {}))
         if outcome.until:
             with exchange.while_connected():
                 try:

@@ -27,28 +27,28 @@ async def agent(
     conversation, so put all that it needs in the message. start returns at once, and you are told
     when one ends: to wait for that, reply without a tool call. resume gives a finished one a new
     message."""
-    if not context.family:
+    if not context.subagents:
         raise ToolError("A subagent cannot delegate. Do it yourself.", "denied")
-    family = context.family()
+    subagents = context.subagents()
     if action == "list":
-        return family.describe_all()
+        return subagents.describe_all()
     if action == "start":
         chosen = {"model": model, "thinking": thinking, "folder": folder, "tools": tools}
         options = {key: value for key, value in chosen.items() if value not in (None, "")}
-        return await family.start(context, _given("message", message), name, options, files or [])
+        return await subagents.start(_given("message", message), name, options, files or [])
     child = _given("agent_id", agent_id)
     match action:
         case "send":
-            return await family.send(child, _given("message", message), follow_up)
+            return await subagents.send(child, _given("message", message), follow_up)
         case "resume":
-            return await family.resume(child, _given("message", message))
+            return await subagents.resume(child, _given("message", message))
         case "rename":
-            return await family.rename(child, _given("name", name))
+            return await subagents.rename(child, _given("name", name))
         case "read":
-            return family.read(child, cycle, offset, context.limit // 2)
+            return subagents.read(child, cycle, offset, context.limit // 2)
         case "stop":
-            return await family.stop(child)
-    return family.describe(child)
+            return await subagents.stop(child)
+    return subagents.describe(child)
 
 
 def _given(name: str, value: str | None) -> str:

@@ -43,7 +43,7 @@ def is_command(text: str) -> bool:
     return bool(_LINE.fullmatch(text))
 
 
-async def obey(app: App, line: str) -> None:
+async def handle(app: App, line: str) -> None:
     name, *rest = line[1:].split(None, 1)
     argument = "".join(rest).strip()
     if name not in app.extending.commands:

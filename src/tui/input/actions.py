@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...base.errors import OarlockError, RefusedError
 from ...base.text import count, well_formed
-from ...extensions.plugins import as_typed
+from ...extensions.skill_calls import as_typed
 from ..commands import model, registry
 from ..session.connections import in_background
 from . import clipboard
@@ -105,7 +105,7 @@ class Actions:
     async def _obey(self, line: str) -> None:
         try:
             async with nullcontext() if line.strip() == "/quit" else self._app.in_order:
-                await registry.obey(self._app, line)
+                await registry.handle(self._app, line)
         except registry.UnknownCommandError:
             self._editor.give_back(line)
             raise

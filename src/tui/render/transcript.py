@@ -11,7 +11,7 @@ from ... import __version__
 from ...base.text import count, one_line
 from ...core.events import Event, describe_compaction
 from ...core.messages import Json
-from ...extensions.plugins import as_typed
+from ...extensions.skill_calls import as_typed
 from .blocks import AnswerBlock, Block, NoteBlock, PlanBlock, ThinkingBlock, UserBlock
 from .calls import EXPLORING, CallBlock, ExploredBlock
 from .styles import ACCENT, BAD, GOOD, QUIET, WARNING, Viewport, duration

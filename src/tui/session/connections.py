@@ -103,8 +103,8 @@ class LocalConnection:
         self._host, self._session, self._release = host, session, release
 
     async def send(self, command: str, **fields: Any) -> Json:
-        obey = CommandHandler.of(self._session).obey
-        return (await self._host.run(obey, {"command": command} | fields)).fields
+        handle = CommandHandler.of(self._session).handle
+        return (await self._host.run(handle, {"command": command} | fields)).fields
 
     async def prompt(self, text: str | None, images: Sequence[str]) -> None:
         """Returns when the turn has ended."""

@@ -61,8 +61,8 @@ class PluginUi:
                 self.shortcuts[key] = shortcut["command"]
         self._app.rebind()
 
-    def keys(self, obey: Callable[[str], None]) -> Handlers:
-        return {key: partial(obey, line) for key, line in self.shortcuts.items()}
+    def keys(self, handle: Callable[[str], None]) -> Handlers:
+        return {key: partial(handle, line) for key, line in self.shortcuts.items()}
 
     def hotkeys(self) -> list[tuple[str, str]]:
         return [(spelled(key), line) for key, line in self.shortcuts.items()]

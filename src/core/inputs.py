@@ -1,4 +1,8 @@
-"""What goes into the turn machine (inputs) and what it asks for (effects)."""
+"""These are the inputs of the turn machine: everything that can happen to a session.
+
+A command comes from a person or a program, and may be refused. An outcome answers one of the
+effects in `effects.py`. Some inputs need no more than to be written down, so they are records.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,16 @@ from .messages import AssistantMessage, Image, Tokens, ToolCall, ToolResult
 
 @frozen
 class Prompt:
-    text: str | None  # None carries on with what is unfinished
+    """Start a turn. Without `text`, carry on with whatever is unfinished."""
+
+    text: str | None
     images: tuple[Image, ...] = ()
 
 
 @frozen
 class Withdraw:
+    """Take back a steering message that has not been delivered."""
+
     id: str
 
 
@@ -22,13 +30,13 @@ class Withdraw:
 class Stop:
     """End the turn with `status`, as soon as what is in flight has been cut short."""
 
-    status: str
+    status: r.TurnStatus
     failure: r.Failed | None = None
 
 
 @frozen
 class Compact:
-    pass
+    """Summarise the conversation before the next request, or now if there is no turn."""
 
 
 @frozen
@@ -41,7 +49,7 @@ class AskHost:
 
 @frozen
 class Generated:
-    """The one answer to a `Generate`: a reply, room made for one, or a failure."""
+    """This answers `Generate`, with a reply, room made for one, or a failure."""
 
     operation: int
     outcome: AssistantMessage | r.Compacted | r.OutputDropped | r.Failed
@@ -53,86 +61,40 @@ class Generated:
 
 @frozen
 class Authorized:
-    """The one answer to a `Check`: a refusal, a question for a person, or None to go ahead."""
+    """This answers `Authorize`, with a refusal, a question for a person, or None to go ahead."""
 
     call: ToolCall
     verdict: ToolResult | r.Asked | None
+    interrupted: bool = False  # then there is no verdict
 
 
 @frozen
 class ToolFinished:
-    """The one answer to a `Run`."""
+    """This answers `RunTool`."""
 
     result: ToolResult
 
 
 @frozen
 class SnapshotFinished:
-    """The one answer to a `Snapshot`: None if it was interrupted."""
+    """This answers `TakeSnapshot`. There is no record if it was interrupted."""
 
     record: r.Snapshotted | None
 
 
 @frozen
 class VerifyFinished:
-    """The one answer to a `Judge`."""
+    """This answers `Verify`."""
 
-    misfit: str = ""  # why the answer does not fit the schema
+    misfit: str = ""  # why the answer does not fit the output schema
     check: r.Verified | None = None
     answer: str | None = None  # as it is to be given: JSON loses its code fence
     interrupted: bool = False
 
 
 Command = Prompt | r.SteerQueued | Withdraw | r.Paused | Stop | Compact | AskHost | r.Answered
+Outcome = Generated | Authorized | ToolFinished | SnapshotFinished | VerifyFinished
 Progress = r.Retried | r.CompactionStarted | r.Notice | r.Verified
 SubagentUpdate = r.SubagentStarted | r.SubagentRenamed | r.SubagentSpent | r.SubagentEnded
-Input = (
-    Command
-    | Progress
-    | SubagentUpdate
-    | Generated
-    | Authorized
-    | ToolFinished
-    | SnapshotFinished
-    | VerifyFinished
-)
 
-
-@frozen
-class Generate:
-    operation: int
-    compact: bool  # instead of replying
-
-
-@frozen
-class Authorize:
-    call: ToolCall
-    grants: frozenset[str]
-
-
-@frozen
-class RunTool:
-    call: ToolCall
-
-
-@frozen
-class TakeSnapshot:
-    after: bool
-
-
-@frozen
-class Verify:
-    answer: str | None  # None: the turn has ended without one, so only the check is run
-
-
-@frozen
-class StopSubagents:
-    """Stop every subagent. Each answers with its `ChildEnded`."""
-
-
-@frozen
-class Interrupt:
-    """Cut short all that is in flight. Each piece still gives its one answer."""
-
-
-Effect = Generate | Authorize | RunTool | TakeSnapshot | Verify | StopSubagents | Interrupt
+Input = Command | Outcome | Progress | SubagentUpdate

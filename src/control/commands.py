@@ -1,0 +1,84 @@
+"""This module names the commands of the control protocol, and is the one place that checks them."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+from ..base.errors import RefusedError, suggest
+
+CommandName = Literal[
+    "ps",
+    "watch",
+    "steer",
+    "withdraw",
+    "pause",
+    "continue",
+    "cancel",
+    "rename",
+    "compact",
+    "agents",
+    "approve",
+    "reject",
+    "answer",
+    "extensions",
+    "invoke",
+    "reload",
+    "mcp",
+]
+
+
+class _Fields(NamedTuple):
+    required: dict[str, type] = {}  # noqa: RUF012
+    optional: dict[str, type] = {}  # noqa: RUF012
+
+
+_FIELDS: dict[CommandName, _Fields] = {
+    "ps": _Fields(),
+    "watch": _Fields(optional={"after": int}),
+    "steer": _Fields({"text": str}, {"delivery": str, "id": str, "wait": bool, "images": list}),
+    "withdraw": _Fields({"id": str}),
+    "pause": _Fields(),
+    "continue": _Fields(),
+    "cancel": _Fields(optional={"force": bool}),
+    "rename": _Fields({"name": str}),
+    "compact": _Fields(),
+    "agents": _Fields(),
+    "approve": _Fields(optional={"id": str, "for_session": bool}),
+    "reject": _Fields(optional={"id": str, "reason": str}),
+    "answer": _Fields({"values": dict}, {"id": str}),
+    "extensions": _Fields(),
+    "invoke": _Fields({"name": str}, {"text": str}),
+    "reload": _Fields(),
+    "mcp": _Fields(),
+}
+
+
+class ControlCommand(NamedTuple):
+    """This is a command whose fields are known to have the right names and types."""
+
+    name: CommandName
+    session: object  # an id or a name. None stands for the only session
+    fields: dict[str, Any]  # without those that were null
+
+
+def parse_command(message: dict[str, Any]) -> ControlCommand:
+    """Check a command as a client sent it. Raises RefusedError."""
+    fields = {key: value for key, value in message.items() if value is not None}
+    name = fields.pop("command", None)
+    session = fields.pop("session", None)
+    if not isinstance(name, str) or name not in _FIELDS:
+        raise RefusedError(f"unknown command {name!r}; {suggest(str(name), _FIELDS)}")
+
+    required, optional = _FIELDS[name]
+    types = required | optional
+    for field, value in fields.items():
+        if field not in types:
+            raise RefusedError(f"{name} has no field {field!r}; {suggest(field, types)}")
+        if type(value) is not types[field]:  # not isinstance, for which True is an int
+            raise RefusedError(f"{field} must be of type {types[field].__name__}")
+        if isinstance(value, list) and not all(isinstance(item, str) for item in value):
+            raise RefusedError(f"{field} must be a list of strings")
+    for field in required:
+        if field not in fields:
+            raise RefusedError(f"{name} needs the field {field!r}")
+    return ControlCommand(name, session, fields)

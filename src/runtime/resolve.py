@@ -1,0 +1,92 @@
+"""This module turns `Options`, the user's files and a resumed session into a `SessionSpec`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import trio
+
+from ..config.options import Options, resumed, to_keep, without_model
+from ..config.roles import load_roles
+from ..config.settings import Settings, load_settings, model_fault
+from ..extensions.discovery import discover_plugins
+from ..sandbox.warm import real_workspace
+from ..store.journal import StoredSession
+from .choices import (
+    Notify,
+    backend_for,
+    endpoint_for,
+    policy_for,
+    require_price,
+    with_absolute_policy,
+)
+from .services import RuntimeServices
+from .spec import SessionSpec
+
+
+async def resolve(services: RuntimeServices, options: Options) -> SessionSpec:
+    """Look up all that `options` leave open. Nothing is stored. Raises ConfigError."""
+    notify = services.notify
+    options = with_absolute_policy(options)
+    stored = await _find_or_create(services, options)
+    workspace = real_workspace(options.workspace or stored.workspace)
+
+    # Both of these hash a project's files, to see whether they are still trusted.
+    settings = await trio.to_thread.run_sync(load_settings, services.folders, workspace)
+    roles = await trio.to_thread.run_sync(load_roles, services.folders, workspace)
+    for notice in settings.notices:
+        notify(notice)
+    plugins, settings = await discover_plugins(options, settings, workspace, notify)
+    if options.resume:
+        options = with_stored_options(options, stored, settings, notify)
+
+    policy = policy_for(options, settings)
+    endpoint = await endpoint_for(options, settings, notify)
+    require_price(options, endpoint)
+    await backend_for(options)  # before a model is downloaded in vain
+    if endpoint is None:
+        endpoint = await services.embedded_model.endpoint(options, settings)
+
+    kept_settings = to_keep(options, endpoint.reference)
+    if workspace == stored.workspace and "baseline" in stored.settings:
+        kept_settings["baseline"] = stored.settings["baseline"]
+    name = options.name or stored.name
+    return SessionSpec(
+        options=options,
+        endpoint=endpoint,
+        policy=policy,
+        instructions=settings.instructions,
+        stored=stored._replace(name=name, workspace=workspace, settings=kept_settings),
+        plugins=plugins,
+        roles=roles,
+    )
+
+
+def with_stored_options(
+    given: Options, stored: StoredSession, settings: Settings, notify: Notify
+) -> Options:
+    """Return `given`, with what it leaves unsaid as the stored session had it."""
+    options = resumed(given, stored.settings, partial(_names_a_provider, settings))
+    if given.model or options.base_url or not options.model:
+        return options
+    if model_fault(options.model, settings):
+        notify(f"The session's model, {options.model}, is gone. Using the default.")
+        return without_model(options)
+    return options
+
+
+async def _find_or_create(services: RuntimeServices, options: Options) -> StoredSession:
+    reference = options.resume
+    if reference is None:
+        return StoredSession.new(options.name, real_workspace(options.workspace or "."), {})
+    return await services.journal.use(lambda journal: journal.find(reference))
+
+
+def _names_a_provider(settings: Settings, model: str) -> bool:
+    """Gateways have ids such as azure/gpt-5, which mean the preset only if that has a key."""
+    from ..config.models.model_config import ModelConfig
+
+    if model_fault(model, settings):
+        return False
+    config = ModelConfig.of(settings, model)
+    return not config.preset.gives_way or bool(config.key_sources())

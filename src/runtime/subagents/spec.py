@@ -1,0 +1,125 @@
+"""This module derives a subagent's spec from its parent's. It never gets more than its parent."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import trio
+from attrs import evolve
+
+from ...base.errors import ConfigError, suggest
+from ...config.models.endpoints import with_other_id
+from ...config.options import Options, to_keep
+from ...config.settings import load_settings
+from ...core import records as r
+from ...core.messages import Json
+from ...core.model import Endpoint
+from ...extensions.discovery import discover_plugins
+from ...store.journal import Journal, StoredSession
+from ...store.offline import OfflineSession
+from ..choices import endpoint_for, require_price
+from ..live import LiveSession
+from ..services import RuntimeServices
+from ..spec import SessionSpec
+
+_ROLE = (
+    "You are a subagent. Another agent gave you this task, and sees only your final answer, so "
+    "make that a complete report. Others may be changing the same files."
+)
+_PARENTS_ONLY = ("agent", "verify_project")
+
+
+async def subagent_spec(
+    services: RuntimeServices,
+    parent: LiveSession,
+    start: r.SubagentStarted,
+    last_end: r.SubagentEnded | None,
+) -> SessionSpec:
+    """Return the spec for a cycle, which continues from `last_end` if given. Raises ConfigError.
+
+    The spec's session may be a fork of the one that `start` names.
+    """
+    chosen = start.options
+    options = _options_for(parent, chosen)
+    endpoint = parent.spec.endpoint
+    if "model" in chosen or "thinking" in chosen:
+        endpoint = await _endpoint_for(services, parent.spec, options)
+    resumed_id = None
+    if last_end:
+        resumed_id = await services.journal.use(partial(_session_at, start.session, last_end.tip))
+
+    settings = to_keep(options, endpoint.reference) | {"parent": parent.id}
+    stored = StoredSession.new(None, parent.stored.workspace, settings)
+    policy = parent.spec.policy
+    roles = parent.spec.roles
+    return parent.spec._replace(
+        options=evolve(options, resume=resumed_id),
+        endpoint=endpoint,
+        policy=evolve(policy, network=evolve(policy.network, publish=())),  # the ports are taken
+        stored=stored._replace(id=resumed_id or start.session),
+        plugins=parent.plugins.discovered,
+        roles=roles._replace(subagent=f"{_ROLE}\n{roles.subagent}"),
+        mapping=parent.spec.workspace_mapping._replace(folder=chosen.get("folder", "")),
+    )
+
+
+def _options_for(parent: LiveSession, chosen: Json) -> Options:
+    options = parent.spec.options
+    parents_tools = [tool.name for tool in parent.plugins.last_request.tools]
+    allowed = [name for name in parents_tools if name not in _PARENTS_ONLY]
+    for name in chosen.get("tools", ()):
+        if name not in allowed:
+            raise ConfigError(f"a subagent cannot have the tool {name!r}; {suggest(name, allowed)}")
+    default_tools = None if options.tools is None else allowed
+    return evolve(
+        options,
+        model=chosen.get("model", options.model),
+        thinking=chosen.get("thinking", options.thinking),
+        tools=chosen.get("tools", default_tools),
+        on_ask="wait" if options.on_ask == "wait" else "deny",  # it ends when its parent parks
+        verify=None,
+        output_schema=None,
+        max_seconds=None,
+        snapshots=False,  # its parent's cover the whole turn
+    )
+
+
+async def _endpoint_for(
+    services: RuntimeServices, parent: SessionSpec, options: Options
+) -> Endpoint:
+    """Return the endpoint of a subagent with another model or thinking level."""
+    if options.model in (parent.options.model, parent.endpoint.reference):
+        return evolve(parent.endpoint, thinking=options.thinking)
+    if options.base_url and options.model:
+        endpoint = with_other_id(parent.endpoint, options.model, options)
+    else:
+        endpoint = await _configured_endpoint(services, parent.stored.workspace, options)
+    require_price(options, endpoint)
+    return endpoint
+
+
+async def _configured_endpoint(
+    services: RuntimeServices, workspace: str, options: Options
+) -> Endpoint:
+    settings = await trio.to_thread.run_sync(load_settings, services.folders, workspace)
+    # The parent has given these notices already.
+    _, settings = await discover_plugins(options, settings, workspace, lambda notice: None)
+    options = evolve(options, api=None, context_window=None)  # those were for the parent's model
+    endpoint = await endpoint_for(options, settings, services.notify)
+    if endpoint is None:
+        raise ConfigError("only the user can start the embedded model. Choose another.")
+    return endpoint
+
+
+def _session_at(session_id: str, tip: int, journal: Journal) -> str | None:
+    """Return the id of the subagent's conversation as this branch of its parent knows it.
+
+    Another branch may have continued it beyond `tip`. Then this one gets a fork.
+    """
+    found = journal.sessions("id = ?", session_id)
+    if not found:
+        return None
+    session = OfflineSession(journal, found[0])
+    if tip and session.entries and session.entries[-1].seq != tip:
+        return session.fork(tip, None).id
+    return session_id
