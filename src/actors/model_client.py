@@ -20,6 +20,7 @@ from .event_bus import EventBus
 from .messages import SessionInbox, deliver
 
 _LOW_OUTPUT_LIMIT = 16_384  # a model whose limit is not known is taken to write this much
+_MARKUP_TOKENS = 100  # for what a server wraps around the newest call and its result
 
 
 class PartialReply:
@@ -115,7 +116,7 @@ class ModelClient:
         if not (self._budget.budget.is_metered or self._budget.is_shared):
             return await self._ask_with_retries(request, listener)
 
-        prompt_tokens = max(least_prompt_tokens, request.estimated_tokens())
+        prompt_tokens = max(least_prompt_tokens, request.estimated_tokens()) + _MARKUP_TOKENS
         allowance = await self._budget.reserve(self, self.endpoint, prompt_tokens)
         if allowance.tokens < math.inf:
             request = evolve(request, max_tokens=int(allowance.tokens))

@@ -186,7 +186,7 @@ class SessionPlugins:
 
     async def next_request(self) -> Request:
         """Return `request()` once turn hooks, a reload and changed tool lists have taken effect."""
-        if self._last_turn_hook:
+        if self._last_turn_hook is not None:
             await self._last_turn_hook.wait()
         if self._reloading.locked():
             async with self._reloading:
@@ -261,7 +261,7 @@ class SessionPlugins:
         self._last_turn_hook = finished
 
         async def run_hooks() -> None:
-            if previous:
+            if previous is not None:
                 await previous.wait()
             await extensions.on_event(event)
             finished.set()
@@ -270,7 +270,7 @@ class SessionPlugins:
 
     async def finish_hooks(self) -> None:
         """Give the last turn's hooks a moment, before the session closes."""
-        if self._last_turn_hook:
+        if self._last_turn_hook is not None:
             with trio.move_on_after(_LAST_HOOKS_SECONDS, shield=True):
                 await self._last_turn_hook.wait()
 

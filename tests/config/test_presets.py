@@ -149,7 +149,8 @@ def test_a_price_is_cached_and_a_damaged_cache_is_not_believed(home, monkeypatch
     code = """if True:
         import sys
         from oarlock.base.folders import Folders
-        from oarlock.config import endpoints, options, settings
+        from oarlock.config import options, settings
+        from oarlock.config.models import endpoints
         from oarlock.core.messages import Tokens
         loaded = settings.load_settings(Folders.find(), "/")
         endpoints.choose_endpoint(options.Options(model="m", base_url="http://a.test"), loaded, [])

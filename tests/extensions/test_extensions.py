@@ -77,7 +77,7 @@ async def test_a_yes_for_the_session_covers_that_tool_and_no_command(home, works
         ("raise KeyError('oops')", "its hook failed: KeyError: 'oops' ("),
         ("raise SystemExit(1)", "its hook failed: SystemExit"),
         ("return True", "it returned bool"),
-        ("use.arguments['path'] = 'other'", "needs a yes"),
+        ("use.arguments['path'] = 'other'", "needs approval"),
     ],
 )
 async def test_a_hook_can_refuse_but_neither_approve_nor_change(home, workspace, line, told):
@@ -86,7 +86,7 @@ async def test_a_hook_can_refuse_but_neither_approve_nor_change(home, workspace,
     agent = await run_agent(workspace, script, permission="ask")
     assert told in agent.of("tool_end")[0].text
     asked = [event.data["args"]["path"] for event in agent.of("approval_request")]
-    assert asked == ["a"] * (told == "needs a yes")
+    assert asked == ["a"] * (told == "needs approval")
     assert not os.listdir(workspace)
 
 

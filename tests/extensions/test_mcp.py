@@ -74,7 +74,7 @@ async def test_a_server_that_grows_fails_hangs_and_dies(workspace, tmp_path, mon
     assert (fail.data["status"], fail.text) == ("error", "fail {}")
     assert len(flood.text) < 101_000 < os.path.getsize(flood.data["log_path"])
     assert cut.data["error"] == "interrupted"
-    assert "needs a yes" in asked.text  # though the server says that it only reads
+    assert "needs approval" in asked.text  # though the server says that it only reads
     assert late.text == "late {'context': {'any': [1]}}"
     assert "out of oars" in died.text
     assert notes.read_text().split().count("die") == 1
@@ -264,7 +264,7 @@ def test_the_reference_server(reference, workspace, transport):
     assert late["data"]["error"] == "timeout"
     assert "1 of 40\n" in [event["text"] for event in events if event["kind"] == "tool_output"]
     assert wrong["data"]["status"] == "error"
-    assert "needs a yes" in asked["text"]
+    assert "needs approval" in asked["text"]
     assert "5" in total["text"]
 
 

@@ -11,6 +11,7 @@ import trio
 from support import started
 from workflows.stand_in import READ, REPO, WRITE
 
+import oarlock
 from oarlock.base.errors import ConfigError
 from oarlock.cli.commands.repo import gate as repo_gate
 from oarlock.workflows import git
@@ -237,14 +238,14 @@ def test_tokens_are_separate_and_go_only_where_they_were_stored_for(repo, forge,
     assert repo.states()[id] == "waiting"
 
 
-def test_only_the_carrier_names_the_write_token_or_a_write():
-    source = Path(gate.__file__).parent.parent
-    files = [*source.glob("workflows/*.py"), *source.glob("cli/repo*.py")]
+def test_only_the_executor_names_the_write_token_or_a_write():
+    source = Path(oarlock.__file__).parent
+    files = [*source.glob("workflows/**/*.py"), *source.glob("cli/commands/repo/*.py")]
     for name, users in {
-        "load_token(": {"tokens.py", "carrier.py"},
-        "api.write": {"carrier.py"},
-        "store.push(": {"carrier.py"},
-        "carry_out(": {"carrier.py", "gate.py"},
-        "gate.approve(": {"repo_gate.py"},
+        "load_token(": {"tokens.py", "executor.py"},
+        "api.write": {"executor.py"},
+        "store.push(": {"executor.py"},
+        "carry_out(": {"executor.py", "proposals.py"},
+        "proposals.approve(": {"gate.py"},
     }.items():
         assert {path.name for path in files if name in path.read_text()} == users
