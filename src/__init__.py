@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .base.errors import ConfigError, OarlockError, RefusedError, SandboxError, StoreError
-from .base.lazy import exports
+from .base.startup import lazy_exports
 
 if TYPE_CHECKING:
     from .config.options import Options
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .runtime.runtime import Runtime, open_runtime
     from .runtime.session import Result, Session
 else:
-    __getattr__ = exports(
+    __getattr__ = lazy_exports(
         __name__,
         {
             "BlockingSession": ".runtime.blocking",

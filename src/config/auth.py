@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from ..base import files
 from ..base.errors import ConfigError
+from ..base.files import write_atomically
 from ..base.folders import Folders
+from ..base.locks import locked_folder
 from ..base.userfile import parse_json, read_text
 from ..core.messages import Json
 from .keys import header_value
@@ -31,13 +32,13 @@ def store_key(folders: Folders, name: str, key: str) -> None:
     """Raises ConfigError if `key` cannot be one, and StoreError."""
     if not (key := header_value(key, "the key")):
         raise ConfigError("the key is empty, so nothing was stored. Give it again.")
-    with files.locked(folders.config):
+    with locked_folder(folders.config):
         _write(auth_path(folders), _read(auth_path(folders)) | {name: {"key": key}})
 
 
 def remove_key(folders: Folders, name: str) -> bool:
     """False if there was none."""
-    with files.locked(folders.config):
+    with locked_folder(folders.config):
         if name not in (entries := _read(auth_path(folders))):
             return False
         del entries[name]
@@ -63,4 +64,4 @@ def _read(path: Path) -> Json:
 
 
 def _write(path: Path, entries: Json) -> None:
-    files.replace(path, f"{json.dumps(entries, indent=2)}\n".encode())
+    write_atomically(path, f"{json.dumps(entries, indent=2)}\n".encode())

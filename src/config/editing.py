@@ -12,9 +12,10 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from ..base import files
 from ..base.errors import ConfigError, suggest
+from ..base.files import write_atomically
 from ..base.folders import Folders
+from ..base.locks import locked_folder
 from ..base.tomlfile import TomlFile
 from ..base.userfile import encoding_of
 from .layers import merge
@@ -30,25 +31,25 @@ def preview(folders: Folders, additions: dict[str, Any]) -> Settings:
 
 def add(folders: Folders, additions: dict[str, Any]) -> bool:
     """To the user's file. No value is replaced. False if it had one for all of them already."""
-    with files.locked(folders.config):
+    with locked_folder(folders.config):
         new: TomlFile = preview(folders, additions).files[0]
         exists = new.path.exists()
         if new.content == (new.path.read_bytes() if exists else b""):
             return False
         mode = stat.S_IMODE(new.path.stat().st_mode) if exists else 0o600
-        files.replace(new.path, new.content, mode)
+        write_atomically(new.path, new.content, mode)
     return True
 
 
 def change(path: Path, edit: Callable[[TomlFile], bytes], mode: int = 0o600) -> bool:
     """`edit` is one of `adding`, `removing` and `listing`. `mode` is for a file that is new."""
-    with files.locked(path.parent):
+    with locked_folder(path.parent):
         old = TomlFile(path, None if may_exist(path) else b"")
         checked(old)
         checked(new := TomlFile(path, edit(old)))
         if new.content != old.content:
             mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else mode
-            files.replace(path, new.content, mode)
+            write_atomically(path, new.content, mode)
     return new.content != old.content
 
 

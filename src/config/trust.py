@@ -19,8 +19,8 @@ from typing import Any
 
 from attrs import fields
 
-from ..base import files
 from ..base.errors import ConfigError, StoreError
+from ..base.files import write_atomically
 from ..base.folders import Folders
 from ..base.text import one_line
 from ..base.tomlfile import Key, TomlFile
@@ -169,7 +169,7 @@ def recorded(folders: Folders, workspace: str) -> dict[str, str] | None:
 
 def grant(folders: Folders, project: ProjectTrust) -> None:
     record = {"workspace": project.workspace, "files": project.digests}
-    files.replace(_record_path(folders, project.workspace), json.dumps(record).encode())
+    write_atomically(_record_path(folders, project.workspace), json.dumps(record).encode())
 
 
 def revoke(folders: Folders, workspace: str) -> None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ..base.errors import ConfigError, SandboxError
-from ..base.lazy import exports
+from ..base.startup import lazy_exports
 
 if TYPE_CHECKING:
     from .api import Completed, Sandbox, open_sandbox
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .mounts.mount import Mount
     from .policy.definition import Policy, load_policy
 else:
-    __getattr__ = exports(
+    __getattr__ = lazy_exports(
         __name__,
         {
             "Backend": ".backends.registry",

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..base import files
 from ..base.errors import OarlockError
+from ..base.files import write_atomically
 from .context import RepoRun
 from .database import GateRequest
 from .quoting import fenced
@@ -53,5 +53,5 @@ class RunReport:
 
     def _write(self, verdict: str) -> str:
         text = f"# {self._title}\n\n{verdict}\n\n{self.evidence}\n"
-        files.replace(path := self._work.folder / "report.md", text.encode(errors="replace"))
+        write_atomically(path := self._work.folder / "report.md", text.encode(errors="replace"))
         return str(path)

@@ -5,7 +5,7 @@ from genai_prices import update_prices
 from setting_up import command, serving
 
 from oarlock import Options
-from oarlock.base import files
+from oarlock.base.files import write_atomically
 from oarlock.base.folders import Folders
 from oarlock.config.models.endpoints import choose_endpoint
 from oarlock.config.settings import load_settings
@@ -57,7 +57,7 @@ def test_an_upgrade_of_the_package_retires_the_download(home, monkeypatch):
     refresh(monkeypatch, published(3))
     assert price_in_a_run() == 3
     path = home / "cache/price-list.json"
-    files.replace(
+    write_atomically(
         path, json.dumps(json.loads(path.read_text()) | {"package_version": "0.1"}).encode()
     )
     assert price_in_a_run() is None

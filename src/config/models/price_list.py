@@ -14,8 +14,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...base import files
 from ...base.errors import OarlockError
+from ...base.files import write_atomically
 
 if TYPE_CHECKING:
     from genai_prices.data_snapshot import DataSnapshot
@@ -45,7 +45,7 @@ def store(cache: Path, download: bytes) -> int:
             "Try again later, or upgrade that package."
         )
     content = {"package_version": _package_version(), "providers": providers}
-    files.replace(cache / _FILE_NAME, json.dumps(content).encode())
+    write_atomically(cache / _FILE_NAME, json.dumps(content).encode())
     return models
 
 

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import astuple, evolve, frozen
 
-from ...base import files
 from ...base.errors import StoreError
+from ...base.files import write_atomically
 from ...core.messages import Tokens
 from ..settings import Price
 from . import price_list
@@ -69,7 +69,7 @@ class PriceLookup:
                 return PriceListing(window, tuple((n, Price(*rates)) for n, rates in tiers), until)
         listing = _from_list(*self._model, when=None, cache=self._cache)
         with contextlib.suppress(StoreError):
-            files.replace(path, json.dumps(listing, default=astuple).encode())
+            write_atomically(path, json.dumps(listing, default=astuple).encode())
         return listing
 
 

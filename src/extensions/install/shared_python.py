@@ -15,8 +15,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from ...base.errors import ConfigError, OarlockError, StoreError
-from ...base.files import locked
 from ...base.folders import Folders
+from ...base.locks import locked_folder
 from ...base.text import count, one_line
 from ...base.userfile import decode_prose, read_bytes
 from ...workspace.fs import remove_tree
@@ -67,7 +67,7 @@ def set_up(
 ) -> tuple[Path, bool]:
     """The venv, and whether it is new. Raises OarlockError."""
     link = python_link(folders)
-    with locked(link.parent):
+    with locked_folder(link.parent):
         current = link.resolve()
         if _recorded(current) == pins:
             if not (fault := _fault(current, pins)):

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 from rich.text import Text
 
-from ...base import files
 from ...base.errors import RefusedError, require_choice
+from ...base.files import write_atomically
+from ...base.locks import locked_folder
 from ...base.text import count, visible
 from ...base.userfile import read_text
 from ...config.auth import store_key
@@ -177,11 +178,11 @@ def _save_scope(settings: Settings, chosen: list[str]) -> None:
     import tomlkit
 
     path = settings.path
-    with files.locked(path.parent):
+    with locked_folder(path.parent):
         document = tomlkit.parse(read_text(path, missing_ok=True))
         document["scoped_models"] = chosen
         mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
-        files.replace(path, tomlkit.dumps(document).encode(), mode)
+        write_atomically(path, tomlkit.dumps(document).encode(), mode)
 
 
 def providers(app: App, typed: str) -> list[str]:

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...base import files
 from ...base.errors import RefusedError, suggest
+from ...base.files import write_atomically
 from ...base.folders import private_folder
 from ...base.text import count
 from ...config.options import PERMISSIONS
@@ -104,7 +104,7 @@ async def _image(app: App, typed: str) -> None:
         data = await in_background(clipboard.image)
         name = f"clipboard-{hashlib.sha256(data).hexdigest()[:8]}.png"
         path = str(private_folder(app.scratch) / name)
-        files.replace(Path(path), data)
+        write_atomically(Path(path), data)
     app.editor.images = list(dict.fromkeys((*app.editor.images, path)))
 
 

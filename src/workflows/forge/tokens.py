@@ -11,9 +11,10 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from ...base import files
 from ...base.errors import ConfigError
+from ...base.files import write_atomically
 from ...base.folders import Folders
+from ...base.locks import locked_folder
 from ...config.keys import header_value
 from ...core.messages import Json
 from ..settings import Site
@@ -34,13 +35,13 @@ def store_token(folders: Folders, site: Site, role: Role, token: str) -> None:
     if not (token := header_value(token, "the token")):
         raise ConfigError("the token is empty, so nothing was stored. Give it again.")
     digest, path = hashlib.sha256(token.encode()).hexdigest(), token_path(folders, site, role)
-    with files.locked(path.parent):
+    with locked_folder(path.parent):
         if _label(folders, site, "read" if role == "write" else "write").get("sha256") == digest:
             raise ConfigError("reading and writing need separate tokens. Make a second one.")
         _label_path(path).unlink(missing_ok=True)  # a crash must not leave it with the old address
-        files.replace(path, token.encode())
+        write_atomically(path, token.encode())
         label = {"format": _FORMAT, "url": site.url, "sha256": digest}
-        files.replace(_label_path(path), json.dumps(label).encode())
+        write_atomically(_label_path(path), json.dumps(label).encode())
 
 
 def require_token(folders: Folders, site: Site, role: Role) -> None:
