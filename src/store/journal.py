@@ -55,6 +55,10 @@ class Journal(Database):
         super().__init__(state / "journal.db", "journal", FORMAT, _SCHEMA)
         self._db.create_function("casefold", 1, str.casefold)  # SQLite's lower() knows only ASCII
 
+    @property
+    def state_folder(self) -> Path:
+        return self.path.parent
+
     def append(self, entries: Sequence[tuple[str, Entry]]) -> None:
         """Commit all of `entries`, each with its session's id, or none."""
         rows = [(id, e.seq, e.parent, e.ts, *codec.encode(e.record)) for id, e in entries]

@@ -1,17 +1,14 @@
-"""Listing and deleting stored sessions."""
+"""This module searches, summarises and deletes stored sessions."""
 
 from __future__ import annotations
 
 import json
 import re
 import shutil
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from typing import Literal, NamedTuple
 
-from ..base.errors import ConfigError
 from ..base.text import well_formed
 from ..core.messages import Json
-from ..workspace.snapshots import Snapshots
 from . import locks
 from .artifacts import Artifacts
 from .journal import Journal, StoredSession
@@ -21,53 +18,81 @@ _MENTIONS = """id IN (
         casefold(coalesce(json_extract(body, '$.text'), json_extract(body, '$.message.text'))), ?
     )
 ) OR instr(casefold(coalesce(name, '')), ?)"""
-_WITH_DIGESTS = """SELECT body FROM records WHERE instr(body, 'digest')"""
+_TEXTS_WITH_DIGESTS = """
+    SELECT settings FROM sessions UNION ALL SELECT body FROM records WHERE instr(body, 'digest')
+"""
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
+class _RawRecord(NamedTuple):
+    kind: str
+    body: Json
+
+
 def mentioning(journal: Journal, words: str) -> list[StoredSession]:
+    """Return the sessions that have `words` in their name or in a message, in any case."""
     folded = well_formed(words).casefold()
     return journal.sessions(_MENTIONS, folded, folded)
 
 
 def summary(journal: Journal, session: StoredSession) -> Json:
-    def pick(kinds: str, order: str) -> tuple[str, Json]:
-        statement = f"SELECT kind, body FROM records WHERE session = ? AND kind IN ({kinds})"
-        rows = journal.query(f"{statement} ORDER BY seq {order} LIMIT 1", session.id)
-        return (rows[0][0], json.loads(rows[0][1])) if rows else ("", {})
-
-    kind, last = pick("'turn_started', 'turn_ended'", "DESC")
-    newest = "SELECT ts FROM records WHERE session = ? ORDER BY seq DESC LIMIT 1"
-    ((updated,),) = journal.query(newest, session.id) or [(session.created,)]
-    is_live = locks.is_held(journal.path.parent, session.id)
+    """Return what a list of sessions shows about one. This reads only a few of its records."""
+    first_prompt = _find_record(journal, session, "'prompted'", "ASC")
     return {
         "id": session.id,
         "name": session.name,
         "parent": session.settings.get("parent"),
         "workspace": session.workspace,
         "created": session.created,
-        "updated": max(updated, session.created),
-        "status": "live" if is_live else last.get("status", "crashed" if kind else "empty"),
-        "prompt": pick("'prompted'", "ASC")[1].get("text", ""),
+        "updated": _last_updated(journal, session),
+        "status": _status(journal, session),
+        "prompt": first_prompt.body["text"] if first_prompt else "",
     }
 
 
-def delete(journal: Journal, sessions: Sequence[StoredSession], skip_live: bool) -> list[str]:
-    """Delete sessions with their logs and snapshots. Returns the ids of those that went."""
-    state, deleted = journal.path.parent, []
-    for session in sessions:
-        with suppress(*[ConfigError] * skip_live), locks.hold(state, session.id):
-            journal.delete(session.id)
-            shutil.rmtree(state / "logs" / session.id, ignore_errors=True)
-            deleted.append(session.id)
-    # A fork refers to snapshots that another session took.
+def delete_records_and_logs(journal: Journal, session: StoredSession) -> None:
+    """Raises ConfigError if the session is live. `workspace/cleanup.py` deletes all the rest."""
+    with locks.hold(journal.state_folder, session.id):
+        journal.delete(session.id)
+        shutil.rmtree(journal.state_folder / "logs" / session.id, ignore_errors=True)
+
+
+def delete_unused_artifacts(journal: Journal) -> None:
+    referenced: set[str] = set()
+    for (text,) in journal.query(_TEXTS_WITH_DIGESTS):
+        referenced.update(_DIGEST.findall(text))
+    Artifacts(journal.state_folder).collect(referenced)
+
+
+def _last_updated(journal: Journal, session: StoredSession) -> float:
+    newest = "SELECT ts FROM records WHERE session = ? ORDER BY seq DESC LIMIT 1"
+    rows = journal.query(newest, session.id)
+    if not rows:
+        return session.created
+    return max(float(rows[0][0]), session.created)
+
+
+def _status(journal: Journal, session: StoredSession) -> str:
+    last = _find_record(journal, session, "'turn_started', 'turn_ended'", "DESC")
+    if locks.is_held(journal.state_folder, session.id):
+        return "live"
+    if last is None:
+        return "empty"
+    if last.kind == "turn_started":
+        return "crashed"
+    return str(last.body["status"])
+
+
+def _find_record(
+    journal: Journal, session: StoredSession, kinds: str, order: Literal["ASC", "DESC"]
+) -> _RawRecord | None:
+    """Return the session's first record, in `order`, whose kind is in the SQL list `kinds`."""
     rows = journal.query(
-        "SELECT json_extract(body, '$.id') FROM records WHERE kind = 'snapshotted'"
+        f"SELECT kind, body FROM records WHERE session = ? AND kind IN ({kinds}) "
+        f"ORDER BY seq {order} LIMIT 1",
+        session.id,
     )
-    for path in (state / "snapshots").glob("*.db") if deleted else ():
-        with closing(Snapshots(path)) as snapshots:
-            snapshots.collect(lambda: {s.id for s in journal.sessions()}, {id for (id,) in rows})
-    if deleted:
-        texts = journal.query(f"SELECT settings FROM sessions UNION ALL {_WITH_DIGESTS}")
-        Artifacts(state).collect({d for (text,) in texts for d in _DIGEST.findall(text)})
-    return deleted
+    if not rows:
+        return None
+    kind, body = rows[0]
+    return _RawRecord(kind, json.loads(body))

@@ -19,6 +19,7 @@ from ...store import locks, maintenance
 from ...store.branches import points_of
 from ...store.journal import Journal
 from ...store.offline import editing, reading
+from ...workspace.cleanup import delete_sessions
 from .. import undo as undoing
 from ..output import history
 from ..output.console import complain, say, say_json, say_table, write
@@ -98,9 +99,7 @@ def rename(session: SessionName, name: str) -> None:
 def delete(sessions: Annotated[list[str], Argument(metavar="SESSION...")]) -> None:
     """Delete sessions, with their logs and snapshots."""
     with closing(Journal(_state())) as journal:
-        maintenance.delete(
-            journal, [journal.find(session) for session in sessions], skip_live=False
-        )
+        delete_sessions(journal, [journal.find(session) for session in sessions], skip_live=False)
 
 
 @app.command()
@@ -118,7 +117,7 @@ def prune(
         old = [
             session for session in idle if maintenance.summary(journal, session)["updated"] < limit
         ]
-        ids = [session.id for session in old] if dry_run else maintenance.delete(journal, old, True)
+        ids = [session.id for session in old] if dry_run else delete_sessions(journal, old, True)
     if as_json:
         return say_json(ids)
     return say("\n".join([*ids, f"{count(len(ids), 'session')} {'would be ' * dry_run}deleted."]))

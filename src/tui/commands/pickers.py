@@ -21,6 +21,7 @@ from ...store import maintenance
 from ...store.branches import outline, points_of
 from ...store.journal import Journal, StoredSession
 from ...store.offline import OfflineSession, editing, require_label
+from ...workspace.cleanup import delete_sessions
 from ..input.panels import Picker, PickerItem, Question
 from ..render.styles import ACCENT, GOOD, QUIET, WARNING
 from ..session.connections import RemoteConnection, in_background
@@ -119,7 +120,7 @@ async def _rename(app: App, summary: Json) -> None:
 async def _delete(app: App, summary: Json) -> None:
     def delete() -> None:
         with closing(Journal(app.folders.state)) as journal:
-            maintenance.delete(journal, [journal.find(summary["id"])], skip_live=False)
+            delete_sessions(journal, [journal.find(summary["id"])], skip_live=False)
 
     title = summary["name"] or one_line(summary["prompt"], 40) or summary["id"]
     if summary["status"] == "live":

@@ -1,0 +1,43 @@
+"""This module deletes sessions, and then the snapshots and artifacts that only they used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from ..base.errors import ConfigError
+from ..store import maintenance
+from ..store.journal import Journal, StoredSession
+from .snapshots import Snapshots
+
+_SNAPSHOT_IDS = "SELECT json_extract(body, '$.id') FROM records WHERE kind = 'snapshotted'"
+
+
+def delete_sessions(
+    journal: Journal, sessions: Sequence[StoredSession], skip_live: bool
+) -> list[str]:
+    """Return the ids of those deleted. A live session raises ConfigError, unless it is skipped."""
+    deleted = []
+    for session in sessions:
+        try:
+            maintenance.delete_records_and_logs(journal, session)
+        except ConfigError:
+            if not skip_live:
+                raise
+        else:
+            deleted.append(session.id)
+    if deleted:
+        _delete_unused_snapshots(journal)
+        maintenance.delete_unused_artifacts(journal)
+    return deleted
+
+
+def _delete_unused_snapshots(journal: Journal) -> None:
+    def session_ids() -> set[str]:
+        return {session.id for session in journal.sessions()}
+
+    # A fork refers to snapshots that another session took.
+    referenced = {snapshot_id for (snapshot_id,) in journal.query(_SNAPSHOT_IDS)}
+    for path in (journal.state_folder / "snapshots").glob("*.db"):
+        with closing(Snapshots(path)) as snapshots:
+            snapshots.collect(session_ids, referenced)
