@@ -1,1 +1,1 @@
-"""Helpers that every layer may use. They know nothing of agents or sandboxes."""
+"""Every layer may use these helpers. They know nothing of agents or sandboxes."""

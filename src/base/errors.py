@@ -1,4 +1,4 @@
-"""The errors that users see. Each message names the cause and the remedy in a line or two."""
+"""These are the errors that users see. Each names the cause and the remedy in a line or two."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class OarlockError(Exception):
-    """The base of every error that Oarlock raises on purpose."""
+    """This is the base of every error that Oarlock raises on purpose."""
 
     kind = "internal"
 
@@ -37,13 +37,16 @@ class RefusedError(OarlockError):
 
 
 def suggest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """The remedy for a misspelt name: the nearest right one, or else all of them."""
+    """Return the remedy for a misspelt name: the nearest right one, or else all of them."""
     import difflib
 
     choices = list(choices)
-    if nearest := difflib.get_close_matches(word.lower(), choices, 1, cutoff):
+    if not choices:
+        return "there are none to choose from"
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=cutoff)
+    if nearest:
         return f"did you mean {nearest[0]!r}?"
-    return f"choose from {', '.join(choices)}" if choices else "there are none to choose from"
+    return f"choose from {', '.join(choices)}"
 
 
 def require_choice(what: str, value: str, choices: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""Where Oarlock keeps its own files."""
+"""This module finds the folders in which Oarlock keeps its own files."""
 
 from __future__ import annotations
 
@@ -12,20 +12,24 @@ from .errors import StoreError
 
 
 class Folders(NamedTuple):
+    """These hold the user's settings, the sessions, and what can be made again."""
+
     config: Path
     state: Path
     cache: Path
 
     @classmethod
     def find(cls, home: str | os.PathLike[str] | None = None) -> Folders:
-        """Everything under `home` or OARLOCK_HOME if there is one, else the XDG folders."""
-        if home := home or os.environ.get("OARLOCK_HOME"):
-            root = Path(home).expanduser().absolute()
-            return cls(root, root, root / "cache")
-        return cls.usual()
+        """Put everything under `home` or OARLOCK_HOME, or else use the XDG folders."""
+        home = home or os.environ.get("OARLOCK_HOME")
+        if not home:
+            return cls.usual()
+        root = Path(home).expanduser().absolute()
+        return cls(config=root, state=root, cache=root / "cache")
 
     @classmethod
     def usual(cls) -> Folders:
+        """Return the XDG folders, whatever OARLOCK_HOME says."""
         xdg = platformdirs.PlatformDirs("oarlock")
         return cls(xdg.user_config_path, xdg.user_state_path, xdg.user_cache_path)
 

@@ -1,15 +1,21 @@
-"""Globs as regular expressions, with git's meaning of `*`, `?`, `[…]` and `**`."""
+"""This module turns globs into regular expressions, with git's meaning of each wildcard."""
 
 from __future__ import annotations
 
 import re
 
 _TOKEN = re.compile(
-    r"""(?P<folders>(?<![^/])\*\*+/) | (?P<rest>(?<![^/])\*\*+\Z) | (?P<star>\*+) | (?P<one>\?)
-      | \[(?P<negated>[!^])?+(?P<members>\]?+(?:\[:\w+:\]|\\.|[^\]])*+)\]
-      | \\?(?P<literal>.)""",
+    r"""
+      (?P<folders>(?<![^/])\*\*+/)     # `**/` as a whole part: any number of folders
+    | (?P<rest>(?<![^/])\*\*+\Z)       # `**` as the last part: all that is inside
+    | (?P<star>\*+)
+    | (?P<one>\?)
+    | \[(?P<negated>[!^])?+(?P<members>\]?+(?:\[:\w+:\]|\\.|[^\]])*+)\]   # a set: [a-z]
+    | \\?(?P<literal>.)                # any other character, perhaps escaped
+    """,
     re.VERBOSE | re.DOTALL,
 )
+# One member of a set: a class such as [:digit:], a character, or a range of characters.
 _MEMBER = re.compile(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _WILDCARDS = {"folders": "(?:[^/]+/)*", "rest": ".+", "star": "[^/]*", "one": "[^/]"}
 _CLASSES = {
@@ -30,24 +36,26 @@ def is_glob(text: str) -> bool:
 
 
 def translate(glob: str) -> str:
-    """A regular expression to match, in full, against a path with `/` between its parts."""
-    return "(?s:" + "".join(map(_translate_token, _TOKEN.finditer(glob))) + ")"
+    """Return a regular expression to match, in full, against a path with `/` between its parts."""
+    pieces = [_translate_token(token) for token in _TOKEN.finditer(glob)]
+    return f"(?s:{''.join(pieces)})"
 
 
 def compile_glob(glob: str) -> re.Pattern[str]:
-    """As `translate`, with `{a,b}` too."""
-    done: list[str] = []
+    """Compile a glob that may also have alternatives, as in `{a,b}`. Raises ValueError."""
+    expressions: list[str] = []
     waiting = [glob]
     while waiting:
-        if len(done) + len(waiting) > _MAX_ALTERNATIVES:
+        if len(expressions) + len(waiting) > _MAX_ALTERNATIVES:
             raise ValueError(f"{glob!r} has more than {_MAX_ALTERNATIVES} alternatives")
         text = waiting.pop()
-        if group := _BRACES.search(text):
-            head, tail = text[: group.start()], text[group.end() :]
-            waiting += [head + choice + tail for choice in group[1].split(",")]
-        else:
-            done.append(translate(text))
-    return re.compile("|".join(done))
+        braces = _BRACES.search(text)
+        if braces is None:
+            expressions.append(translate(text))
+            continue
+        for choice in braces[1].split(","):
+            waiting.append(text[: braces.start()] + choice + text[braces.end() :])
+    return re.compile("|".join(expressions))
 
 
 def _translate_token(token: re.Match[str]) -> str:
@@ -58,11 +66,15 @@ def _translate_token(token: re.Match[str]) -> str:
     members = "".join(map(_translate_member, _MEMBER.finditer(token["members"])))
     if token["negated"]:
         return f"[^/{members}]"
-    return f"(?!/)[{members}]" if members else "(?!)"
+    if not members:
+        return "(?!)"  # an empty set matches nothing
+    return f"(?!/)[{members}]"
 
 
 def _translate_member(member: re.Match[str]) -> str:
-    name, first, last = member.groups()
-    if name:
-        return _CLASSES.get(name, "")
-    return f"{re.escape(first)}-{re.escape(last)}" if last and first < last else re.escape(first)
+    class_name, first, last = member.groups()
+    if class_name:
+        return _CLASSES.get(class_name, "")
+    if last and first < last:
+        return f"{re.escape(first)}-{re.escape(last)}"
+    return re.escape(first)

@@ -1,4 +1,4 @@
-"""Turning foreign text into something that is safe to print, store or send."""
+"""These functions make text from users, models and tools safe to print, store or send."""
 
 from __future__ import annotations
 
@@ -16,24 +16,24 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=
 
 
 def visible(text: str) -> str:
-    """`text` with each control character spelled out, for when a person must see all of it."""
+    """Spell out each control character, for when a person must see all of it."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def printable(text: str) -> str:
-    """`text` as a terminal can show it without obeying it."""
+    """Return `text` in a form that a terminal shows, and does not take for commands."""
     return visible(_ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def well_formed(text: str) -> str:
-    """`text` with split surrogate pairs joined and lone halves replaced, so that it encodes."""
+    """Join split surrogate pairs and replace lone halves, so that the text can be encoded."""
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def to_json(value: object) -> str:
-    """Compact JSON that is valid UTF-8 and that no line splitter will cut."""
+    """Return compact JSON that is valid UTF-8 and that no line splitter will cut."""
     text = _encode(value)
     if text.isascii():
         return text
@@ -43,27 +43,41 @@ def to_json(value: object) -> str:
 
 
 def one_line(text: str, width: int = 200) -> str:
+    """Fold white space, and cut the text to `width` characters."""
     line = " ".join(text[: width * 4].split())
-    return line if len(line) <= width else line[: width - 1] + "…"
+    if len(line) <= width:
+        return line
+    return line[: width - 1] + "…"
 
 
 def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
     import difflib
 
-    before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-        for line in difflib.unified_diff(before, after, old_name, new_name)
-    )
+    lines = []
+    for line in difflib.unified_diff(_lines(old), _lines(new), old_name, new_name):
+        if not line.endswith("\n"):
+            line += "\n\\ No newline at end of file\n"
+        lines.append(line)
+    return "".join(lines)
+
+
+def _lines(text: str) -> list[str]:
+    """Split only at line feeds, as git does. `str.splitlines` splits at much more."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Return a phrase such as "1 file" or "1,200 files"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
 
 def human_size(size: float) -> str:
     for unit in ("bytes", "kB", "MB"):
+        if size < 100:
+            return f"{size:.3g} {unit}"
         if size < 1000:
-            return f"{size:.3g} {unit}" if size < 100 else f"{size:.0f} {unit}"
+            return f"{size:.0f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"

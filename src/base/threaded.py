@@ -1,4 +1,4 @@
-"""Using a Trio context manager from code that knows nothing of Trio."""
+"""This module lets code that knows nothing of Trio use a Trio context manager."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ P = ParamSpec("P")
 
 
 class Caller:
+    """This calls async functions in another thread's Trio run, and blocks for their results."""
+
     def __init__(self, token: trio.lowlevel.TrioToken) -> None:
         self._token = token
 
@@ -31,11 +33,12 @@ class Caller:
 @contextmanager
 def in_thread(manager: AbstractAsyncContextManager[T]) -> Iterator[tuple[T, Caller]]:
     """Enter `manager` in a Trio run of its own, and give a way to call into that run."""
-    started, opened = Future[trio.lowlevel.TrioToken](), Future[T]()
+    token = Future[trio.lowlevel.TrioToken]()
+    opened = Future[T]()
     scope = trio.CancelScope()
 
-    async def host() -> None:
-        started.set_result(trio.lowlevel.current_trio_token())
+    async def hold_open() -> None:
+        token.set_result(trio.lowlevel.current_trio_token())
         try:
             with scope:
                 async with manager as value:
@@ -46,11 +49,11 @@ def in_thread(manager: AbstractAsyncContextManager[T]) -> Iterator[tuple[T, Call
                 raise
             opened.set_exception(error)
 
-    thread = threading.Thread(target=trio.run, args=(host,), name="oarlock")
+    thread = threading.Thread(target=trio.run, args=(hold_open,), name="oarlock")
     thread.start()
     try:
-        yield opened.result(), Caller(started.result())
+        yield opened.result(), Caller(token.result())
     finally:
         with suppress(trio.RunFinishedError):
-            started.result().run_sync_soon(scope.cancel)
+            token.result().run_sync_soon(scope.cancel)
         thread.join()

@@ -6,30 +6,21 @@ import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import TypeVar
 
-import attrs
 import cattrs
-from cattrs.errors import ForbiddenExtraKeysError
-from cattrs.gen import make_dict_structure_fn, override
 
 from . import userfile
-from .errors import ConfigError, suggest
+from .errors import ConfigError
+from .structuring import first_problem, structure
+from .userfile import Key
+
+__all__ = ["Key", "TomlFile", "structure"]
 
 T = TypeVar("T")
-Key = tuple[str | int, ...]
 
-_TYPE_NAMES = {
-    str: "a string in quotes",
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    list: "a list in [brackets]",
-    dict: "a table",
-}
 _INTEGERS = range(-(1 << 63), 1 << 63)  # as TOML specifies them
 _POSITION = re.compile(r"at line (?P<line>\d+), column (?P<column>\d+)")
 _HEADER = re.compile(r"\s*(\[\[?)([^\[\]=,]+)\]\]?\s*(?:#.*)?")
@@ -38,7 +29,7 @@ _KEY_PART = re.compile(r""""([^"]*)"|'([^']*)'|([\w\-]+)""")
 
 
 class TomlFile:
-    """A field named `pass_` has the key `pass`; one with `internal` metadata has no key."""
+    """This is a parsed TOML file, which remembers its text so that errors can name a line."""
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         """`content` is the file's, if it has been read already."""
@@ -79,123 +70,56 @@ class TomlFile:
                 raise self.error(key, "this number is too large; write a smaller one")
 
     def beside(self, path: str) -> Path:
-        """Where a path that is written in this file leads."""
+        """Return where a path that is written in this file leads."""
         return self.path.parent / os.path.expanduser(path)
 
     def structure(self, cls: type[T]) -> T:
         try:
             return structure(self.data, cls)
         except cattrs.BaseValidationError as error:
-            raise self.error(*_first_fault(error, ())) from None
+            raise self.error(*first_problem(error)) from None
 
     def error(self, key: Key, problem: str) -> ConfigError:
-        name = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key)
-        return ConfigError(f"{self.place(key)}: {name.lstrip('.')}: {problem}")
+        return ConfigError(f"{self.place(key)}: {_dotted(key)}: {problem}")
 
     def place(self, key: Key) -> str:
-        """`file:line` of the line that sets `key`, or that comes nearest. tomllib keeps none."""
+        """Return `file:line` for the line that sets `key`, or that comes nearest to that."""
+        place = str(self.path)
+        best_depth = 0
+        for number, line_key in self._keys_by_line():
+            depth = min(len(line_key), len(key))
+            if depth > best_depth and line_key[:depth] == key[:depth]:
+                place = f"{self.path}:{number}"
+                best_depth = depth
+        return place
+
+    def _keys_by_line(self) -> Iterator[tuple[int, Key]]:
+        """Yield each header and assignment with its line's number. tomllib keeps no positions."""
         table: Key = ()
-        repeats: dict[Key, int] = {}
-        best, best_depth = "", 0
-        for number, line in enumerate(self.text.split("\n"), 1):
-            if header := _HEADER.fullmatch(line):
-                here = table = _split_key(header[2])
+        last_index: dict[Key, int] = {}  # of each array of tables
+        for number, line in enumerate(self.text.split("\n"), start=1):
+            header = _HEADER.fullmatch(line)
+            assignment = _ASSIGNMENT.match(line)
+            if header:
+                table = _split_key(header[2])
                 if header[1] == "[[":
-                    repeats[table] = repeats.get(table, -1) + 1
-                    here = table = (*table, repeats[table])
-            elif assignment := _ASSIGNMENT.match(line):
-                here = (*table, *_split_key(assignment[1]))
-            else:
-                continue
-            depth = min(len(here), len(key))
-            if depth > best_depth and here[:depth] == key[:depth]:
-                best, best_depth = f":{number}", depth
-        return f"{self.path}{best}"
-
-
-def structure(data: dict[str, Any], cls: type[T]) -> T:
-    """For what is known to fit. `TomlFile.structure` explains a misfit."""
-    return _converter().structure(data, cls)
+                    last_index[table] = last_index.get(table, -1) + 1
+                    table = (*table, last_index[table])
+                yield number, table
+            elif assignment:
+                yield number, (*table, *_split_key(assignment[1]))
 
 
 def _split_key(text: str) -> Key:
     return tuple("".join(part) for part in _KEY_PART.findall(text))
 
 
-def _first_fault(error: BaseException, key: Key) -> tuple[Key, str]:
-    for note in getattr(error, "__notes__", ()):
-        if isinstance(note, cattrs.AttributeValidationNote):
-            key += (note.name.removesuffix("_"),)
-        elif isinstance(note, cattrs.IterableValidationNote):
-            key += (note.index,)
-    if isinstance(error, BaseExceptionGroup):
-        # A misspelt key also shows as a missing one, and the spelling is the better clue.
-        faults = sorted(error.exceptions, key=lambda e: not isinstance(e, ForbiddenExtraKeysError))
-        return _first_fault(faults[0], key)
-    if isinstance(error, ForbiddenExtraKeysError):
-        unknown = min(error.extra_fields)
-        fields = [field for field in attrs.fields(error.cl) if "internal" not in field.metadata]
-        known = [field.name.removesuffix("_") for field in fields]
-        return (*key, unknown), f"unknown key; {suggest(unknown, known)}"
-    if isinstance(error, KeyError):
-        return key, "this key is required; add it"
-    if isinstance(error, OverflowError):
-        return key, "this number is too large; write a smaller one"
-    return key, str(error)
-
-
-def _expect(kind: type, then: Callable[[Any, Any], Any] | None = None) -> Callable[[Any, Any], Any]:
-    """cattrs would coerce: a string into a list of its letters, or anything into `True`."""
-
-    def structure(value: Any, annotation: Any) -> Any:
-        if type(value) is not kind and (kind, type(value)) != (float, int):
-            raise ValueError(f"expected {_TYPE_NAMES[kind]}, not {_kind(value)}")
-        return then(value, annotation) if then else value
-
-    return structure
-
-
-def _kind(value: object) -> str:
-    """Not the value itself, which may be a key."""
-    return _TYPE_NAMES.get(type(value), "a date").partition(" in ")[0]
-
-
-def _choice(value: object, annotation: Any) -> object:
-    if value not in (choices := get_args(annotation)):
-        raise ValueError(f"unknown value {value!r}; {suggest(str(value), choices)}")
-    return value
-
-
-def _key(field: Any) -> object:
-    # Left to attrs, a converter's error would not say which key it is about.
-    convert = field.converter and (lambda value, _: field.converter(value))
-    name = field.name.removesuffix("_")
-    return override(rename=name, omit="internal" in field.metadata, struct_hook=convert)
-
-
-@cache
-def _converter() -> cattrs.Converter:
-    converter = cattrs.Converter()
-
-    def table(cls: Any) -> Any:
-        keys: dict[str, Any] = {field.name: _key(field) for field in attrs.fields(cls)}
-        keys["_cattrs_forbid_extra_keys"] = True
-        return _expect(dict, make_dict_structure_fn(cls, converter, **keys))
-
-    def sequence(annotation: Any) -> Any:
-        items = cattrs.cols.list_structure_factory(annotation, converter)
-        return _expect(list, lambda value, _: tuple(items(value, annotation)))
-
-    def mapping(annotation: Any) -> Any:
-        return _expect(dict, cattrs.cols.mapping_structure_factory(annotation, converter))
-
-    def made_from(origin: object) -> Callable[[object], bool]:
-        return lambda annotation: get_origin(annotation) is origin
-
-    for scalar in (str, int, float, bool):
-        converter.register_structure_hook(scalar, _expect(scalar))
-    converter.register_structure_hook_func(made_from(Literal), _choice)
-    converter.register_structure_hook_factory(attrs.has, table)
-    converter.register_structure_hook_factory(made_from(tuple), sequence)
-    converter.register_structure_hook_factory(made_from(dict), mapping)
-    return converter
+def _dotted(key: Key) -> str:
+    """Write a key as people do, counting from 1: `rules[2].command`."""
+    text = ""
+    for part in key:
+        if isinstance(part, int):
+            text += f"[{part + 1}]"
+        else:
+            text += f".{part}"
+    return text.lstrip(".")

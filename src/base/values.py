@@ -1,4 +1,4 @@
-"""attrs' `frozen`, for the classes that every start defines.
+"""This is attrs' `frozen`, made cheaper for the classes that every start defines.
 
 Compiling a `__repr__` for each is a third of what defining them costs, so they share one.
 """
@@ -13,9 +13,10 @@ import attrs
 __all__ = ["frozen"]
 
 
-def _shown(self: Any) -> str:
-    fields = (field.name for field in attrs.fields(type(self)) if field.repr)
-    return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in fields)})"
+def _shared_repr(self: Any) -> str:
+    names = [field.name for field in attrs.fields(type(self)) if field.repr]
+    arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+    return f"{type(self).__name__}({arguments})"
 
 
 if TYPE_CHECKING:
@@ -25,5 +26,5 @@ else:
     def frozen(cls=None, **options):
         if cls is None:
             return partial(frozen, **options)
-        cls.__repr__ = _shown
+        cls.__repr__ = _shared_repr
         return attrs.frozen(cls, repr=False, **options)

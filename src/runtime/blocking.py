@@ -1,4 +1,4 @@
-"""The same API for programs that do not use Trio: it runs in a thread of its own."""
+"""This is the session API for programs that do not use Trio, which runs in its own thread."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from .session import Paths, Result, Session
 
 
 class BlockingSession:
-    """As Session, from any thread: prompt in one, and watch or steer from another."""
+    """This has the methods of `Session`, but they block.
+
+    Use it from any thread: prompt in one, and watch or steer from another.
+    """
 
     def __init__(self, session: Session, call: Caller) -> None:
         self._session = session
@@ -95,7 +98,7 @@ class BlockingSession:
 def open_blocking_session(
     options: Options | None = None, *, home: str | os.PathLike[str] | None = None
 ) -> Iterator[BlockingSession]:
-    """A runtime with one session. Both end with the block."""
+    """Open a runtime with one session. Both end with the block."""
 
     @asynccontextmanager
     async def open_both() -> AsyncIterator[Session]:

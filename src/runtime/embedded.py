@@ -1,4 +1,4 @@
-"""The embedded model: started on first use, and shared by every session that asks for it."""
+"""The embedded model runs on this machine, for users who have no other."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from .choices import Notify
 
 
 class EmbeddedModel:
+    """This starts the model's server on first use, and shares it among a runtime's sessions."""
+
     def __init__(self, nursery: trio.Nursery, cache: Path, notify: Notify) -> None:
         self._nursery = nursery
         self._cache = cache

@@ -1,4 +1,4 @@
-"""The system prompt: ours, then the user's instructions, then the project's AGENTS.md files."""
+"""This module writes the system prompt: ours, the user's instructions, then each AGENTS.md."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..base.userfile import decode_prose, prose_notice
 from ..sandbox.paths import ancestors, within
 from ..sandbox.warm import WarmSandbox
 
-_SHORT = (
+_FOR_SMALL_MODELS = (
     "You are a coding agent. Do the user's task by calling a tool. "
     "Paths are relative to the project's folder."
 )
@@ -19,32 +19,38 @@ _MAX_AGENTS_BYTES = 64_000
 
 
 def system_prompt(
-    sandbox: WarmSandbox, instructions: str, small: bool, terms: Sequence[str]
+    sandbox: WarmSandbox, instructions: str, small: bool, how_to_finish: Sequence[str]
 ) -> tuple[str, list[str]]:
-    """The prompt, and notices about what was left out of it. Blocks."""
-    notices: list[str] = []
-    parts = [_SHORT]
-    if not small:
-        parts = [_ours(), "# Surroundings\n" + "\n".join(_surroundings(sandbox))]
-    if terms:
-        parts.append("\n".join(["# Finishing", *terms]))
+    """Return the prompt, and notices about what was left out of it. This blocks."""
+    if small:
+        parts = [_FOR_SMALL_MODELS]
+    else:
+        parts = [_our_prompt(), "\n".join(["# Surroundings", *_surroundings(sandbox)])]
+    if how_to_finish:
+        parts.append("\n".join(["# Finishing", *how_to_finish]))
     if instructions.strip():
         parts.append(f"# The user's instructions\n{instructions}")
-    for path, text in _agents_files(sandbox, notices):
-        parts.append(f"# Instructions from {path}\n{text}")
+
+    notices: list[str] = []
+    folders = _project_folders(sandbox)
+    for folder in folders:
+        path = f"{folder}/AGENTS.md"
+        text = _read_agents_file(sandbox, path, folders[0], notices)
+        if text is not None:
+            parts.append(f"# Instructions from {sandbox.plan.view.inside(path)}\n{text}")
     return "\n\n".join(part.strip() for part in parts), notices
 
 
 @cache
-def _ours() -> str:
+def _our_prompt() -> str:
     return Path(__file__).with_name("system_prompt.md").read_text("utf-8")
 
 
 def _surroundings(sandbox: WarmSandbox) -> Iterator[str]:
     policy = sandbox.plan.policy
-    view = sandbox.plan.view
-    start = f"in {view.start}" if view.folder else "there"
-    yield f"- The workspace is {view.at}, on Linux. Commands and relative paths start {start}."
+    mapping = sandbox.plan.view
+    start = f"in {mapping.start}" if mapping.folder else "there"
+    yield f"- The workspace is {mapping.at}, on Linux. Commands and relative paths start {start}."
     if policy.protect:
         yield f"- You may not change these paths: {', '.join(policy.protect)}"
     if policy.filesystem.workspace == "read":
@@ -57,38 +63,50 @@ def _surroundings(sandbox: WarmSandbox) -> Iterator[str]:
         yield "- .git is read-only: status, diff and log work, while add and commit do not."
     if policy.network.mode == "allow-list":
         hosts = ", ".join(policy.network.allow) or "none"
-        more = " The user is asked about others." if policy.network.ask else ""
-        yield f"- Hosts that you can reach, through the proxy: {hosts}.{more}"
+        line = f"- Hosts that you can reach, through the proxy: {hosts}."
+        if policy.network.ask:
+            line += " The user is asked about others."
+        yield line
     elif policy.network.mode != "host":
         yield "- There is no network."
 
 
-def _agents_files(sandbox: WarmSandbox, notices: list[str]) -> Iterator[tuple[str, str]]:
-    view = sandbox.plan.view  # what lies above a copy is not its project's
-    folders = list(ancestors(view.source)) if view.source == view.at else [view.source]
-    root = next((f for f in folders if os.path.lexists(f"{f}/.git")), folders[0])
-    for folder in reversed(folders[: folders.index(root) + 1]):
-        path = f"{folder}/AGENTS.md"
-        if not os.path.isfile(path):
-            if os.path.lexists(path):
-                notices.append(f"{path} was left out: it is not a file, or its link is broken.")
-            continue
-        # This is read on the host, so a link in a cloned project could lead to any secret.
-        real = os.path.realpath(path)
-        near = within(real, folder) or (within(real, root) and real.endswith(".md"))
-        if not near or sandbox.plan.judge()(real).access == "hidden":
-            notices.append(f"{path} was left out: it leads outside the project, or is hidden.")
-            continue
-        try:
-            with open(real, "rb") as file:
-                data = file.read(_MAX_AGENTS_BYTES + 1)
-        except OSError as error:
-            notices.append(f"{path} was left out: {error.strerror}.")
-            continue
-        is_whole = len(data) <= _MAX_AGENTS_BYTES
-        if not is_whole:
-            notices.append(f"Only the first {_MAX_AGENTS_BYTES:,} bytes of {path} are used.")
-        notice = prose_notice(data, path)
-        if notice:
-            notices.append(notice)
-        yield view.inside(path), decode_prose(data[:_MAX_AGENTS_BYTES], is_whole=is_whole)
+def _project_folders(sandbox: WarmSandbox) -> list[str]:
+    """Return the folders from the repository's root down to the workspace."""
+    mapping = sandbox.plan.view
+    if mapping.source != mapping.at:  # what lies above a copy is not its project's
+        return [mapping.source]
+    folders: list[str] = []
+    for folder in ancestors(mapping.source):
+        folders.insert(0, folder)
+        if os.path.lexists(f"{folder}/.git"):
+            return folders
+    return [mapping.source]
+
+
+def _read_agents_file(sandbox: WarmSandbox, path: str, root: str, notices: list[str]) -> str | None:
+    if not os.path.isfile(path):
+        if os.path.lexists(path):
+            notices.append(f"{path} was left out: it is not a file, or its link is broken.")
+        return None
+    # This is read on the host, so a link in a cloned project could lead to any secret.
+    real_path = os.path.realpath(path)
+    is_beside = within(real_path, os.path.dirname(path))
+    is_project_document = within(real_path, root) and real_path.endswith(".md")
+    if not (is_beside or is_project_document) or sandbox.plan.judge()(real_path).access == "hidden":
+        notices.append(f"{path} was left out: it leads outside the project, or is hidden.")
+        return None
+    try:
+        with open(real_path, "rb") as file:
+            data = file.read(_MAX_AGENTS_BYTES + 1)
+    except OSError as error:
+        notices.append(f"{path} was left out: {error.strerror}.")
+        return None
+
+    is_whole = len(data) <= _MAX_AGENTS_BYTES
+    if not is_whole:
+        notices.append(f"Only the first {_MAX_AGENTS_BYTES:,} bytes of {path} are used.")
+    encoding_notice = prose_notice(data, path)
+    if encoding_notice:
+        notices.append(encoding_notice)
+    return decode_prose(data[:_MAX_AGENTS_BYTES], is_whole=is_whole)

@@ -1,4 +1,4 @@
-"""Aids for testing what you build on Oarlock. docs/testing.md has examples."""
+"""This package helps to test what you build on Oarlock, without a real model."""
 
 from .script import Call, Raw, Reply
 from .server import ScriptedModel

@@ -1,4 +1,4 @@
-"""The `oarlock_sandbox` fixture. pytest finds it by itself wherever Oarlock is installed."""
+"""This is the `oarlock_sandbox` fixture, which pytest finds wherever Oarlock is installed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A sandbox for plain, blocking tests."""
+"""This module offers a sandbox to plain tests, which do not use Trio."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..sandbox.report.policy_test import try_command
 
 
 class SandboxUnderTest:
-    """What the `oarlock_sandbox` fixture gives. It closes with the test."""
+    """This is what the `oarlock_sandbox` fixture gives. It closes with the test."""
 
     def __init__(self, sandbox: Sandbox, call: Caller) -> None:
         self._sandbox = sandbox

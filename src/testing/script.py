@@ -1,4 +1,4 @@
-"""What a scripted model can answer, and how that looks on the wire."""
+"""These are the steps of a scripted model, and the chunks that they become on the wire."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 
 from attrs import field, frozen
 
-from ..core.messages import Json
+from ..core.messages import CHARACTERS_PER_TOKEN, Json
 
 
 class Call:
-    """A tool call: `Call("read", path="README.md")`."""
+    """This is a tool call, such as `Call("read", path="README.md")`."""
 
     def __init__(self, tool: str, /, **arguments: Any) -> None:
         self.tool = tool
@@ -22,7 +22,7 @@ class Call:
 
 @frozen
 class Reply:
-    """A streamed reply. Text that is given as a list is sent as those deltas."""
+    """This is a streamed reply. Text that is given as a list is sent as those deltas."""
 
     text: str | Sequence[str] = ""
     calls: Sequence[Call] = field(default=(), kw_only=True)
@@ -33,7 +33,7 @@ class Reply:
 
 @frozen
 class Raw:
-    """An exact response, for errors and odd streams. A list is sent as those HTTP chunks."""
+    """This is an exact response, for errors and odd streams. A list is sent as HTTP chunks."""
 
     body: bytes | Sequence[bytes] = b""
     status: int = field(default=200, kw_only=True)
@@ -56,22 +56,27 @@ def _chunk(fields: Json) -> bytes:
 
 
 def opening(reply: Reply) -> Iterator[bytes]:
+    """Yield the chunks up to the end of the text, after which a reply may be held."""
     yield _event({"role": "assistant", "content": ""})
     if reply.thinking:
         yield _event({"reasoning_content": reply.thinking})
-    for piece in [reply.text] if isinstance(reply.text, str) else reply.text:
+    pieces = [reply.text] if isinstance(reply.text, str) else reply.text
+    for piece in pieces:
         yield _event({"content": piece})
 
 
 def closing(reply: Reply, number: int, request_size: int) -> Iterator[bytes]:
+    """Yield the calls, the finish reason and the usage of the reply to request `number`."""
     for index, call in enumerate(reply.calls):
         arguments = json.dumps(call.arguments)
+        middle = len(arguments) // 2
         head = {"index": index, "id": f"call_{number}_{index}", "type": "function"}
         yield _event({"tool_calls": [head | {"function": {"name": call.tool, "arguments": ""}}]})
-        for half in (arguments[: len(arguments) // 2], arguments[len(arguments) // 2 :]):
+        for half in (arguments[:middle], arguments[middle:]):
             yield _event({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
     yield _event({}, "tool_calls" if reply.calls else "stop")
-    prompt, completion = request_size // 4, 1 + len("".join(reply.text)) // 4
+    prompt = request_size // CHARACTERS_PER_TOKEN
+    completion = 1 + len("".join(reply.text)) // CHARACTERS_PER_TOKEN
     usage = {"prompt_tokens": prompt, "completion_tokens": completion}
     yield _chunk({"choices": [], "usage": usage | {"total_tokens": prompt + completion}})
     yield b"data: [DONE]\n\n"

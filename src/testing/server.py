@@ -1,4 +1,4 @@
-"""A model that says what you tell it to, over real HTTP on loopback."""
+"""A scripted model says what you tell it to, over real HTTP on loopback."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Step = str | Call | Reply | Raw
 
 
 class ScriptedModel:
-    """An `openai-completions` server, in threads of its own. Use it in a `with` block.
+    """This is an `openai-completions` server in threads of its own. Use it in a `with` block.
 
     The script is a list with a step for each request, or a function from the request's body
     to a step. A string is a final answer, and a Call is a reply with that one call.
@@ -37,7 +37,7 @@ class ScriptedModel:
 
     @property
     def url(self) -> str:
-        """What to give as `--base-url`."""
+        """Return what to give as `--base-url`."""
         return f"http://127.0.0.1:{self._server.server_port}/v1"
 
     def __enter__(self) -> Self:
@@ -69,6 +69,8 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """This answers the requests of one connection."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: _Server
@@ -84,8 +86,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self) -> None:
-        model, size = self.server.model, int(self.headers["content-length"])
-        if len(body := self.rfile.read(size)) < size:
+        model = self.server.model
+        size = int(self.headers["content-length"])
+        body = self.rfile.read(size)
+        if len(body) < size:
             raise ConnectionResetError
         request = json.loads(body)
         with model._lock:
@@ -102,9 +106,12 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, reply: Reply, number: int, size: int) -> None:
         stopped = self.server.model._stopped
         self._begin(200, {})
-        for events in ([e] for e in opening(reply)) if reply.pace else [list(opening(reply))]:
-            self._send(events)
-            stopped.wait(reply.pace)
+        if reply.pace:
+            for chunk in opening(reply):
+                self._send([chunk])
+                stopped.wait(reply.pace)
+        else:
+            self._send(opening(reply))
         while reply.hold and not reply.hold.wait(0.02):
             if stopped.is_set():
                 raise ConnectionResetError
@@ -113,19 +120,20 @@ class _Handler(BaseHTTPRequestHandler):
     def _begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.send_response(status)
         kind = "text/event-stream" if status == 200 else "application/json"
-        for name, value in {
-            "content-type": kind,
-            **headers,
-            "transfer-encoding": "chunked",
-        }.items():
+        all_headers = {"content-type": kind, **headers, "transfer-encoding": "chunked"}
+        for name, value in all_headers.items():
             self.send_header(name, value)
         self.end_headers()
 
     def _send(self, pieces: Iterable[bytes]) -> None:
-        self.wfile.write(b"".join(b"%x\r\n%b\r\n" % (len(p), p) for p in pieces if p))
+        """Send each piece as an HTTP chunk. An empty chunk would end the response."""
+        chunks = [b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces if piece]
+        self.wfile.write(b"".join(chunks))
 
 
 def _as_reply(step: str | Call | Reply) -> Reply:
     if isinstance(step, Call):
         return Reply(calls=[step])
-    return Reply(step) if isinstance(step, str) else step
+    if isinstance(step, str):
+        return Reply(step)
+    return step
