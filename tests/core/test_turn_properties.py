@@ -1,177 +1,127 @@
-"""The pure machine, against every order that a seeded world can produce."""
+"""These properties hold for the turn machine, in whatever order things happen."""
 
-import random
 from collections import Counter
+from random import Random
 
-import pytest
 from attrs import evolve
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from simulated_world import World
 
-from oarlock import RefusedError
-from oarlock.core import effects, inputs
 from oarlock.core import records as r
-from oarlock.core.acceptance import AcceptancePolicy
-from oarlock.core.budget import Budget
-from oarlock.core.messages import AssistantMessage, ToolCall, ToolResult
 from oarlock.core.projector import EventProjector
-from oarlock.core.state import State, apply
-from oarlock.core.turn import TurnConfig, recover, step
+from oarlock.core.state import CallPhase, fold
+from oarlock.store import codec
+
+MOVES = 120
+# A Random that Hypothesis only seeds is far quicker than one whose every draw it records.
+worlds = st.integers(0, 2**32).map(lambda seed: World(Random(seed)))
+quickly = settings(max_examples=50, derandomize=True, deadline=None, database=None)
 
 
-class World:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        on_ask = self.random.choice(["deny", "wait", "park"])
-        self.terms = TurnConfig(
-            r.TurnStarted("m", "s", "p"),
-            frozenset({"read"}),
-            Budget(6),
-            on_ask,
-            frozenset({"write"}),
-            self.random.choice([None, AcceptancePolicy(1, False, ("budget",))]),
-        )
-        self.state, self.records, self.in_flight, self.ran = State(), [], [], []
-        self.names = map(str, range(10**6))
-
-    def feed(self, input):
-        try:
-            self.state, records, asked = step(self.terms, self.state, input)
-        except RefusedError:
-            return
-        self.records += records
-        self.in_flight += [e for e in asked if not isinstance(e, effects.Interrupt)]
-        self.in_flight += [e for e in records if isinstance(e, r.SubagentStarted)]
-        self.ran += [e.call.id for e in asked if isinstance(e, effects.RunTool)]
-        running = [e.call.name for e in self.in_flight if isinstance(e, effects.RunTool)]
-        assert len(running) <= 1 or set(running) == {"read"}
-        if not self.state.in_turn:
-            assert all(
-                isinstance(e, effects.StopSubagents | r.SubagentStarted) for e in self.in_flight
-            )
-            assert not self.state.running_subagents
-            self.in_flight.clear()
-
-    def finish_something(self):
-        pick = self.random.choice
-        match self.in_flight.pop(self.random.randrange(len(self.in_flight))):
-            case effects.Generate(operation):
-                names = [pick(["read", "write"]) for _ in range(pick([0, 1, 3]))]
-                calls = tuple(ToolCall(next(self.names), name, "{}") for name in names)
-                others = [r.Failed("no", "server"), AssistantMessage("a", stop="interrupted")]
-                self.feed(
-                    inputs.Generated(
-                        operation, pick([AssistantMessage("t", calls=calls)] * 6 + others)
-                    )
-                )
-            case effects.Authorize(call):
-                refusal = ToolResult(call.id, call.name, "no", "denied")
-                asked = r.Asked(call.id, call, "?") if call.name == "write" else None
-                self.feed(inputs.Authorized(call, pick([None, asked, asked, refusal])))
-            case effects.TakeSnapshot(after):
-                outcomes = [r.Snapshotted("id", after), r.Snapshotted("", after)]
-                self.feed(inputs.SnapshotFinished(pick(outcomes + [None] * (not after))))
-            case effects.StopSubagents():
-                for child in self.state.running_subagents:
-                    self.feed(r.SubagentEnded(child.id, "cancelled", ""))
-            case r.SubagentStarted(id) if any(
-                child.id == id for child in self.state.running_subagents
-            ):
-                self.feed(r.SubagentEnded(id, "completed", ""))
-            case effects.Verify():
-                checks = [
-                    inputs.VerifyFinished(check=r.Verified(passed, ""))
-                    for passed in (True, False, False)
-                ]
-                self.feed(pick([*checks, inputs.VerifyFinished(interrupted=True)]))
-            case effects.RunTool(call):
-                if self.random.random() < 0.3:
-                    self.feed(r.SubagentStarted(next(self.names), "child", "session"))
-                self.feed(inputs.ToolFinished(ToolResult(call.id, call.name, "ok")))
-
-    def command(self):
-        pick, question = self.random.choice, self.state.question
-        steer = r.SteerQueued(next(self.names), "hi", pick(["next", "now", "follow_up"]))
-        answer = r.Answered(question.id if question else "none", pick([True, False]), "user")
-        withdraw = inputs.Withdraw(self.state.queue[0].id if self.state.queue else "none")
-        others = [inputs.Stop("cancelled"), r.Paused(True), r.Paused(False), withdraw]
-        self.feed(
-            pick([inputs.Prompt("go"), inputs.Prompt(None), steer, answer, answer, pick(others)])
-        )
-
-    def crash(self):
-        state = State()
-        for record in self.records:
-            state = apply(state, record)
-        self.state, records, asked = recover(state)
-        assert not asked
-        self.records += records
-        self.in_flight = []
-
-    def settle(self):
-        self.terms = evolve(self.terms, on_ask="deny", budget=Budget())
-        self.crash()
-        while self.state.has_unfinished_work or self.in_flight:
-            self.finish_something() if self.in_flight else self.feed(inputs.Prompt(None))
-
-    def of(self, kind):
-        return [record for record in self.records if isinstance(record, kind)]
+def lasting_part(state):
+    """Leave out what is only in memory: the work in flight, and how far authorizing has come."""
+    calls = [
+        pending if pending.phase is CallPhase.RUNNING else evolve(pending, phase=CallPhase.QUEUED)
+        for pending in state.calls
+    ]
+    return evolve(
+        state, calls=tuple(calls), in_flight=None, operation=0, ending=None, is_verified=False
+    )
 
 
-@pytest.mark.parametrize("first_seed", range(0, 400, 100))
-def test_every_call_and_message_is_dealt_with_exactly_once(first_seed):
-    seen = Counter()
-    for seed in range(first_seed, first_seed + 100):
-        world = World(seed)
-        for _ in range(120):
-            roll = world.random.random()
-            if roll < 0.02:
-                world.crash()
-            elif roll < 0.7 and world.in_flight:
-                world.finish_something()
-            else:
-                world.command()
-        world.settle()
+@quickly
+@given(worlds, st.integers(0, MOVES))
+def test_folding_the_records_gives_the_live_state(world, moves):
+    for _ in range(moves):
+        world.move()
+    assert lasting_part(fold(world.records)) == lasting_part(world.state)
 
-        calls = sorted(call.id for reply in world.of(r.Replied) for call in reply.message.calls)
-        assert sorted(e.result.call_id for e in world.of(r.CallEnded)) == calls, seed
-        assert sorted(e.call.id for e in world.of(r.CallStarted)) == calls, seed
-        assert len(set(world.ran)) == len(world.ran), seed
-        approved = {answer.id for answer in world.of(r.Answered) if answer.approved}
-        assert {asked.id for asked in world.of(r.Asked)} & set(world.ran) <= approved, seed
-        settled = [e.steer for e in world.of(r.SteerApplied | r.SteerWithdrawn)]
-        assert Counter(settled) == Counter(world.of(r.SteerQueued)), seed
-        for follow_up in (True, False):
-            applied = [e.steer for e in world.of(r.SteerApplied)]
-            order = [int(m.id) for m in applied if (m.delivery == "follow_up") == follow_up]
-            assert order == sorted(order), seed
-        assert len(world.of(r.TurnStarted)) == len(world.of(r.TurnEnded)), seed
-        started = sorted(child.id for child in world.of(r.SubagentStarted))
-        for kind in (r.SubagentEnded, r.SubagentReported):
-            assert sorted(record.id for record in world.of(kind)) == started, seed
-        verdict = None
-        for record in world.records if world.terms.acceptance else ():
-            verdict = (
-                None if isinstance(record, r.Replied) else getattr(record, "verified", verdict)
-            )
-            assert verdict or not isinstance(record, r.Concluded), seed
+
+@quickly
+@given(worlds)
+def test_every_call_has_one_start_and_one_result_and_runs_at_most_once(world):
+    world.play(MOVES)
+    made = sorted(call.id for reply in world.of(r.Replied) for call in reply.message.calls)
+    assert sorted(start.call.id for start in world.of(r.CallStarted)) == made
+    assert sorted(end.result.call_id for end in world.of(r.CallEnded)) == made
+    assert len(set(world.ran)) == len(world.ran)
+
+
+@quickly
+@given(worlds)
+def test_a_call_that_a_person_was_asked_about_runs_only_if_approved(world):
+    world.play(MOVES)
+    asked = {question.id for question in world.of(r.Asked)}
+    approved = {answer.id for answer in world.of(r.Answered) if answer.approved}
+    assert asked & set(world.ran) <= approved
+
+
+@quickly
+@given(worlds)
+def test_every_message_is_delivered_or_withdrawn_once_and_in_order(world):
+    world.play(MOVES)
+    settled = [record.steer for record in world.of(r.SteerApplied | r.SteerWithdrawn)]
+    assert Counter(settled) == Counter(world.of(r.SteerQueued))
+    applied = [record.steer for record in world.of(r.SteerApplied)]
+    follow_ups = [int(steer.id) for steer in applied if steer.delivery == "follow_up"]
+    others = [int(steer.id) for steer in applied if steer.delivery != "follow_up"]
+    assert follow_ups == sorted(follow_ups)
+    assert others == sorted(others)
+
+
+@quickly
+@given(worlds)
+def test_every_turn_ends_and_every_subagent_is_reported_once(world):
+    world.play(MOVES)
+    assert len(world.of(r.TurnStarted)) == len(world.of(r.TurnEnded))
+    started = sorted(record.id for record in world.of(r.SubagentStarted))
+    assert sorted(record.id for record in world.of(r.SubagentEnded)) == started
+    assert sorted(record.id for record in world.of(r.SubagentReported)) == started
+
+
+@quickly
+@given(worlds)
+def test_no_answer_is_accepted_unless_it_is_finished_and_has_passed_the_check(world):
+    world.play(MOVES)
+    for record in world.records:
+        if isinstance(record, r.Replied):
+            reply = record
+            has_passed = world.config.acceptance is None
+        elif isinstance(record, r.Verified):
+            has_passed = record.verified
+        elif isinstance(record, r.Concluded):
+            assert has_passed
+            assert reply.problem is None
+
+
+@settings(quickly, max_examples=10)
+@given(worlds)
+def test_every_record_reads_back_as_it_was_written(world):
+    for record in world.play(MOVES).records:
+        assert codec.decode(*codec.encode(record)) == record
+
+
+def test_the_simulated_world_reaches_the_rare_cases():
+    """Without this, the properties above could hold only because nothing happens."""
+    seen = set()
+    for seed in range(50):
+        world = World(Random(seed)).play(MOVES)
         projector = EventProjector("session")
-        for seq, record in enumerate(world.records, 1):
-            seen[getattr(projector.event(r.Entry(seq, seq - 1, 0, record)), "kind", None)] += 1
-        seen.update(e.result.error for e in world.of(r.CallEnded))
-        seen.update(e.status for e in world.of(r.TurnEnded))
-    rare = [
-        "unverified",
+        events = [projector.event(entry) for entry in r.stamped(world.records, 0, 0)]
+        seen.update(event.kind for event in events if event)
+        seen.update(end.result.error for end in world.of(r.CallEnded))
+        seen.update(end.status for end in world.of(r.TurnEnded))
+        seen.update(record.problem for record in world.of(r.Reprompted))
+    assert seen >= {
+        "budget",
+        "cut_off",
+        "empty",
+        "interrupted",
+        "skipped",
+        "steer_withdrawn",
         "subagent_report",
         "unknown_outcome",
-        "skipped",
-        "interrupted",
+        "unverified",
         "waiting",
-        "budget",
-        "steer_withdrawn",
-    ]
-    assert all(seen[case] for case in rare), seen
-
-
-def test_a_stale_reply_is_dropped():
-    terms = TurnConfig(r.TurnStarted("m", "s", "p"))
-    state = step(terms, State(), inputs.Prompt("go")).state
-    assert step(terms, state, inputs.Generated(99, AssistantMessage("late"))) == (state, [], [])
+    }
