@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint test-slow bench
+.PHONY: run test lint test-slow coverage bench
 
 run: $(INSTALLED)  ## Fix a bug in a copy of examples/greeter, with the embedded model
 	rm -rf build/greeter && mkdir -p build && cp -r examples/greeter build/greeter
@@ -17,6 +17,14 @@ test: $(INSTALLED)
 test-slow: $(INSTALLED)  ## What downloads, or takes long
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m '(downloads or slow) and not real_model'
 	$(BIN)/pytest -q -m real_model
+
+coverage: $(INSTALLED)  ## The quick suite's coverage, with the processes that its tests start
+	$(BIN)/python -m compileall -q src
+	rm -rf build/coverage
+	$(BIN)/coverage run -m pytest -q -n 3
+	$(BIN)/coverage combine -q
+	$(BIN)/coverage html -q
+	$(BIN)/coverage report
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

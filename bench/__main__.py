@@ -47,6 +47,7 @@ def run_part(part, options):
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--baseline", type=os.path.abspath, help="another version's `oarlock`")
     parser.add_argument("--pi", type=os.path.abspath, help="pi's executable")
     parser.add_argument("--codex", type=os.path.abspath, help="Codex's executable")
     parser.add_argument("--openai-agents", type=os.path.abspath, help="a Python that has it")

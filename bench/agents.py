@@ -18,10 +18,9 @@ def sample(name, program, workload, scratch):
     home, folder = scratch / name, Path(tempfile.mkdtemp(dir=scratch))
     home.mkdir(exist_ok=True)
     script = Script(workload)
+    command_line = contenders.oarlock if name == "baseline" else getattr(contenders, name)
     with ScriptedModel(script) as model:
-        usage = contenders.measure(
-            getattr(contenders, name)(program, model.url, home), home, folder
-        )
+        usage = contenders.measure(command_line(program, model.url, home), home, folder)
     proofs = len((folder / "proof").read_text()) if (folder / "proof").exists() else 0
     finished = LAST_WORD.encode() in usage.output and len(script.arrivals) == workload.calls + 1
     if not finished or proofs != workload.calls * ("proof" in workload.command):
@@ -50,7 +49,12 @@ def figures_of(samples):
 
 
 def run(scratch, options):
-    programs = {"oarlock": contenders.OARLOCK, "pi": options.pi, "codex": options.codex}
+    programs = {
+        "oarlock": contenders.OARLOCK,
+        "baseline": options.baseline,
+        "pi": options.pi,
+        "codex": options.codex,
+    }
     programs = {name: program for name, program in programs.items() if program}
     samples = {name: defaultdict(list) for name in programs}
     for name, program in programs.items():  # warms the caches, and shows that commands do run
@@ -67,11 +71,13 @@ def run(scratch, options):
         f"{key}: {unit}": {name: figures[name][key][0] for name in programs}
         for key, (_, unit) in figures["oarlock"].items()
     }
-    bars("agents", panels)
+    if not options.baseline:  # the chart in the docs compares agents, not versions
+        bars("agents", panels)
     target("W4 memory, MB", figures["oarlock"]["W4 memory"][0], 60)
     for key, peer, most in [
         *(("W1", "pi", 0.7), ("W2", "codex", 1), ("W2", "pi", 0.25)),
         *(("W3", "pi", 0.7), ("W3", "codex", 0.1), ("W4", "codex", 0.8)),
+        *((key, "baseline", 1.05) for key in ("W1", "W2", "W3", "W4")),
     ]:
         if peer in figures:
             target(
