@@ -87,8 +87,10 @@ def _dispatch(arguments: list[str]) -> int:
     if not is_bare and name not in COMMANDS:
         raise ConfigError(f"unknown command {name!r}; {suggest(name, COMMANDS)}")
 
+    from ..extensions.prints import reserve_stdout
     from .parsing import invoke
 
+    reserve_stdout()
     if is_bare:
         return invoke(import_module(".commands.interactive", __name__).app, "", arguments)
     return invoke(import_module(f".commands.{COMMANDS[name][0]}", __name__).app, name, rest)

@@ -257,6 +257,14 @@ def test_the_examples_through_the_command_line(home, workspace):
     assert "cases/a.in" in checks[0]["text"]
 
 
+async def test_a_library_users_stdout_is_left_alone(home, workspace, capsys):
+    extend(home, "noisy", "print('hello')")
+    stdout = sys.stdout
+    await run_agent(workspace, ["done"])
+    assert sys.stdout is stdout
+    assert capsys.readouterr().out == "hello\n"
+
+
 def test_nothing_is_imported_unless_it_is_used(workspace):
     with ScriptedModel(["done"]) as model:
         command = [sys.executable, "-X", "importtime", "-m", "oarlock"]
@@ -270,7 +278,7 @@ def test_nothing_is_imported_unless_it_is_used(workspace):
     assert done.stdout == "done\n"
     assert not imported & {"mcp", "yaml", "packaging", "tomlkit"}
     ours = {name.rpartition(".")[2] for name in imported if name.startswith("oarlock.extensions.")}
-    assert ours == {"discovery", "mounts", "skill_calls"}
+    assert ours == {"discovery", "mounts", "prints", "skill_calls"}
 
 
 async def test_a_subagent_runs_each_turn_hook_once(home, workspace):

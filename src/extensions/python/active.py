@@ -18,7 +18,7 @@ from ...tools.schema import conform
 from ...tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 from ..external_tool import ExternalTool
 from .api import Registration, ToolUse
-from .calls import ExtensionError, Function, SessionFacts, call
+from .calls import ExtensionError, Function, SessionFacts, call_extension
 from .loader import ExtensionRegistry
 
 _HOOK_SECONDS = 30
@@ -112,7 +112,7 @@ class ActiveExtensions:
         return result
 
     async def _call(self, function: Function, seconds: float) -> Any:
-        return await call(function, seconds, self._session)
+        return await call_extension(function, seconds, self._session)
 
 
 def _as_text(result: object) -> str:

@@ -14,7 +14,7 @@ from ...core.messages import Json
 from ...core.model import ToolSpec
 from ...tools.registry import RESERVED
 from ...tools.schema import schema_of
-from .calls import SESSION, Function, SessionFacts
+from .calls import CURRENT_SESSION, Function, SessionFacts
 
 if TYPE_CHECKING:
     from .loader import Channel
@@ -56,7 +56,7 @@ class ExtensionAPI:
     @property
     def session(self) -> SessionFacts:
         """`id` and `workspace` of the session that the running tool, command or hook serves."""
-        if (facts := SESSION.get(None)) is None:
+        if (facts := CURRENT_SESSION.get(None)) is None:
             raise RuntimeError("api.session is for tools, commands and hooks: setup has no session")
         return facts
 

@@ -1,91 +1,101 @@
-"""Calling an extension's code, which may block, hang, print or exit."""
+"""This module calls an extension's code, which may block, hang, print or exit."""
 
 from __future__ import annotations
 
 import inspect
-import sys
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import partial
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import trio
 
 from ...base.text import one_line
+from ..prints import diverted_prints
 
 Function = Callable[..., Any]
 
+_MAX_THREADS = 256
+_MAX_ERROR_CHARACTERS = 500
+_EXTENSION_MODULE_PREFIX = "oarlock_"
+# An error passes through these packages on its way out of an extension.
+_CALLING_PACKAGES = ("oarlock", "trio", "outcome", "importlib")
+
 
 class SessionFacts(NamedTuple):
+    """This is what an extension is told about the session that it serves."""
+
     id: str
-    workspace: str  # on the host: for a batch's task, its copy
+    workspace: str  # the path on the host; for a batch's task, that of its copy
 
 
-SESSION = ContextVar[SessionFacts | None]("session")  # set only while an extension's code runs
-_THREADS = trio.lowlevel.RunVar[trio.CapacityLimiter]("extension threads")
+# This is set only while an extension's code runs.
+CURRENT_SESSION = ContextVar[SessionFacts | None]("session", default=None)
+_THREAD_LIMITER = trio.lowlevel.RunVar[trio.CapacityLimiter]("extension threads")
 
 
 class ExtensionError(Exception):
-    """The text says what was raised, and where."""
+    """An extension failed. The text says what it raised, and where."""
 
 
-async def call(function: Function, seconds: float, session: SessionFacts | None) -> Any:
-    """Raises ExtensionError. A plain function that runs late cannot be stopped, and is left."""
-    if not isinstance(sys.stdout, _Stdout) and sys.stdout:
-        sys.stdout = _Stdout(sys.stdout)
-    token = SESSION.set(session)
+async def call_extension(function: Function, seconds: float, session: SessionFacts | None) -> Any:
+    """Return what `function` returns within `seconds`. Raises ExtensionError.
+
+    A plain function that is late cannot be stopped, so it is left running in its thread.
+    """
+    token = CURRENT_SESSION.set(session)
     try:
-        with trio.move_on_after(seconds):
-            if inspect.iscoroutinefunction(function):
-                return await function()
-            run = partial(trio.to_thread.run_sync, abandon_on_cancel=True, limiter=_threads())
-            result = await run(function)
-            return await result if inspect.isawaitable(result) else result
+        with diverted_prints(), trio.move_on_after(seconds):
+            return await _run(function)
     except BaseException as error:
-        if not is_its_own(error):
+        if not is_extension_failure(error):
             raise
-        raise ExtensionError(described(error)) from error
+        raise ExtensionError(describe_failure(error)) from error
     finally:
-        SESSION.reset(token)
+        CURRENT_SESSION.reset(token)
     raise ExtensionError(f"it took over {seconds:g} s")
 
 
-def is_its_own(error: BaseException) -> bool:
-    """Also SystemExit and asyncio's CancelledError, but not what is meant to stop Oarlock."""
+def is_extension_failure(error: BaseException) -> bool:
+    """Say whether `error` is the extension's failure, and is not meant to stop Oarlock.
+
+    SystemExit and asyncio's CancelledError count as failures.
+    """
     if isinstance(error, BaseExceptionGroup):
-        return all(map(is_its_own, error.exceptions))
+        return all(is_extension_failure(inner) for inner in error.exceptions)
     return not isinstance(error, trio.Cancelled | KeyboardInterrupt | GeneratorExit)
 
 
-def described(error: BaseException) -> str:
-    """With the last line of the extension's that it came through."""
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [(f.f_globals.get("__name__", ""), f.f_code.co_filename, n) for f, n in frames]
-    own = [place for place in places if place[0].startswith("oarlock_")]
-    foreign = [place for place in places if place[0].partition(".")[0] not in _NOT_THEIRS]
-    where = "".join(f" ({file}:{line})" for _, file, line in (own or foreign)[-1:])
-    return one_line(f"{type(error).__name__}: {error}", 500) + where
+def describe_failure(error: BaseException) -> str:
+    """Return the error in one line, with the last line of the extension that it came through."""
+    in_extension = ""
+    in_library = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        place = f" ({frame.f_code.co_filename}:{line})"
+        if module.startswith(_EXTENSION_MODULE_PREFIX):
+            in_extension = place
+        elif module.partition(".")[0] not in _CALLING_PACKAGES:
+            in_library = place
+    summary = one_line(f"{type(error).__name__}: {error}", _MAX_ERROR_CHARACTERS)
+    return summary + (in_extension or in_library)
 
 
-_NOT_THEIRS = ("oarlock", "trio", "outcome", "importlib")
+async def _run(function: Function) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function()
+    limiter = _thread_limiter()
+    result = await trio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
+    if inspect.isawaitable(result):
+        return await result
+    return result
 
 
-def _threads() -> trio.CapacityLimiter:
-    """Apart from Trio's own, so that functions that hang cannot starve the journal."""
+def _thread_limiter() -> trio.CapacityLimiter:
+    """Return a limiter apart from Trio's own, so that hung extensions cannot starve the journal."""
     try:
-        return _THREADS.get()
+        return _THREAD_LIMITER.get()
     except LookupError:
-        _THREADS.set(limiter := trio.CapacityLimiter(256))
+        limiter = trio.CapacityLimiter(_MAX_THREADS)
+        _THREAD_LIMITER.set(limiter)
         return limiter
-
-
-class _Stdout:
-    """Sends an extension's `print` to stderr, since stdout may carry events or a protocol."""
-
-    def __init__(self, real: TextIO) -> None:
-        self._real = real
-
-    def __getattr__(self, name: str) -> Any:
-        is_extension = SESSION.get(False) is not False
-        return getattr(sys.stderr if is_extension else self._real, name)

@@ -14,7 +14,7 @@ from ...base.errors import ConfigError
 from ...config.extension_sources import MAIN, ExtensionSource
 from ...config.settings import checked
 from .api import ExtensionAPI, Registration
-from .calls import ExtensionError, call, described, is_its_own
+from .calls import ExtensionError, call_extension, describe_failure, is_extension_failure
 from .importer import setup_of
 
 if TYPE_CHECKING:
@@ -42,11 +42,11 @@ class Channel:
                 try:
                     entry.value[1](value)
                 except BaseException as error:
-                    if not is_its_own(error):
+                    if not is_extension_failure(error):
                         raise
                     text = f"A listener of the extension {entry.extension} failed: "
                     with suppress(trio.RunFinishedError):
-                        self._token.run_sync_soon(self._notify, text + described(error))
+                        self._token.run_sync_soon(self._notify, text + describe_failure(error))
 
 
 class ExtensionRegistry:
@@ -67,8 +67,8 @@ class ExtensionRegistry:
         try:
             if source.fault:
                 raise ExtensionError(source.fault)
-            setup = await call(partial(setup_of, source, again), _SETUP_SECONDS, None)
-            await call(partial(setup, api), _SETUP_SECONDS, None)
+            setup = await call_extension(partial(setup_of, source, again), _SETUP_SECONDS, None)
+            await call_extension(partial(setup, api), _SETUP_SECONDS, None)
             entries = api._close()
             self._require_free(entries)
             providers = [_layer(source, entry) for entry in entries if entry.kind == "provider"]
