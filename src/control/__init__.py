@@ -1,1 +1,5 @@
-"""The second channel: a unix socket for each process. docs/control.md has the protocol."""
+"""This package lets one process send commands to the sessions of another, over a Unix socket.
+
+docs/control.md describes the protocol. `oarlock ps` and `oarlock steer` must start fast, so the
+client's side (`address`, `client`, `commands`, `lookup`, `target`) loads no trio, httpx or attrs.
+"""

@@ -1,21 +1,22 @@
-"""Reaching live sessions from another process. It blocks, and imports nothing heavy."""
+"""This module reaches the live sessions of other processes. Its calls block."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import selectors
 import socket
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 from ..base.errors import OarlockError, RefusedError
 from ..base.text import to_json
-from .address import MAX_COMMAND_BYTES, folder_of, short_path
+from .address import MAX_COMMAND_BYTES, owner_pid, short_path, socket_paths
 
-Json = dict[str, Any]
+Json = dict[str, Any]  # core.messages has this too, but importing that loads attrs
 
+_CONNECT_SECONDS = 5
 _LISTING_SECONDS = 5
 _COMMAND_SECONDS = 90  # longer than the journal waits for a busy database
 
@@ -25,13 +26,14 @@ class NoAnswerError(OarlockError):
 
 
 class ControlClient:
+    """This is one connection to a process's control socket. Making it may raise OSError."""
+
     def __init__(self, path: Path) -> None:
-        """Raises OSError."""
         self.path = path
         self._socket = socket.socket(socket.AF_UNIX)
         self._lines = self._socket.makefile("rb")
         try:
-            self._socket.settimeout(_LISTING_SECONDS)
+            self._socket.settimeout(_CONNECT_SECONDS)
             with short_path(path) as address:
                 self._socket.connect(address)
         except OSError:
@@ -46,72 +48,97 @@ class ControlClient:
         return self._socket.fileno()
 
     def ask(self, command: Json, seconds: float | None = _COMMAND_SECONDS) -> Json:
+        """Send a command and return its reply. With `seconds` of None, wait without limit."""
         self.send(command)
         return self.receive(seconds)
 
     def send(self, command: Json) -> None:
-        if len(line := f"{to_json(command)}\n".encode()) > MAX_COMMAND_BYTES:
+        line = f"{to_json(command)}\n".encode()
+        if len(line) > MAX_COMMAND_BYTES:
             raise RefusedError("the message is over 1 MiB. Put it in a file, and name the file.")
-        with contextlib.suppress(OSError):  # `receive` finds out
+        with suppress(OSError):  # `receive` reports a broken connection
             self._socket.sendall(line, socket.MSG_NOSIGNAL)
 
-    def no_answer(self, ended: bool) -> NoAnswerError:
-        what = "ended before it answered" if ended else "does not answer; it may be suspended"
-        return NoAnswerError(f"Oarlock's process {self.path.name.partition('-')[0]} {what}.")
-
     def receive(self, seconds: float | None) -> Json:
+        """Return the next reply. Raises the error that it reports, or NoAnswerError."""
         self._socket.settimeout(seconds)
         try:
             reply: Json = json.loads(self._lines.readline())
+        except TimeoutError as error:
+            raise NoAnswerError(_describe_silence(self.path)) from error
         except (OSError, ValueError) as error:
-            raise self.no_answer(ended=not isinstance(error, TimeoutError)) from error
-        if not reply["ok"]:
-            raise (RefusedError if reply["error_kind"] == "refused" else OarlockError)(
-                reply["error"]
-            )
-        return reply
+            pid = owner_pid(self.path)
+            raise NoAnswerError(f"Oarlock's process {pid} ended before it answered.") from error
+
+        if reply["ok"]:
+            return reply
+        if reply["error_kind"] == RefusedError.kind:
+            raise RefusedError(reply["error"])
+        raise OarlockError(reply["error"])
 
     def events(self) -> Iterator[Json]:
-        """After `watch`: events, until the session or its process ends."""
+        """Yield the events that follow a `watch` command, until the session or its process ends."""
         self._socket.settimeout(None)
-        with contextlib.suppress(ConnectionError):
+        with suppress(ConnectionError):
             for line in self._lines:
                 if line.endswith(b"\n"):
                     yield json.loads(line)
 
 
-def live_sessions(state: Path, silent: list[str]) -> Iterator[tuple[Path, Json]]:
-    """Each live session with its socket, as their processes answer.
+def live_sessions(state_folder: Path, silent: list[str]) -> Iterator[tuple[Path, Json]]:
+    """Yield each live session with its socket, in the order in which the processes answer.
 
-    At the end, `silent` has a complaint for each process that has not.
+    At the end, this adds a warning to `silent` for each process that did not answer.
     """
-    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as waiting:
-        for path in folder_of(state).glob("*.sock"):
-            try:
-                connection = stack.enter_context(contextlib.closing(ControlClient(path)))
-            except ConnectionRefusedError:
-                path.unlink(missing_ok=True)  # its process was killed
-            except (FileNotFoundError, BlockingIOError):
-                pass
-            else:
-                connection.send({"command": "ps"})
-                waiting.register(connection, selectors.EVENT_READ, connection)
-        while waiting.get_map() and (ready := waiting.select(_LISTING_SECONDS)):
+    with ExitStack() as stack, selectors.DefaultSelector() as unanswered:
+        for path in socket_paths(state_folder):
+            client = _connect_if_alive(path)
+            if client:
+                stack.enter_context(closing(client))
+                client.send({"command": "ps"})
+                unanswered.register(client, selectors.EVENT_READ, data=client)
+
+        while unanswered.get_map():
+            ready = unanswered.select(_LISTING_SECONDS)
+            if not ready:
+                break
             for key, _ in ready:
-                waiting.unregister(key.fileobj)
-                with contextlib.suppress(NoAnswerError):
-                    for session in key.data.receive(_LISTING_SECONDS)["sessions"]:
-                        yield key.data.path, session
-        silent += [str(key.data.no_answer(ended=False)) for key in waiting.get_map().values()]
+                unanswered.unregister(key.fileobj)
+                yield from _listed_sessions(key.data)
+
+        for key in unanswered.get_map().values():
+            silent.append(_describe_silence(key.data.path))
 
 
-def sweep(state: Path) -> None:
+def remove_stale_sockets(state_folder: Path) -> None:
     """Remove the sockets of processes that were killed."""
-    for path in folder_of(state).glob("*.sock"):
-        if not Path("/proc", path.name.partition("-")[0]).exists():
-            try:
-                ControlClient(path).close()  # it may be alive in another PID namespace
-            except ConnectionRefusedError:
-                path.unlink(missing_ok=True)
-            except OSError:
-                pass
+    for path in socket_paths(state_folder):
+        if Path("/proc", owner_pid(path)).exists():
+            continue
+        with suppress(OSError):
+            client = _connect_if_alive(path)  # it may be alive in another PID namespace
+            if client:
+                client.close()
+
+
+def _connect_if_alive(path: Path) -> ControlClient | None:
+    """Connect to a socket, or remove it if its process was killed."""
+    try:
+        return ControlClient(path)
+    except ConnectionRefusedError:
+        path.unlink(missing_ok=True)
+        return None
+    except (FileNotFoundError, BlockingIOError):
+        return None
+
+
+def _listed_sessions(client: ControlClient) -> list[tuple[Path, Json]]:
+    try:
+        reply = client.receive(_LISTING_SECONDS)
+    except NoAnswerError:
+        return []
+    return [(client.path, session) for session in reply["sessions"]]
+
+
+def _describe_silence(path: Path) -> str:
+    return f"Oarlock's process {owner_pid(path)} does not answer; it may be suspended."

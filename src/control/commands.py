@@ -1,7 +1,12 @@
-"""This module names the commands of the control protocol, and is the one place that checks them."""
+"""This module names the commands of the control protocol, and is the one place that checks them.
+
+A checked command is carried out by `runtime/commands.py` for a live session, by
+`control/offline.py` for one that is not running, and by `fleet/coordinator/control.py` for a batch.
+"""
 
 from __future__ import annotations
 
+import os
 from typing import Any, Literal, NamedTuple
 
 from ..base.errors import RefusedError, suggest
@@ -59,6 +64,24 @@ class ControlCommand(NamedTuple):
     name: CommandName
     session: object  # an id or a name. None stands for the only session
     fields: dict[str, Any]  # without those that were null
+
+    def to_message(self) -> dict[str, Any]:
+        """Return the command as a client sends it. This undoes `parse_command`."""
+        return {"command": self.name, "session": self.session} | self.fields
+
+    def with_fields(self, **fields: Any) -> ControlCommand:
+        return self._replace(fields=self.fields | fields)
+
+    def with_steer_id(self) -> ControlCommand:
+        """Give a `steer` an id if it has none. With one, it can safely be sent again."""
+        if self.name != "steer" or self.fields.get("id"):
+            return self
+        return self.with_fields(id=os.urandom(6).hex())
+
+    @property
+    def waits(self) -> bool:
+        """Say whether this is a `steer` whose reply waits until the message is delivered."""
+        return bool(self.fields.get("wait"))
 
 
 def parse_command(message: dict[str, Any]) -> ControlCommand:

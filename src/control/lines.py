@@ -1,20 +1,25 @@
-"""Commands as JSON lines, from a socket or from stdin."""
+"""This module turns JSON lines, from a socket or from stdin, into commands and their replies."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import NamedTuple
 
+from ..base.crashes import describe_crash
 from ..base.errors import OarlockError, RefusedError
+from ..base.folders import Folders
 from ..core.events import Event
 from ..core.messages import Json, finite_json
 from .address import MAX_COMMAND_BYTES
 
 
 class CommandReply(NamedTuple):
+    """This is what a command gives back, before it is written as a line."""
+
     fields: Json
-    events: AsyncIterator[Event] | None = None
-    # What the reply waits for. It may depend on later commands, so they do not wait with it.
+    events: AsyncIterator[Event] | None = None  # what follows the reply to `watch`
+    # The reply is sent only once this returns. That may take later commands, so they do not wait.
     until: Callable[[], Awaitable[None]] | None = None
 
 
@@ -22,29 +27,72 @@ HandleCommand = Callable[[Json], Awaitable[CommandReply]]
 
 
 class LineSplitter:
-    """Gives None, at once, for a line that is too long, and keeps none of it."""
+    """This splits a stream of bytes into lines, and skips the blank ones.
+
+    A line that is too long is given as None as soon as it passes the limit. None of it is kept.
+    """
 
     def __init__(self) -> None:
-        self._held = bytearray()
-        self._dropping = False
+        self._line = bytearray()
+        self._is_too_long = False
 
     def feed(self, data: bytes) -> list[bytes | None]:
-        """No data is the end, which also ends the last line."""
+        """Return the lines that `data` completes. Empty data ends the stream, and its last line."""
+        if not data:
+            data = b"\n"
+        *line_ends, start_of_next = data.split(b"\n")
         lines: list[bytes | None] = []
-        pieces = (data or b"\n").split(b"\n")
-        for number, piece in enumerate(pieces, 1):
-            if not self._dropping:
-                self._held += piece
-            if len(self._held) > MAX_COMMAND_BYTES:
-                lines.append(None)
-                self._held, self._dropping = bytearray(), True
-            if number < len(pieces):
-                lines += [bytes(self._held)] if self._held.strip() else []
-                self._held, self._dropping = bytearray(), False
+        for line_end in line_ends:
+            self._extend_line(line_end, lines)
+            self._end_line(lines)
+        self._extend_line(start_of_next, lines)
         return lines
 
+    def _extend_line(self, piece: bytes, lines: list[bytes | None]) -> None:
+        if self._is_too_long:
+            return
+        self._line += piece
+        if len(self._line) > MAX_COMMAND_BYTES:
+            lines.append(None)
+            self._line.clear()
+            self._is_too_long = True
 
-def parse(line: bytes | None) -> Json:
+    def _end_line(self, lines: list[bytes | None]) -> None:
+        if self._line.strip():
+            lines.append(bytes(self._line))
+        self._line.clear()
+        self._is_too_long = False
+
+
+async def carry_out(
+    line: bytes | None, handle: HandleCommand, state_folder: Path | None = None
+) -> CommandReply:
+    """Give a line's command to `handle`. Whatever goes wrong becomes a reply, and harms no run.
+
+    The traceback of an unexpected error is saved in `state_folder`, by default the usual one.
+    """
+    echoed: Json = {}
+    try:
+        message = _decode(line)
+        if "request" in message:  # the client's own tag, by which it matches up replies
+            echoed["request"] = message.pop("request")
+        reply = await handle(message)
+    except Exception as error:
+        return CommandReply(_failure_fields(error, state_folder) | echoed)
+    return reply._replace(fields={"ok": True} | reply.fields | echoed)
+
+
+async def reply_to(reply: CommandReply, state_folder: Path | None = None) -> Json:
+    """Wait until the reply is due, and return its fields."""
+    if reply.until:
+        try:
+            await reply.until()
+        except Exception as error:
+            return reply.fields | _failure_fields(error, state_folder)
+    return reply.fields
+
+
+def _decode(line: bytes | None) -> Json:
     if line is None:
         raise RefusedError("the command is over 1 MiB. Put long text in a file, and name the file.")
     try:
@@ -55,28 +103,8 @@ def parse(line: bytes | None) -> Json:
         ) from None
 
 
-async def carry_out(line: bytes | None, handle: HandleCommand) -> CommandReply:
-    """Whatever `line` holds, the outcome is a reply."""
-    echo: Json = {}
-    try:
-        command = parse(line)
-        echo = {"request": command.pop("request")} if "request" in command else {}
-        outcome = await handle(command)
-    except Exception as error:  # no command may harm the run
-        return CommandReply(_failure(error) | echo)
-    return outcome._replace(fields={"ok": True} | outcome.fields | echo)
-
-
-async def reply_to(outcome: CommandReply) -> Json:
-    try:
-        if outcome.until:
-            await outcome.until()
-    except OarlockError as error:
-        return outcome.fields | _failure(error)
-    return outcome.fields
-
-
-def _failure(error: Exception) -> Json:
+def _failure_fields(error: Exception, state_folder: Path | None) -> Json:
     if isinstance(error, OarlockError):
         return {"ok": False, "error": str(error), "error_kind": error.kind}
-    return {"ok": False, "error": repr(error), "error_kind": "internal"}
+    description = describe_crash(error, state_folder or Folders.find().state)
+    return {"ok": False, "error": description, "error_kind": "internal"}

@@ -1,63 +1,106 @@
-"""Finding the session that a person named: live in some process, or only stored."""
+"""This module finds the session that a person named, whether it is live or only stored."""
 
 from __future__ import annotations
 
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ..base.errors import ConfigError
 from ..base.folders import Folders
 from .client import ControlClient, Json, live_sessions
 
-_LEAST_PREFIX = 6
+_SHORTEST_PREFIX_IN_BATCH = 6
+_SHOWN_MATCHES = 5
 
 
 class Located:
+    """This says where a session is, given its id, its name, or the start of its id.
+
+    Making one raises ConfigError if there is no such session, or if there are several.
+    """
+
     def __init__(self, reference: str) -> None:
-        """Raises ConfigError if there is no such session."""
-        usual = Folders.find().state
-        self.silent: list[str] = []  # a complaint for each process that did not answer
-        self._socket, self.live = _find_live(usual, reference, self.silent)
-        # A batch keeps its tasks in a journal of its own.
-        self.state = Path(self.live.get("journal") or usual) if self.live else usual
-        self.id: str = self.live["id"] if self.live else _look_up(usual, reference)
+        self.state = Folders.find().state  # the folder of the session's journal
+        self.live: Json | None = None  # its entry in `ps`, if it is live
+        self.silent: list[str] = []  # a warning for each process that did not answer
+        self._socket: Path | None = None
+
+        match = _find_live(self.state, reference, self.silent)
+        if match is None:
+            self.id = _stored_id(self.state, reference)
+            return
+        self.id = match.session["id"]
+        self.live = match.session
+        self._socket = match.socket
+        if _is_in_batch(match.session):
+            self.state = Path(match.session["journal"])
 
     def connect(self) -> ControlClient | None:
-        with suppress(OSError):
-            return ControlClient(self._socket) if self._socket else None
-        return None
+        """Return a connection to the session's process, or None if it has none any more."""
+        if self._socket is None:
+            return None
+        try:
+            return ControlClient(self._socket)
+        except OSError:
+            return None
 
 
-def _find_live(state: Path, reference: str, silent: list[str]) -> tuple[Path | None, Json | None]:
+class _LiveMatch(NamedTuple):
+    socket: Path
+    session: Json
+
+
+def _find_live(state_folder: Path, reference: str, silent: list[str]) -> _LiveMatch | None:
     @cache
     def stored_id() -> str | None:
-        with suppress(ConfigError):
-            return _look_up(state, reference)
-        return None
+        try:
+            return _stored_id(state_folder, reference)
+        except ConfigError:
+            return None
 
-    # Two batches may have the same task, and two sessions the same subagent.
-    named, begun = [], []
-    for socket, session in live_sessions(state, silent):
-        is_own = "journal" not in session and not session.get("parent")
-        # A whole id or name needs no journal, which keeps `steer` quick.
-        if reference == session["id"] or (is_own and reference == session["name"]):
-            return socket, session
+    def is_meant_by_prefix(session: Json) -> bool:
+        if stored_id():
+            return bool(stored_id() == session["id"])
+        # A short prefix is more likely the id of a task that is not running.
+        return _is_in_batch(session) and len(reference) >= _SHORTEST_PREFIX_IN_BATCH
+
+    by_name = []
+    by_prefix = []
+    for socket, session in live_sessions(state_folder, silent):
+        match = _LiveMatch(socket, session)
+        if _is_certain_match(session, reference):
+            return match  # without opening the journal, which keeps `steer` quick
         if reference == session["name"]:
-            named.append((socket, session))
-        elif session["id"].startswith(reference):
-            # A short one is more likely the id of a task that is not running.
-            in_batch = "journal" in session and len(reference) >= _LEAST_PREFIX and not stored_id()
-            begun += [(socket, session)] * (in_batch or stored_id() == session["id"])
-    loosely = named or begun
-    if len(loosely) > 1:
-        ids = ", ".join(session["id"] for _, session in loosely[:5])
+            by_name.append(match)
+        elif session["id"].startswith(reference) and is_meant_by_prefix(session):
+            by_prefix.append(match)
+
+    matches = by_name or by_prefix
+    if not matches:
+        return None
+    if len(matches) > 1:
+        ids = ", ".join(match.session["id"] for match in matches[:_SHOWN_MATCHES])
         raise ConfigError(f"{reference!r} fits several live sessions ({ids}). Give the id of one.")
-    return loosely[0] if loosely else (None, None)
+    return matches[0]
 
 
-def _look_up(state: Path, reference: str) -> str:
+def _is_certain_match(session: Json, reference: str) -> bool:
+    if reference == session["id"]:
+        return True
+    # Two batches may have a task of the same name, and two sessions a subagent.
+    has_unique_name = not _is_in_batch(session) and not session.get("parent")
+    return has_unique_name and reference == session["name"]
+
+
+def _is_in_batch(session: Json) -> bool:
+    """Say whether a session belongs to a batch, which has a journal of its own."""
+    return "journal" in session
+
+
+def _stored_id(state_folder: Path, reference: str) -> str:
     from ..store.journal import Journal
 
-    with closing(Journal(state)) as journal:
+    with closing(Journal(state_folder)) as journal:
         return journal.find(reference).id

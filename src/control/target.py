@@ -1,82 +1,70 @@
-"""Getting a command to a session, whether it is live in another process or only stored."""
+"""This module gets a command to a session: to its process if it is live, else to its journal.
+
+`offline` loads attrs and SQLite, so it is imported only once the journal is needed.
+"""
 
 from __future__ import annotations
 
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
-from ..base.errors import ConfigError, OarlockError, RefusedError
-from .client import NoAnswerError
+from ..base.errors import OarlockError, RefusedError
+from .client import ControlClient, Json, NoAnswerError
+from .commands import CommandName, ControlCommand, parse_command
 from .lookup import Located
-
-Json = dict[str, Any]
 
 
 class SessionTarget(Located):
+    """This is a session as the command line addresses it, running or not."""
+
     def waiting(self) -> Json:
-        """Its open request and its undelivered messages."""
+        """Return the session's open `request` and its `queue` of undelivered messages."""
         if self.live:
             return self.live
-        from ..store.offline import reading
+        from . import offline
 
-        with reading(self.state, self.id) as stored:
-            return stored.state.describe_waiting()
+        return offline.describe_waiting(self.state, self.id)
 
-    def send(self, name: str, **fields: Any) -> Json:
-        """The reply. It has `stored` if the session is not running."""
-        if not (connection := self.connect()):
-            return self._at_rest(name, fields) | {"stored": True}
-        with closing(connection):
-            command = {"command": name, "session": self.id} | fields
-            try:
-                return (
-                    connection.ask(command, None) if fields.get("wait") else connection.ask(command)
-                )
-            except (NoAnswerError, RefusedError) as error:
-                # The journal knows whether the message was taken before the process went.
-                if name == "steer" and (reply := self._stored_steer(fields)):
-                    return reply
-                if name == "steer" and isinstance(error, NoAnswerError):
-                    raise OarlockError(
-                        f"{error} To retry safely, add --id {fields['id']}."
-                    ) from None
-                raise
+    def send(self, name: CommandName, **fields: Any) -> Json:
+        """Return the reply to a command. It has `stored` if the session is not running."""
+        command = parse_command({"command": name, "session": self.id} | fields).with_steer_id()
+        client = self.connect()
+        if client is None:
+            return self._apply_offline(command) | {"stored": True}
+        with closing(client):
+            if command.name == "steer":
+                return self._steer(client, command)
+            return client.ask(command.to_message())
 
-    def _stored_steer(self, fields: Json) -> Json | None:
-        from ..core.records import SteerQueued
-        from ..core.steering import SteerStatus, is_retry, message_in, require_delivered
-        from ..store.offline import reading
+    def _steer(self, client: ControlClient, command: ControlCommand) -> Json:
+        try:
+            if command.waits:
+                return client.ask(command.to_message(), seconds=None)
+            return client.ask(command.to_message())
+        except (NoAnswerError, RefusedError) as error:
+            from . import offline
 
-        steer = SteerQueued(fields["id"], fields["text"], fields["delivery"])
-        fates = []
-        # A batch, or a task that has not begun, is in no journal.
-        with suppress(ConfigError), reading(self.state, self.id) as stored:
-            fates = [e.record for e in stored.branch if isinstance(e.record, SteerStatus)]
-        fate = {message_in(fate).id: fate for fate in fates}.get(steer.id)
-        if not (fate and is_retry(steer, fate)):
-            return None
-        if fields["wait"]:
-            require_delivered(fate)
-        return {"ok": True, "id": steer.id}
+            # The process may have stored the message just before it ended.
+            reply = offline.repeat_steer(self.state, self.id, command)
+            if reply:
+                return reply
+            if isinstance(error, NoAnswerError):
+                steer_id = command.fields["id"]
+                raise OarlockError(f"{error} To retry safely, add --id {steer_id}.") from None
+            raise
 
-    def _at_rest(self, name: str, fields: Json) -> Json:
-        from ..core import forms, inputs
-        from ..core import records as r
-        from ..store.offline import editing
+    def _apply_offline(self, command: ControlCommand) -> Json:
+        from . import offline
 
-        if name == "steer" and (reply := self._stored_steer(fields)):
-            return reply
-        if name not in ("withdraw", "approve", "reject", "answer"):
-            remedy = f"Add a turn with `oarlock run --resume {self.id}`."
-            raise RefusedError(next(iter(self.silent), f"the session is not running. {remedy}"))
-        with editing(self.state, self.id) as stored:
-            question, id = stored.state.question, fields["id"]
-            if name == "withdraw":
-                stored.command(inputs.Withdraw(id))
-            elif name == "answer":
-                stored.command(forms.answer(question, id, fields["values"]))
-            else:
-                reason, for_session = fields.get("reason", ""), fields.get("for_session", False)
-                id = forms.request_id(question, id)
-                stored.command(r.Answered(id, name == "approve", "user", reason, for_session))
-        return {"ok": True}
+        if command.name in offline.OFFLINE_COMMANDS:
+            offline.apply_command(self.state, self.id, command)
+            return {"ok": True}
+        if command.name == "steer":
+            reply = offline.repeat_steer(self.state, self.id, command)
+            if reply:
+                return reply
+        if self.silent:  # the session may be running in that process
+            raise RefusedError(self.silent[0])
+        raise RefusedError(
+            f"the session is not running. Add a turn with `oarlock run --resume {self.id}`."
+        )
