@@ -1,21 +1,21 @@
-"""A batch from start to end: it checks the tasks, hands them out, and records how they end."""
+"""This module runs a batch from start to end: it checks the tasks, runs them, and sums up."""
 
 from __future__ import annotations
 
-import contextlib
+import math
 import os
 import resource
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
-from .. import __version__
 from ..base.errors import ConfigError, ungrouped
 from ..base.folders import Folders
-from ..base.text import count, to_json
+from ..base.text import count
 from ..config.settings import load_settings
 from ..control.server import ControlServer
 from ..core.messages import Json
@@ -26,19 +26,23 @@ from ..sandbox.warm import real_workspace
 from .coordinator.control import BatchControl
 from .coordinator.dispatcher import Dispatcher
 from .coordinator.engines import Engine, ProcessEngine
+from .coordinator.live_tasks import LiveTasks
 from .coordinator.planner import Planner
 from .coordinator.pool import WorkerPool, descriptors_for
 from .coordinator.schedule import Schedule, variants
 from .coordinator.sources import Sources
-from .output.folder import hold_folder
-from .output.results import Results, writing
-from .output.summary import by_model, outcome_of, write_predictions
+from .coordinator.watchers import BatchEvents
+from .layout import STATE_FOLDER, scratch_folder
+from .output.folder import lock_batch_folder
+from .output.predictions import write_predictions
+from .output.results import Results
+from .output.summary import is_graded, summarise_by_model, write_summary
 from .request import BatchListener, BatchRequest
 from .tasks.store import TaskStore
 from .tasks.task import Task
-from .transport.job import STATE, WorkerConfig
+from .transport.job import SharedFolders, WorkerConfig
 
-_COMMANDS_A_CORE = 4
+_COMMANDS_PER_CORE = 4
 _MAX_NOTICES = 30
 
 
@@ -48,168 +52,223 @@ class BatchResult(NamedTuple):
 
 
 class Batch:
-    """Making one reads the configuration. Every method raises ConfigError for bad input."""
+    """This is one batch. Call `check`, then `run`, and at last `close`.
 
-    def __init__(self, request: BatchRequest, report: BatchListener) -> None:
-        self._request, self._report = request, report
+    Making one reads the configuration. That and every method raise ConfigError for bad input.
+    """
+
+    def __init__(self, request: BatchRequest, listener: BatchListener) -> None:
+        self.stopping = trio.Event()  # set it to cancel what runs, and leave the rest for later
+        self._request = request
+        self._listener = listener
         self._out = request.out.resolve()
-        self._noticed: set[str] = set()
+        self._shown_notices: set[str] = set()
         self._folders = Folders.find()
         self._workspace = real_workspace(request.options.workspace or ".")
         settings = load_settings(self._folders, self._workspace)
         for notice in settings.notices:
             self._notify(notice)
         self._planner = Planner(request, settings, self._workspace, self._notify)
-        self._matrix = variants(request.models, request.repeat)
-        self._spool = TaskStore()
-        self.stopping = trio.Event()  # set it to cancel what runs, and leave the rest for later
+        self._variants = variants(request.models, request.repeat)
+        self._tasks = TaskStore()
 
     def close(self) -> None:
-        self._spool.close()
+        self._tasks.close()
 
     async def check(self) -> tuple[int, int]:
-        """Read the tasks, without a model. Returns their number and that of their runs."""
-        request, spool = self._request, self._spool
-        await self._planner.look_up_models()
-        if unknown := await spool.fill(request.tasks, self._check_task):
-            self._notify(f"These fields are not Oarlock's, and are ignored: {sorted(unknown)}")
-        schedule = Schedule(spool, self._matrix, ())
+        """Read and check the tasks, without asking a model. Return the number of tasks and runs."""
+        options = self._request.options
+        await self._planner.check_flags()
+        ignored = await self._tasks.load(self._request.tasks, self._check_task)
+        if ignored:
+            self._notify(f"These fields are not Oarlock's, and are ignored: {sorted(ignored)}")
+        schedule = Schedule(self._tasks, self._variants, finished=())
         schedule.require_unique_ids()
-        if request.engine == "local":
-            await backend_for(request.options)
-        if request.options.output_schema is not None:
+
+        if self._request.is_local:
+            await backend_for(options)
+        if options.output_schema is not None:
             from ..verification.answer_schema import AnswerSchema
 
-            AnswerSchema(request.options.output_schema)
-        if request.options.sandbox == "none":
+            AnswerSchema(options.output_schema)
+        if options.sandbox == "none":
             self._notify(
                 "With no sandbox, nothing is hidden and a copy has a path of its own. A venv in it "
                 "still runs the original's code: make one with setup."
             )
-        return len(spool.ids), schedule.total
-
-    async def _check_task(self, task: Task) -> None:
-        original = task.original(self._workspace)
-        if original and within(original, str(self._out)):
-            raise ConfigError(
-                f"its workspace, {original}, is in --out; choose a new folder for that"
-            )
-        is_unsaid = original and not (task.workspace or self._request.options.workspace)
-        if is_unsaid and within(os.path.realpath(Path.home()), self._workspace):
-            raise ConfigError(
-                f"it would copy all of {original}; give workspace, repo, inputs or -C"
-            )
-        await self._planner.check(task)
+        return len(self._tasks.ids), schedule.total
 
     async def run(self) -> BatchResult:
-        """After `check`."""
-        request, began = self._request, time.monotonic()
-        async with hold_folder(self._out) as lock:
+        """Do every run that has no result yet, and write the summary."""
+        began = time.monotonic()
+        async with lock_batch_folder(self._out) as lock:
             results = Results(self._out)
-            results.load(self._is_retried)
-            self._mention_stale(results)
-            schedule = Schedule(self._spool, self._matrix, results.offsets)
-            self._report.began(schedule.total, schedule.left)
+            results.load(self._should_retry)
+            self._warn_of_stale_results(results)
+            schedule = Schedule(self._tasks, self._variants, finished=results)
+            self._listener.began(schedule.total, schedule.left)
             if schedule.left:
-                async with self._engine(lock) as engine:
+                with self._open_engine(lock) as engine:
                     await self._dispatch(engine, schedule, results)
-            summary = {"models": by_model(self._ours(results)), "unfinished": schedule.left}
-            summary["wall_seconds"] = round(time.monotonic() - began, 3)
-            with writing(path := self._out / "summary.json"):
-                path.write_text(to_json(summary) + "\n", "utf-8")
-            for variant in self._matrix if request.predictions else ():
-                assert request.predictions
-                ours = self._ours(results)
-                write_predictions(ours, self._out, request.predictions, variant.suffix)
-            is_done = all(result["status"] == "completed" for result in self._ours(results))
-        return BatchResult(summary, is_done and not schedule.left)
 
-    def _ours(self, results: Results) -> Iterator[Json]:
-        """The folder may also have results of tasks that are no longer asked for."""
-        suffixes = {variant.suffix for variant in self._matrix}
+            summary = {
+                "models": summarise_by_model(self._requested(results)),
+                "unfinished": schedule.left,
+                "wall_seconds": round(time.monotonic() - began, 3),
+            }
+            write_summary(self._out, summary)
+            self._write_predictions(results)
+            statuses = {result["status"] for result in self._requested(results)}
+        return BatchResult(summary, is_done=statuses <= {"completed"} and not schedule.left)
+
+    # Checking
+
+    async def _check_task(self, task: Task) -> None:
+        original = task.original_folder(self._workspace)
+        if original:
+            if within(original, str(self._out)):
+                raise ConfigError(
+                    f"its workspace, {original}, is in --out; choose a new folder for that"
+                )
+            was_chosen = task.workspace or self._request.options.workspace
+            if not was_chosen and within(os.path.realpath(Path.home()), original):
+                raise ConfigError(
+                    f"it would copy all of {original}; give workspace, repo, inputs or -C"
+                )
+        await self._planner.check_task(task)
+
+    # Results
+
+    def _requested(self, results: Results) -> Iterator[Json]:
+        """Yield this request's results. The file may also have those of tasks that were dropped."""
+        suffixes = {variant.suffix for variant in self._variants}
         for result in results:
-            task = result["task"]
-            if task in self._spool.ids and result["id"].removeprefix(task) in suffixes:
+            task_id = result["task"]
+            if task_id in self._tasks.ids and result["id"].removeprefix(task_id) in suffixes:
                 yield result
 
-    def _is_retried(self, result: Json) -> bool:
+    def _should_retry(self, result: Json) -> bool:
         if self._request.retry_failed:
             return bool(result["status"] != "completed")
-        return self._request.retry_errors and outcome_of(result) not in ("passed", "failed")
+        return self._request.retry_errors and not is_graded(result)
 
-    def _mention_stale(self, results: Results) -> None:
-        asked, edited = self._request.models, []
-        for result in self._ours(results):
-            task = self._spool[result["task"]]
-            edited += [result["id"]] * (result.get("task_digest", task.digest) != task.digest)
-            if len(asked) == 1 and result["model"] != asked[0] and not task.model:
+    def _warn_of_stale_results(self, results: Results) -> None:
+        """Warn of results that are kept although their task or the model has changed."""
+        models = self._request.models
+        edited_runs = []
+        for result in self._requested(results):
+            task = self._tasks[result["task"]]
+            if "task_digest" in result and result["task_digest"] != task.digest:
+                edited_runs.append(result["id"])
+            if len(models) == 1 and result["model"] != models[0] and not task.model:
                 self._notify(
-                    f"Tasks that {result['model']} has finished are not run again with {asked[0]}. "
-                    "For that, choose another --out."
+                    f"Tasks that {result['model']} has finished are not run again with "
+                    f"{models[0]}. For that, choose another --out."
                 )
-        if edited:
+        if edited_runs:
             self._notify(
-                f"The task has changed since {count(len(edited), 'run')} ended, {edited[0]} first. "
-                f"To run one again, remove its line from {results.path}."
+                f"The task has changed since {count(len(edited_runs), 'run')} ended, "
+                f"{edited_runs[0]} first. To run one again, remove its line from {results.path}."
             )
 
-    @contextlib.asynccontextmanager
-    async def _engine(self, lock: int) -> AsyncIterator[Engine]:
-        if self._request.engine == "local":
-            yield ProcessEngine(lock)
-            return
-        from .coordinator.ray_engine import RayEngine
+    def _write_predictions(self, results: Results) -> None:
+        path = self._request.predictions
+        if path:
+            for variant in self._variants:
+                write_predictions(self._requested(results), self._out, path, variant.suffix)
 
-        with contextlib.closing(RayEngine()) as ray:
-            yield ray
+    # Running
+
+    @contextmanager
+    def _open_engine(self, lock: int) -> Iterator[Engine]:
+        if self._request.is_local:
+            yield ProcessEngine(lock)
+        else:
+            from .coordinator.ray_engine import RayEngine
+
+            with closing(RayEngine()) as engine:
+                yield engine
 
     async def _dispatch(self, engine: Engine, schedule: Schedule, results: Results) -> None:
-        request, out, state = self._request, self._out, self._out / STATE
+        """Start the workers and the control socket, and run the dispatcher beside them."""
+        request = self._request
         jobs = min(request.jobs, schedule.left)
-        commands = request.commands or engine.cores * _COMMANDS_A_CORE
-        terms = WorkerConfig(
-            __version__, request.options.sandbox, commands, request.keep, None, None
-        )
+        config = self._worker_config(engine)
         if engine.shares_disk:
-            terms = terms._replace(out=out, folders=self._folders._replace(state=state))
-            self._mention_limit(-(-jobs // engine.cores), commands)
-        secrets = {str(out), os.path.realpath(request.tasks), *self._spool.check_folders}
-        secrets.update(str(path.resolve()) for path in [request.predictions] if path)
+            self._mention_descriptor_limit(math.ceil(jobs / engine.cores), config.commands)
+
+        secrets = self._secret_paths()
         self._planner.secrets = tuple(path for path in secrets if not within(path, "/proc"))
-        sources = Sources(state / "scratch", self._workspace, secrets | self._own_files())
-        relay = BatchControl(request.options.name or out.name, out, schedule, self.stopping.set)
-
-        async def on_events(lines: bytes) -> None:
-            relay.publish(lines)
-            if request.events:
-                await self._report.events(lines)
-
-        pool = relay.pool = WorkerPool(engine, out, self._notify, on_events)
+        sources = Sources(scratch_folder(self._out), self._workspace, secrets | self._own_paths())
+        events = BatchEvents(self._listener.events if request.events else None)
+        pool = WorkerPool(engine, self._out, self._notify, events.publish)
         if request.events:
-            pool.want_events()
+            pool.enable_events()
+        live_tasks = LiveTasks()
+        control = BatchControl(
+            name=request.options.name or self._out.name,
+            out=self._out,
+            schedule=schedule,
+            live_tasks=live_tasks,
+            pool=pool,
+            events=events,
+            stop=self.stopping.set,
+        )
+        server = ControlServer(control.handle)
+
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(pool.run, terms, jobs)
-                control = ControlServer(relay.handle)
-                await nursery.start(control.serve, self._folders.state)
-                embedded = EmbeddedModel(nursery, self._folders.cache, self._notify)
-                parts = (self._spool, self._planner, embedded, sources, pool, relay, results)
-                await Dispatcher(schedule, *parts, self._report).run(jobs, self.stopping)
-                relay.close()
-                await control.close()
+                nursery.start_soon(pool.run, config, jobs)
+                await nursery.start(server.serve, self._folders.state)
+                dispatcher = Dispatcher(
+                    schedule=schedule,
+                    tasks=self._tasks,
+                    planner=self._planner,
+                    embedded=EmbeddedModel(nursery, self._folders.cache, self._notify),
+                    sources=sources,
+                    pool=pool,
+                    live_tasks=live_tasks,
+                    results=results,
+                    events=events,
+                    listener=self._listener,
+                    stopping=self.stopping,
+                )
+                await dispatcher.run(jobs)
+                events.close()
+                await server.close()
                 nursery.cancel_scope.cancel()
 
-    def _own_files(self) -> set[str]:
-        named = Path(os.environ.get("OARLOCK_CONFIG") or self._folders.config).expanduser()
-        return {os.path.realpath(path) for path in (*self._folders, *Folders.usual(), named)}
+    def _worker_config(self, engine: Engine) -> WorkerConfig:
+        shared = None
+        if engine.shares_disk:
+            folders = self._folders._replace(state=self._out / STATE_FOLDER)
+            shared = SharedFolders(self._out, folders)
+        return WorkerConfig(
+            sandbox=self._request.options.sandbox,
+            commands=self._request.commands or engine.cores * _COMMANDS_PER_CORE,
+            keep=self._request.keep,
+            shared=shared,
+        )
 
-    def _mention_limit(self, runs: int, commands: int) -> None:
+    def _secret_paths(self) -> set[str]:
+        """Return the paths that would show an agent the hidden tests, or other tasks' answers."""
+        paths = {str(self._out), os.path.realpath(self._request.tasks), *self._tasks.check_folders}
+        if self._request.predictions:
+            paths.add(str(self._request.predictions.resolve()))
+        return paths
+
+    def _own_paths(self) -> set[str]:
+        """Return where Oarlock keeps its configuration, state and cache."""
+        config = Path(os.environ.get("OARLOCK_CONFIG") or self._folders.config).expanduser()
+        return {os.path.realpath(path) for path in (*self._folders, *Folders.usual(), config)}
+
+    def _mention_descriptor_limit(self, runs_per_worker: int, commands: int) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if soft < descriptors_for(runs, commands) and soft < hard:
+        if soft < descriptors_for(runs_per_worker, commands) and soft < hard:
             self._notify(f"The limit of {count(soft, 'descriptor')} is raised to {hard:,}.")
 
     def _notify(self, text: str) -> None:
-        """Each task would say the same."""
-        if text not in self._noticed and len(self._noticed) < _MAX_NOTICES:
-            self._noticed.add(text)
-            self._report.notice(text)
+        """Show a notice only once, since many tasks may give the same one."""
+        if text not in self._shown_notices and len(self._shown_notices) < _MAX_NOTICES:
+            self._shown_notices.add(text)
+            self._listener.notice(text)

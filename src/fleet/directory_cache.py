@@ -1,4 +1,4 @@
-"""Folders that several tasks share: made once, and removed some time after their last use."""
+"""This module shares folders between tasks. Each is made once, and removed when long idle."""
 
 from __future__ import annotations
 
@@ -10,74 +10,84 @@ from typing import Generic, TypeVar
 
 import trio
 
-from ..base.errors import OarlockError
 from ..workspace.fs import remove_tree
+from .errors import SetupError, copy_error
 
 T = TypeVar("T")
 
-_KEPT_IDLE = 4
+_MAX_IDLE_FOLDERS = 4
 
 
-class SetupError(OarlockError):
-    """A task's workspace could not be made, so the model was never asked."""
+class _CachedFolder(Generic[T]):
+    """This is one folder of the cache, with what the function that made it returned."""
 
-    kind = "setup"
-
-
-class _Item(Generic[T]):
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.users = 0
-        self.making = trio.Lock()
-        self.made: tuple[T] | str | None = None  # or why it could not be
+        self.value: T | None = None
+        self._failure: str | None = None
+        self._making = trio.Lock()
+
+    async def get(self, make: Callable[[Path], Awaitable[T]]) -> T:
+        async with self._making:
+            if self.value is None and self._failure is None:
+                await self._make(make)
+        if self.value is None:
+            raise SetupError(self._failure)
+        return self.value
+
+    async def _make(self, make: Callable[[Path], Awaitable[T]]) -> None:
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.value = await make(self.path)
+        except SetupError as error:
+            self._failure = str(error)
+        except OSError as error:
+            self._failure = str(copy_error(error))
+        finally:
+            if self.value is None:
+                await remove_folder(self.path)
 
 
 class DirectoryCache(Generic[T]):
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._items: dict[Hashable, _Item[T]] = {}
-        self._idle: dict[Hashable, None] = {}  # the longest idle first
+    """This lends out folders by key, and keeps a few that no one is using."""
+
+    def __init__(self, parent: Path) -> None:
+        self._parent = parent
+        self._folders: dict[Hashable, _CachedFolder[T]] = {}
+        self._idle_keys: list[Hashable] = []  # the longest idle first
 
     @asynccontextmanager
     async def borrow(self, key: Hashable, make: Callable[[Path], Awaitable[T]]) -> AsyncIterator[T]:
-        """`make` gets a path that is free. If it fails, so do those who waited for it."""
-        if key not in self._items:
-            self._items[key] = _Item(self._folder / os.urandom(6).hex())
-        item = self._items[key]
-        item.users += 1
-        self._idle.pop(key, None)
+        """Yield what `make` returned for this key. Its folder stays until the block ends.
+
+        `make` is given a path that does not exist yet. If it fails, every task that waited for it
+        gets a SetupError.
+        """
+        if key not in self._folders:
+            self._folders[key] = _CachedFolder(self._parent / os.urandom(6).hex())
+        if key in self._idle_keys:
+            self._idle_keys.remove(key)
+        folder = self._folders[key]
+        folder.users += 1
         try:
-            yield await self._made(item, make)
+            yield await folder.get(make)
         finally:
-            item.users -= 1
-            if not item.users and not isinstance(item.made, tuple):
-                del self._items[key]  # so that a later task tries again
-            elif not item.users:
-                self._idle[key] = None
-            if len(self._idle) > _KEPT_IDLE:
-                del self._idle[oldest := next(iter(self._idle))]
-                await discard(self._items.pop(oldest).folder)
+            folder.users -= 1
+            if folder.users == 0:
+                await self._release(key)
 
-    async def _made(self, item: _Item[T], make: Callable[[Path], Awaitable[T]]) -> T:
-        async with item.making:
-            if item.made is None:
-                try:
-                    self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    item.made = (await make(item.folder),)
-                except (SetupError, OSError) as error:
-                    item.made = str(error) if isinstance(error, SetupError) else cannot_copy(error)
-                finally:
-                    if not isinstance(item.made, tuple):
-                        await discard(item.folder)
-        if isinstance(item.made, str):
-            raise SetupError(item.made)
-        return item.made[0]
+    async def _release(self, key: Hashable) -> None:
+        if self._folders[key].value is None:
+            del self._folders[key]  # so that a later task tries again
+            return
+        self._idle_keys.append(key)
+        if len(self._idle_keys) > _MAX_IDLE_FOLDERS:
+            oldest = self._folders.pop(self._idle_keys.pop(0))
+            await remove_folder(oldest.path)
 
 
-def cannot_copy(error: OSError) -> str:
-    return f"cannot copy {error.filename}: {error.strerror}. Mend that, then use --retry-errors."
-
-
-async def discard(folder: str | Path) -> None:
+async def remove_folder(folder: str | Path) -> None:
+    """Remove a folder in a thread, even if the caller has been cancelled."""
     with trio.CancelScope(shield=True):
         await trio.to_thread.run_sync(remove_tree, folder)

@@ -1,4 +1,4 @@
-"""What a batch is asked to do, and how it tells of its progress."""
+"""This module defines what a batch is asked to do, and how it reports its progress."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from attrs import frozen
 from ..base.errors import ConfigError, require_choice
 from ..config.options import Options
 from ..core.messages import Json
-from .tasks.task import OWN_FILES
+from .layout import BATCH_FILES
 
 
 @frozen(kw_only=True)
@@ -24,7 +24,7 @@ class BatchRequest:
     jobs: int = 8
     commands: int | None = None
     repeat: int = 1
-    engine: str = "local"
+    engine: str = "local"  # as the user typed it. It is checked below
     setup: str | None = None
     setup_policy: str | None = None
     grade_only: bool = False
@@ -36,30 +36,49 @@ class BatchRequest:
 
     def __attrs_post_init__(self) -> None:
         require_choice("--engine", self.engine, ("local", "ray"))
-        counts = {"-j": self.jobs, "--max-commands": self.commands, "--repeat": self.repeat}
-        for flag, value in counts.items():
-            if value is not None and value < 1:
-                raise ConfigError(f"{flag} is {value}; it must be 1 or more")
-        if self.keep and self.engine != "local":
+        _require_positive("-j", self.jobs)
+        _require_positive("--max-commands", self.commands)
+        _require_positive("--repeat", self.repeat)
+        if self.keep and not self.is_local:
             raise ConfigError("--keep would leave the copies on other machines. Use the patches.")
         if self.options.on_ask == "park":
-            raise ConfigError("a task cannot be parked, as its copy goes. Use --on-ask wait.")
-        own = (self.tasks, *(self.out / name for name in OWN_FILES))
-        if self.predictions and self.predictions.resolve() in [path.resolve() for path in own]:
-            raise ConfigError(f"--predictions would overwrite {self.predictions}. Name a new file.")
-        folder = self.predictions and self.predictions.resolve().parent
-        if folder and not folder.is_dir() and folder != self.out.resolve():
+            raise ConfigError("a task cannot be parked, as its copy is removed. Use --on-ask wait.")
+        if self.predictions:
+            self._check_predictions(self.predictions)
+
+    @property
+    def is_local(self) -> bool:
+        """Say whether the workers run on this machine."""
+        return self.engine == "local"
+
+    def _check_predictions(self, predictions: Path) -> None:
+        taken = [self.tasks, *(self.out / name for name in BATCH_FILES)]
+        if predictions.resolve() in [path.resolve() for path in taken]:
+            raise ConfigError(f"--predictions would overwrite {predictions}. Name a new file.")
+        folder = predictions.resolve().parent
+        if not folder.is_dir() and folder != self.out.resolve():
             raise ConfigError(f"--predictions: {folder} is not a folder. Make it first.")
 
 
 class BatchListener(Protocol):
-    def notice(self, text: str) -> None: ...
+    """A batch reports its progress to this."""
 
-    def began(self, total: int, left: int) -> None: ...
+    def notice(self, text: str) -> None:
+        """Show the user a warning."""
 
-    def started(self, id: str) -> None: ...
+    def began(self, total: int, left: int) -> None:
+        """Note that the batch has `total` runs, of which `left` have no result yet."""
+
+    def started(self, id: str) -> None:
+        """Note that a run has started."""
 
     def ended(self, id: str, result: Json | None) -> None:
-        """With no result if the batch was stopped first."""
+        """Note that a run has ended. It has no result if the batch was stopped first."""
 
-    async def events(self, lines: bytes) -> None: ...
+    async def events(self, lines: bytes) -> None:
+        """Take the tasks' events, as JSON lines. This is called only if the request asks."""
+
+
+def _require_positive(flag: str, value: int | None) -> None:
+    if value is not None and value < 1:
+        raise ConfigError(f"{flag} is {value}; it must be 1 or more")

@@ -31,9 +31,9 @@ async def accept(task):
 
 async def read(folder, name, data):
     (folder / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    with contextlib.closing(TaskStore()) as spool:
-        await spool.fill(folder / name, accept)
-        return [spool[id] for id in spool.ids]
+    with contextlib.closing(TaskStore()) as store:
+        await store.load(folder / name, accept)
+        return [store[id] for id in store.ids]
 
 
 @pytest.mark.parametrize(
@@ -92,10 +92,10 @@ async def test_memory_holds_ids_and_not_tasks(tmp_path):
     rows = [{"id": f"t{n}", "prompt": "é" * (5000 + n)} for n in range(500)]
     (path := tmp_path / "t.json").write_text(json.dumps(rows))  # one line of 16 MB
     tracemalloc.start()
-    with contextlib.closing(TaskStore()) as spool:
-        await spool.fill(path, accept)
-        schedule = Schedule(spool, variants([], 1), ())
-        sizes = [len(spool[run.task].prompt) for run in iter(schedule.take, None)]
+    with contextlib.closing(TaskStore()) as store:
+        await store.load(path, accept)
+        schedule = Schedule(store, variants([], 1), ())
+        sizes = [len(store[run.task].prompt) for run in iter(schedule.take, None)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sizes == list(range(5000, 5500)) and peak < 1_000_000

@@ -1,4 +1,8 @@
-"""Seeing each run through: its source, a worker, another if that one is lost, and its result."""
+"""The dispatcher takes each run from the schedule to its result.
+
+For each run it makes a job, borrows the source, and finds room on a worker. If that worker is
+lost, the run starts again on another.
+"""
 
 from __future__ import annotations
 
@@ -7,129 +11,163 @@ import time
 import trio
 
 from ...base.errors import OarlockError, StoreError
+from ...base.waiting import Notifier
 from ...core.events import failure_to_start
 from ...core.messages import Json
 from ...core.model import Request
 from ...runtime.embedded import EmbeddedModel
-from ..directory_cache import SetupError
+from ..errors import NeedsError
 from ..output.results import Results
+from ..output.run_files import write_run_files
+from ..output.steering_log import SteeringLog
 from ..request import BatchListener
 from ..tasks.store import TaskStore
 from ..tasks.task import Task
 from ..transport.job import Job
+from ..transport.protocol import WorkerCalls
 from ..transport.rpc import ConnectionLostError
-from ..worker.attempt import write_records
-from .control import BatchControl, LiveTask
+from .live_tasks import LiveTask, LiveTasks
 from .planner import Planner
 from .pool import WorkerPool
 from .schedule import Schedule, TaskRun
 from .sources import Sources
+from .watchers import BatchEvents
 
-_TRIES = 3  # on as many workers. A task may be what kills them
+MAX_ATTEMPTS = 3  # there is a limit because the task itself may be what kills its workers
 _WIND_DOWN_SECONDS = 10
 
 
-class NeedsError(SetupError):
-    kind = "needs"
-
-
 class Dispatcher:
+    """This keeps a number of runs going until none is left, or until `stopping` is set."""
+
     def __init__(
         self,
+        *,
         schedule: Schedule,
-        spool: TaskStore,
+        tasks: TaskStore,
         planner: Planner,
         embedded: EmbeddedModel,
         sources: Sources,
         pool: WorkerPool,
-        relay: BatchControl,
+        live_tasks: LiveTasks,
         results: Results,
-        report: BatchListener,
+        events: BatchEvents,
+        listener: BatchListener,
+        stopping: trio.Event,
     ) -> None:
-        self._schedule, self._spool, self._planner = schedule, spool, planner
-        self._embedded, self._sources, self._pool = embedded, sources, pool
-        self._relay, self._results, self._report = relay, results, report
+        self._schedule = schedule
+        self._tasks = tasks
+        self._planner = planner
+        self._embedded = embedded
+        self._sources = sources
+        self._pool = pool
+        self._live_tasks = live_tasks
+        self._results = results
+        self._events = events
+        self._listener = listener
+        self._stopping = stopping
         self._out = results.path.parent
         self._running = 0
-        self._one_ended = trio.Event()
+        self._run_ended = Notifier()
 
-    async def run(self, jobs: int, stopping: trio.Event) -> None:
-        async def heed() -> None:
-            await stopping.wait()
-            self._one_ended.set()
-            for live in self._relay.live.values():
-                live.abort()
-            await trio.sleep(_WIND_DOWN_SECONDS)
-            nursery.cancel_scope.cancel()
-
+    async def run(self, jobs: int) -> None:
+        """Do the schedule's runs, `jobs` at a time. Raises StoreError if the disk fails."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(heed)
-            while True:
-                while self._running < jobs and not stopping.is_set():
-                    if not (run := self._schedule.take()):
-                        break
-                    self._running += 1
-                    nursery.start_soon(self._see_through, run, stopping)
-                if not self._running:
-                    break
-                await self._one_ended.wait()
-                self._one_ended = trio.Event()
+            nursery.start_soon(self._abort_all_when_stopped, nursery.cancel_scope)
+            self._start_runs(nursery, jobs)
+            while self._running:
+                await self._run_ended.wait()
+                self._start_runs(nursery, jobs)
             nursery.cancel_scope.cancel()
 
-    async def _see_through(self, run: TaskRun, stopping: trio.Event) -> None:
-        task, began = self._spool[run.task], time.monotonic()
-        self._report.started(run.id)
-        for tries_left in reversed(range(_TRIES)):
-            job = await self._planner.job(run, task, self._prompt(run, task), self._embedded)
-            with self._relay.open(job) as live:
-                try:
-                    result = None if stopping.is_set() else await self._try(run, task, live)
-                except OarlockError as error:
-                    if isinstance(error, ConnectionLostError) and live.is_aborted:
-                        result = None
-                    elif isinstance(error, ConnectionLostError) and tries_left:
-                        continue
-                    else:
-                        result = await self._never_began(job, "failed", error, began)
-            break
-        if result is None and not stopping.is_set():
-            result = await self._never_began(job, "cancelled", None, began)
+    def _start_runs(self, nursery: trio.Nursery, jobs: int) -> None:
+        while self._running < jobs and not self._stopping.is_set():
+            run = self._schedule.take()
+            if run is None:
+                return
+            self._running += 1
+            nursery.start_soon(self._dispatch, run)
+
+    async def _abort_all_when_stopped(self, all_runs: trio.CancelScope) -> None:
+        await self._stopping.wait()
+        for live in self._live_tasks:
+            live.abort()
+        await trio.sleep(_WIND_DOWN_SECONDS)
+        all_runs.cancel()
+
+    async def _dispatch(self, run: TaskRun) -> None:
+        self._listener.started(run.id)
+        result = await self._get_result(run)
         if result:
             self._results.append(result)
-            self._schedule.ended(run)
-        self._report.ended(run.id, result)
+            self._schedule.mark_ended(run)
+        self._listener.ended(run.id, result)
         self._running -= 1
-        self._one_ended.set()
+        self._run_ended.notify()
 
-    async def _try(self, run: TaskRun, task: Task, live: LiveTask) -> Json | None:
-        """None if it was aborted."""
-        for need in self._schedule.needs(run):
-            if (status := self._results[need.id]["status"]) != "completed":
-                raise NeedsError(f"it needs {need.id}, whose status is {status}. Mend that first.")
-        with live.preparing:
+    async def _get_result(self, run: TaskRun) -> Json | None:
+        """Return a run's result, or None if the batch was stopped first and it is left to do."""
+        task = self._tasks[run.task]
+        began = time.monotonic()
+        result = None
+        for attempt in range(1, MAX_ATTEMPTS + 1):
+            job = await self._planner.make_job(run, task, self._prompt(run, task), self._embedded)
+            with self._live_tasks.track(job) as live:
+                try:
+                    result = await self._attempt(run, task, live)
+                    break
+                except ConnectionLostError as error:
+                    if live.is_cancelled:
+                        break
+                    if attempt == MAX_ATTEMPTS:
+                        return await self._record_failure(job, error, began)
+                except OarlockError as error:
+                    return await self._record_failure(job, error, began)
+
+        if result is None and not self._stopping.is_set():  # this run alone was cancelled
+            return self._record_without_session(job, job.empty_result("cancelled"), began)
+        return result
+
+    async def _attempt(self, run: TaskRun, task: Task, live: LiveTask) -> Json | None:
+        """Run the job on a worker. Return None if it was aborted."""
+        if self._stopping.is_set():
+            return None
+        self._require_needs_completed(run)
+        with live.cancel_scope:
             job = await self._planner.with_check_files(live.job, task)
-            async with self._sources.borrow(task) as source, self._pool.place() as link:
-                live.link = link
-                result: Json | None = await link.call("run", job, source)
-                return result
+            async with self._sources.borrow(task) as source, self._pool.reserve() as worker:
+                live.worker = worker
+                return await worker.call(WorkerCalls.run_job, job, source)
         return None
 
-    def _prompt(self, run: TaskRun, task: Task) -> str:
-        answers = [
-            f"The answer of the task {need.task}, which came before this one:\n"
-            + self._results[need.id]["text"]
-            for need in self._schedule.needs(run)
-        ]
-        return "\n\n".join([task.prompt, *answers, *self._relay.steers_of(run.id)])
+    def _require_needs_completed(self, run: TaskRun) -> None:
+        for need in self._schedule.needs(run):
+            status = self._results[need.id]["status"]
+            if status != "completed":
+                raise NeedsError(f"it needs {need.id}, whose status is {status}. Fix that first.")
 
-    async def _never_began(
-        self, job: Job, status: str, error: OarlockError | None, began: float
-    ) -> Json:
-        if error and error.kind == StoreError.kind:  # a full disk would fail every task
-            raise StoreError(str(error))
-        result = job.result(status, error) | {"seconds": round(time.monotonic() - began, 3)}
-        write_records(self._out / job.id, job, result, Request("", ()), [])
-        if error:
-            event = failure_to_start(error, time.time(), job.id)
-            await self._pool.on_events(f"{event.to_json()}\n".encode())
+    def _prompt(self, run: TaskRun, task: Task) -> str:
+        """Return the task's prompt, the answers that it needs, and earlier attempts' steering."""
+        parts = [task.prompt]
+        for need in self._schedule.needs(run):
+            answer = self._results[need.id]["text"]
+            parts.append(
+                f"The answer of the task {need.task}, which came before this one:\n{answer}"
+            )
+        parts += SteeringLog(self._out / run.id).messages().values()
+        return "\n\n".join(parts)
+
+    async def _record_failure(self, job: Job, error: OarlockError, began: float) -> Json:
+        # An error from a worker keeps its kind, but not its class.
+        if error.kind == StoreError.kind:
+            raise StoreError(str(error))  # a full disk would fail every other task too
+        result = self._record_without_session(job, job.empty_result("failed", error), began)
+        event = failure_to_start(error, time.time(), job.id)
+        await self._events.publish(f"{event.to_json()}\n".encode())
+        return result
+
+    def _record_without_session(self, job: Job, result: Json, began: float) -> Json:
+        """Write the files that a worker would have, and return the result with its duration."""
+        result = result | {"seconds": round(time.monotonic() - began, 3)}
+        write_run_files(self._out / job.id, job.prompt, result, Request("", ()), entries=[])
         return result

@@ -1,148 +1,200 @@
-"""The batch's workers: keeping them running, and sharing the tasks out among them."""
+"""The pool keeps a batch's workers running, and shares the runs out among them."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import trio
 
 from ...base.errors import OarlockError
+from ...base.waiting import Notifier
+from ..transport.file_server import FileServer
 from ..transport.job import WorkerConfig
-from ..transport.remote_files import FileServer
-from ..transport.rpc import ConnectionLostError, RpcChannel
+from ..transport.protocol import WorkerCalls, WorkerChannel
+from ..transport.rpc import VERSION, ConnectionLostError
 from .engines import Engine
+from .watchers import PublishEvents
 
-# A session holds a sandbox and a connection, and a command some pipes more. Measured: 4 and 8.
-_DESCRIPTORS_A_RUN, _DESCRIPTORS_A_COMMAND, _SPARE_DESCRIPTORS = 6, 10, 48
-_MAX_FALSE_STARTS = 3
+# A session holds a sandbox and a connection, and a command holds some pipes. As measured, those
+# take 4 and 8 descriptors.
+_DESCRIPTORS_PER_RUN = 6
+_DESCRIPTORS_PER_COMMAND = 10
+_SPARE_DESCRIPTORS = 48
+
+_MAX_FALSE_STARTS = 3  # in a row, of workers that end before they are ready
+# A node cannot even greet the batch if it lacks this build's modules, as the first release does.
+_ENDED_AT_ONCE = (
+    f"it ended at once. Its machine may have another build of Oarlock, or none. Install {VERSION} "
+    "there."
+)
 
 
 def descriptors_for(runs: int, commands: int) -> int:
-    running = min(runs, commands) * _DESCRIPTORS_A_COMMAND
-    return _SPARE_DESCRIPTORS + runs * _DESCRIPTORS_A_RUN + running
-
-
-def share(total: int, parts: int, number: int) -> int:
-    return (total + number) // parts
-
-
-class WorkerSlot:
-    def __init__(self, link: RpcChannel, room: int) -> None:
-        self.link = link
-        self.room = room  # for more tasks
+    """Return how many descriptors a worker needs for so many runs and commands at once."""
+    for_commands = min(runs, commands) * _DESCRIPTORS_PER_COMMAND
+    return _SPARE_DESCRIPTORS + runs * _DESCRIPTORS_PER_RUN + for_commands
 
 
 class WorkerPool:
+    """This starts a worker for each of the engine's cores, and replaces any that is lost."""
+
     def __init__(
         self,
         engine: Engine,
         out: Path,
         notify: Callable[[str], None],
-        on_events: Callable[[bytes], Awaitable[None]],
+        publish_events: PublishEvents,
     ) -> None:
-        self.seats: list[WorkerSlot] = []
-        self.notify, self.on_events = notify, on_events
-        self._engine, self._out = engine, out
-        self._waiting = trio.lowlevel.ParkingLot()
+        self._engine = engine
+        self._out = out
+        self._notify = notify
+        self._publish_events = publish_events
+        self._free_slots: dict[WorkerChannel, int] = {}  # of each worker that is ready
+        self._slot_freed = Notifier()
+        self._queue = trio.Lock()  # so that runs get slots in order, and only the first one wakes
         self._wants_events = False
-        self._alive = 0
+        self._supervised = 0  # the workers that have not been given up on
 
-    async def run(self, terms: WorkerConfig, jobs: int) -> None:
-        """Until cancelled. Raises OarlockError if no worker can start."""
-        size = self._alive = min(self._engine.cores, jobs, terms.commands)
+    @property
+    def workers(self) -> list[WorkerChannel]:
+        """Return the workers that are ready."""
+        return list(self._free_slots)
+
+    async def run(self, config: WorkerConfig, jobs: int) -> None:
+        """Keep the workers running until cancelled. Raises OarlockError if none can start.
+
+        Both `jobs` and `config.commands` are totals, which are divided among the workers.
+        """
+        size = min(self._engine.cores, jobs, config.commands)
+        self._supervised = size
+        shares = zip(_divide(jobs, size), _divide(config.commands, size), strict=True)
         async with trio.open_nursery() as nursery:
-            for number in range(size):
-                own = terms._replace(commands=share(terms.commands, size, number))
-                nursery.start_soon(self._keep_one, own, share(jobs, size, number))
+            for slots, commands in shares:
+                nursery.start_soon(self._supervise, config._replace(commands=commands), slots)
 
-    @contextlib.asynccontextmanager
-    async def place(self) -> AsyncIterator[RpcChannel]:
-        """Room for one task, on the worker that has the most."""
-        while not (seat := max(self.seats, key=lambda s: s.room, default=None)) or not seat.room:
-            await self._waiting.park()
-        seat.room -= 1
+    @asynccontextmanager
+    async def reserve(self) -> AsyncIterator[WorkerChannel]:
+        """Hold a slot for one run, on the worker that has the most free."""
+        async with self._queue:
+            await self._slot_freed.wait_until(lambda: any(self._free_slots.values()))
+            worker = max(self._free_slots, key=lambda worker: self._free_slots[worker])
+            self._free_slots[worker] -= 1
         try:
-            yield seat.link
+            yield worker
         finally:
-            seat.room += 1
-            self._waiting.unpark()
+            if worker in self._free_slots:  # else it was lost
+                self._free_slots[worker] += 1
+                self._slot_freed.notify()
 
-    def want_events(self) -> None:
+    def enable_events(self) -> None:
         self._wants_events = True
-        for seat in self.seats:
-            seat.link.tell("send_events")
+        for worker in self.workers:
+            worker.notify(WorkerCalls.enable_events)
 
-    async def _keep_one(self, terms: WorkerConfig, room: int) -> None:
-        false_starts = 0
-        while True:
-            failure = await self._serve(terms, room)
-            false_starts = false_starts + 1 if failure else 0
-            if not failure:
-                self.notify("A worker was lost. Its tasks start again.")
-            elif false_starts == _MAX_FALSE_STARTS or not isinstance(failure, ConnectionLostError):
-                break
-        cause = "it ended at once. Install Oarlock where it runs." * isinstance(
-            failure, ConnectionLostError
-        )
-        failure.args = (f"a worker cannot start: {cause or failure}",)
-        self._alive -= 1
-        if not self._alive:
+    async def _supervise(self, config: WorkerConfig, slots: int) -> None:
+        """Keep one worker running. If it cannot start, leave the runs to the others."""
+        failure = await self._restart_until_failure(config, slots)
+        failure.args = (f"a worker cannot start: {failure}",)  # its kind stays
+        self._supervised -= 1
+        if self._supervised == 0:
             raise failure
-        self.notify(str(failure))
+        self._notify(str(failure))
 
-    async def _serve(self, terms: WorkerConfig, room: int) -> OarlockError | None:
-        """One worker's life. Gives the reason if it never became ready."""
-        failure: OarlockError | None = ConnectionLostError()
-
-        async def seat_it() -> None:
-            nonlocal failure
+    async def _restart_until_failure(self, config: WorkerConfig, slots: int) -> OarlockError:
+        false_starts = 0
+        while false_starts < _MAX_FALSE_STARTS:
             try:
-                descriptors = await link.call("begin", terms)
+                await self._run_worker(config, slots)
+            except ConnectionLostError:
+                false_starts += 1
             except OarlockError as error:
-                failure = error
+                return error
+            else:
+                false_starts = 0
+                self._notify("A worker was lost. Its tasks start again.")
+        return ConnectionLostError(_ENDED_AT_ONCE)
+
+    async def _run_worker(self, config: WorkerConfig, slots: int) -> None:
+        """Run one worker until it is lost. Raises OarlockError if it never becomes ready."""
+        start_failure: OarlockError | None = ConnectionLostError()
+
+        async def start() -> None:
+            nonlocal start_failure
+            try:
+                await self._start_worker(worker, config, slots)
+                start_failure = None
+            except OarlockError as error:
+                start_failure = error
                 nursery.cancel_scope.cancel()
-                return
-            failure, seat = None, WorkerSlot(link, self._fitted(room, terms.commands, descriptors))
-            if self._wants_events:
-                link.tell("send_events")
-            self.seats.append(seat)
-            self._waiting.unpark_all()
 
-        async with self._engine.open_worker() as stream, trio.open_nursery() as nursery:
-            link = RpcChannel(stream)
-            nursery.start_soon(seat_it)
-            with contextlib.closing(_Callee(self, self._out, link)) as callee:
-                await link.serve(callee, nursery)
-            self.seats = [seat for seat in self.seats if seat.link is not link]
-            nursery.cancel_scope.cancel()
-        return failure
+        async with self._engine.open_worker() as stream:
+            worker = WorkerChannel(stream)
+            await worker.exchange_versions()
+            service = _BatchService(self._out, self, worker, self._notify, self._publish_events)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(start)
+                with closing(service):
+                    await worker.serve(service, nursery)
+                self._free_slots.pop(worker, None)
+                nursery.cancel_scope.cancel()
+        if start_failure:
+            raise start_failure
 
-    def _fitted(self, room: int, commands: int, descriptors: int) -> int:
-        fits = next(
-            (n for n in range(room, 1, -1) if descriptors_for(n, commands) <= descriptors), 1
-        )
-        if fits < room:
-            self.notify(
-                f"A worker may open only {descriptors} descriptors, so -j is lowered to {fits} "
-                "for it. Raise the hard limit: `ulimit -Hn`."
+    async def _start_worker(self, worker: WorkerChannel, config: WorkerConfig, slots: int) -> None:
+        descriptors = await worker.call(WorkerCalls.start, config)
+        if worker.is_lost:  # it ended just after it answered
+            raise ConnectionLostError
+        usable_slots = _slots_within(descriptors, slots, config.commands)
+        if usable_slots < slots:
+            self._notify(
+                f"A worker may open only {descriptors} descriptors, so -j is lowered to "
+                f"{usable_slots} for it. Raise the hard limit: `ulimit -Hn`."
             )
-        return fits
+        if self._wants_events:
+            worker.notify(WorkerCalls.enable_events)
+        self._free_slots[worker] = usable_slots
+        self._slot_freed.notify()
 
 
-class _Callee(FileServer):
-    def __init__(self, pool: WorkerPool, out: Path, link: RpcChannel) -> None:
+class _BatchService(FileServer):
+    """This serves `BatchCalls` to one worker. The calls that move files are inherited."""
+
+    def __init__(
+        self,
+        out: Path,
+        pool: WorkerPool,
+        caller: WorkerChannel,
+        notify: Callable[[str], None],
+        publish_events: PublishEvents,
+    ) -> None:
         super().__init__(out)
-        self._pool, self._link = pool, link
+        self._pool = pool
+        self._caller = caller
+        self._notify = notify
+        self._publish_events = publish_events
 
-    async def notice(self, text: str) -> None:
-        self._pool.notify(text)
+    async def show_notice(self, text: str) -> None:
+        self._notify(text)
 
-    async def events(self, lines: bytes) -> None:
-        await self._pool.on_events(lines)
+    async def publish_events(self, lines: bytes) -> None:
+        await self._publish_events(lines)
 
-    async def hold(self, provider: str, seconds: float) -> None:
-        for seat in self._pool.seats:
-            if seat.link is not self._link:
-                seat.link.tell("hold", provider, seconds)
+    async def hold_provider(self, provider: str, seconds: float) -> None:
+        for worker in self._pool.workers:
+            if worker is not self._caller:
+                worker.notify(WorkerCalls.hold_provider, provider, seconds)
+
+
+def _divide(total: int, parts: int) -> list[int]:
+    """Return whole numbers that add up to `total`, and differ by at most one."""
+    return [(total + index) // parts for index in range(parts)]
+
+
+def _slots_within(descriptors: int, wanted: int, commands: int) -> int:
+    """Return how many of the wanted runs fit in so many descriptors. One always does."""
+    slots = wanted
+    while slots > 1 and descriptors_for(slots, commands) > descriptors:
+        slots -= 1
+    return slots

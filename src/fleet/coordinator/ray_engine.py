@@ -1,12 +1,12 @@
-"""Workers on a Ray cluster: an actor for each CPU, which starts a worker and carries its bytes."""
+"""This engine runs workers on a Ray cluster. One actor for each CPU relays a worker's bytes."""
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import math
 import os
 from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import trio
@@ -16,9 +16,11 @@ from ...base.installation import extra_command
 from ...base.text import one_line
 from .engines import start_worker
 
+_RECEIVE_BYTES = 4 << 20
+
 
 class RayWorker:
-    """The actor. When it goes, its end of the socket closes, and so the worker ends."""
+    """This is the actor. When it dies, its end of the socket closes, and so the worker ends."""
 
     def __init__(self) -> None:
         self._process, self._socket = start_worker()
@@ -27,14 +29,15 @@ class RayWorker:
         self._socket.sendall(data)
 
     def receive(self) -> bytes:
-        return self._socket.recv(4 << 20)
+        return self._socket.recv(_RECEIVE_BYTES)
 
 
 class RayEngine:
+    """This joins the cluster at RAY_ADDRESS, or else the one on this machine. Joining blocks."""
+
     shares_disk = False
 
     def __init__(self) -> None:
-        """Joins the cluster at RAY_ADDRESS, or the one that runs on this machine. Blocks."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             import ray
@@ -49,16 +52,21 @@ class RayEngine:
                 "Start one with `ray start --head`, or set RAY_ADDRESS."
             ) from None
         self._ray: Any = ray
-        self.cores = max(int(self._ray.cluster_resources().get("CPU", 0)), 1)
+        cpus = int(self._ray.cluster_resources().get("CPU", 0))
+        self.cores = max(cpus, 1)
 
     def close(self) -> None:
         self._ray.shutdown()
 
-    @contextlib.asynccontextmanager
+    @asynccontextmanager
     async def open_worker(self) -> AsyncIterator[trio.abc.Stream]:
-        """Its stream is silent for as long as the cluster has no room for it."""
-        options = {"num_cpus": 1, "max_concurrency": 2, "scheduling_strategy": "SPREAD"}
-        actor = self._ray.remote(**options)(RayWorker).remote()
+        """Start a worker. Its stream is silent for as long as the cluster has no room for it."""
+        as_actor = self._ray.remote(
+            num_cpus=1,
+            max_concurrency=2,  # one `send` beside one `receive`
+            scheduling_strategy="SPREAD",
+        )
+        actor = as_actor(RayWorker).remote()
         try:
             yield _ActorStream(self._ray, actor)
         finally:
@@ -66,15 +74,19 @@ class RayEngine:
 
 
 class _ActorStream(trio.abc.Stream):
+    """This presents a `RayWorker` as a Trio stream. Each call of the actor waits in a thread."""
+
     def __init__(self, ray: Any, actor: Any) -> None:
-        self._ray, self._actor = ray, actor
+        self._ray = ray
+        self._actor = actor
+        # A `receive` always has a thread, so a large cluster would use up Trio's shared ones.
         self._threads = trio.CapacityLimiter(math.inf)
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._get(lambda: self._actor.send.remote(data))
+        await self._call_actor(lambda: self._actor.send.remote(data))
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        return bytes(await self._get(self._actor.receive.remote))
+        return bytes(await self._call_actor(self._actor.receive.remote))
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -82,10 +94,10 @@ class _ActorStream(trio.abc.Stream):
     async def aclose(self) -> None:
         await trio.lowlevel.checkpoint()
 
-    async def _get(self, call: Callable[[], object]) -> Any:
+    async def _call_actor(self, submit: Callable[[], object]) -> Any:
         try:
             return await trio.to_thread.run_sync(
-                lambda: self._ray.get(call()), abandon_on_cancel=True, limiter=self._threads
+                lambda: self._ray.get(submit()), abandon_on_cancel=True, limiter=self._threads
             )
         except self._ray.exceptions.RayError as error:
             raise trio.BrokenResourceError(str(error)) from error

@@ -1,131 +1,167 @@
-"""What each task starts from, as a folder of the batch's own that no one changes."""
+"""This module makes each task's source: a folder of the batch's own, which no one changes.
+
+A source comes from a task's `repo`, its `inputs`, or a folder. Its digest is part of the setup
+cache's key, so a change to how that is computed makes every user's setups run again.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
-import subprocess
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 
 import trio
 
+from ...base.git import Git, GitError, user_environment
 from ...base.text import one_line
 from ...sandbox.paths import ALIAS
 from ...workspace.fs import copy_tree
-from ..directory_cache import DirectoryCache, SetupError, discard
-from ..output.folder import LOCK
+from ..directory_cache import DirectoryCache, remove_folder
+from ..errors import SetupError
+from ..layout import LOCK_FILE, STATE_FOLDER
 from ..tasks.task import Task
-from ..transport.job import STATE, TaskSource
+from ..transport.job import TaskSource
+
+_COPIES_AT_ONCE = 2
 
 
 class Sources:
+    """This makes sources in `folder`, and lends each one to all the tasks that start from it.
+
+    `default` is the workspace of a task that names no source. `secrets` are left out of every copy.
+    """
+
     def __init__(self, folder: Path, default: str, secrets: Collection[str]) -> None:
-        """`default` is for a task that names no source. `secrets` are left out of every copy."""
-        self._folder, self._default, self._secrets = folder, default, frozenset(secrets)
-        self._shelf = DirectoryCache[TaskSource](folder)
-        self._clones: dict[str, str] = {}
-        self._cloning = defaultdict[str, trio.Lock](trio.Lock)
-        self._disk = trio.CapacityLimiter(2)
+        self._folder = folder
+        self._default = default
+        self._secrets = frozenset(secrets)
+        self._cache = DirectoryCache[TaskSource](folder)
+        self._mirrors: dict[str, Path] = {}  # by repository
+        self._mirror_locks = defaultdict[str, trio.Lock](trio.Lock)
+        self._disk = trio.CapacityLimiter(_COPIES_AT_ONCE)
 
     def borrow(self, task: Task) -> AbstractAsyncContextManager[TaskSource]:
+        """Give the task's source for the length of the block. Entering it may raise SetupError."""
         if task.repo:
             ref = task.ref or "HEAD"
-            return self._shelf.borrow((task.repo, ref), partial(self._checkout, task.repo, ref))
+            return self._cache.borrow((task.repo, ref), partial(self._check_out, task.repo, ref))
         if task.inputs is not None:
             digest = _digest([json.dumps(task.inputs, sort_keys=True)])
-            make = partial(_write_inputs, task.inputs, digest)
-            return self._shelf.borrow(digest, partial(trio.to_thread.run_sync, make))
+            return self._cache.borrow(digest, partial(_from_inputs, task.inputs, digest))
         original = task.workspace or self._default
-        copy = partial(self._copy, original)
-        return self._shelf.borrow(
-            original, partial(trio.to_thread.run_sync, copy, limiter=self._disk)
-        )
+        return self._cache.borrow(original, partial(self._from_folder, original))
 
-    def _copy(self, original: str, folder: Path) -> TaskSource:
-        copy_tree(original, str(folder), self._is_secret, trio.from_thread.check_cancelled)
-        return TaskSource(str(folder), _digest(_stamps(str(folder))), original)
+    async def _from_folder(self, original: str, folder: Path) -> TaskSource:
+        def copy() -> TaskSource:
+            copy_tree(original, str(folder), self._is_secret, trio.from_thread.check_cancelled)
+            return TaskSource(str(folder), _digest(_file_stamps(str(folder))), at=original)
+
+        return await trio.to_thread.run_sync(copy, limiter=self._disk)
 
     def _is_secret(self, path: str) -> bool:
-        """An earlier batch's results have patches, and the evidence of hidden tests."""
-        return path in self._secrets or os.path.exists(f"{path}/{STATE}/{LOCK}")
+        if path in self._secrets:
+            return True
+        # Another batch's folder has patches, and the output of hidden tests.
+        return os.path.exists(f"{path}/{STATE_FOLDER}/{LOCK_FILE}")
 
-    async def _checkout(self, repo: str, ref: str, folder: Path) -> TaskSource:
-        """Fetched, not cloned: so it has the commit's ancestors and their tags, and no more."""
-        clone = await self._clone(repo)
-        name = f"{ref}^{{commit}}"
+    async def _check_out(self, repo: str, ref: str, folder: Path) -> TaskSource:
         try:
-            commit = await _git("-C", clone, "rev-parse", "--verify", "--end-of-options", name)
-        except SetupError:
-            raise SetupError(f"{repo} has no commit, branch or tag {ref!r}. Correct ref.") from None
-        async with self._disk:
-            await _git("init", "-q", "--template=", "-b", "main", str(folder))
-            git = partial(_git, "-C", str(folder), "-c", "core.logAllRefUpdates=false")
-            quiet = ("-q", "--no-write-fetch-head", "--no-auto-gc")
-            await git("fetch", *quiet, "--update-shallow", "-u", clone, f"{commit}:refs/heads/main")
-            await git("-c", "core.autocrlf=false", "read-tree", "--reset", "-u", "HEAD")
-        return TaskSource(str(folder), _digest([commit]), ALIAS)
+            mirror = await self._mirror(repo)
+            commit = await _resolve_commit(mirror, repo, ref)
+            async with self._disk:
+                await _fetch_commit(mirror, commit, folder)
+        except GitError as error:
+            if error.reason == "not_installed":
+                raise SetupError("a task with a repo needs git. Install it.") from None
+            raise SetupError(
+                f"git failed: {one_line(error.output, 300)} Check repo, then use --retry-errors."
+            ) from None
+        return TaskSource(str(folder), _digest([commit]), at=ALIAS)
 
-    async def _clone(self, repo: str) -> str:
-        async with self._cloning[repo]:
-            if repo not in self._clones:
-                clone = str(self._folder / f"{_digest([repo])}.git")
-                await discard(clone)  # what a cancelled task left
-                await _git("clone", "-q", "--mirror", "--", repo, clone)
-                self._clones[repo] = clone
-        return self._clones[repo]
+    async def _mirror(self, repo: str) -> Path:
+        """Return a local mirror of a repository, which is cloned once for the whole batch."""
+        async with self._mirror_locks[repo]:
+            if repo not in self._mirrors:
+                mirror = self._folder / f"{_digest([repo])}.git"
+                await remove_folder(mirror)  # a cancelled task may have left part of one
+                await _git_in(self._folder).run("clone", "-q", "--mirror", "--", repo, mirror.name)
+                self._mirrors[repo] = mirror
+        return self._mirrors[repo]
 
 
-def _write_inputs(inputs: dict[str, str], digest: str, folder: Path) -> TaskSource:
+def _git_in(folder: Path) -> Git:
+    """Return a git that runs on the host. That is safe since no agent has had these folders."""
+    return Git(folder, user_environment())
+
+
+async def _resolve_commit(mirror: Path, repo: str, ref: str) -> str:
+    try:
+        output = await _git_in(mirror).run(
+            "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
+        )
+    except GitError:
+        raise SetupError(f"{repo} has no commit, branch or tag {ref!r}. Correct ref.") from None
+    return output.decode().strip()
+
+
+async def _fetch_commit(mirror: Path, commit: str, folder: Path) -> None:
+    """Make a repository with only the commit, its ancestors and their tags.
+
+    A clone would also have the later commits, which may hold the task's solution.
+    """
     folder.mkdir()
-    for name, text in inputs.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    git = _git_in(folder)
+    no_reflog = ("-c", "core.logAllRefUpdates=false")
+    leave_no_traces = ("-q", "--no-write-fetch-head", "--no-auto-gc")
+    await git.run("init", "-q", "--template=", "-b", "main")
+    await git.run(
+        *no_reflog,
+        "fetch",
+        *leave_no_traces,
+        "--update-shallow",
+        "--update-head-ok",
+        str(mirror.absolute()),
+        f"{commit}:refs/heads/main",
+    )
+    await git.run(*no_reflog, "-c", "core.autocrlf=false", "read-tree", "--reset", "-u", "HEAD")
+
+
+async def _from_inputs(inputs: dict[str, str], digest: str, folder: Path) -> TaskSource:
+    await trio.to_thread.run_sync(_write_files, inputs, folder)
+    return TaskSource(str(folder), digest, at=ALIAS)
+
+
+def _write_files(files: dict[str, str], folder: Path) -> None:
+    folder.mkdir()
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
         if text.startswith("#!"):
             path.chmod(0o755)
-    return TaskSource(str(folder), digest, ALIAS)
 
 
-def _stamps(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders.sort()
-        for path in (f"{parent}/{name}" for name in sorted(files + folders)):
-            name = path.removeprefix(folder)
+def _file_stamps(folder: str) -> Iterator[str]:
+    """Yield a line for each file and link, which changes when that does. No content is read."""
+    for parent, subfolders, files in os.walk(folder):
+        subfolders.sort()
+        for name in sorted(files + subfolders):
+            path = f"{parent}/{name}"
+            relative = path.removeprefix(folder)
             if os.path.islink(path):
-                yield f"{name} {os.readlink(path)}"
-            elif os.path.isfile(path) and name != "/.git/index":  # `git status` rewrites that
+                yield f"{relative} {os.readlink(path)}"
+            elif os.path.isfile(path) and relative != "/.git/index":  # `git status` rewrites that
                 status = os.lstat(path)
-                yield f"{name} {status.st_mode} {status.st_size} {status.st_mtime_ns}"
+                yield f"{relative} {status.st_mode} {status.st_size} {status.st_mtime_ns}"
 
 
-def _digest(parts: Iterator[str] | list[str]) -> str:
+def _digest(parts: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(os.fsencode(part) + b"\0")
     return digest.hexdigest()
-
-
-async def _git(*arguments: str) -> str:
-    """On the host, and only ever on repositories that no agent has had."""
-    elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
-    environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
-    try:
-        done = await trio.run_process(
-            ["git", "-c", "core.hooksPath=/dev/null", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_stdout=True,
-            capture_stderr=True,
-            check=False,
-            env=environment | {"GIT_TERMINAL_PROMPT": "0"},
-            start_new_session=True,
-        )
-    except FileNotFoundError:
-        raise SetupError("a task with a repo needs git. Install it.") from None
-    if done.returncode:
-        complaint = one_line(done.stderr.decode(errors="replace"), 300)
-        raise SetupError(f"git failed: {complaint} Check repo, then use --retry-errors.")
-    return done.stdout.decode().strip()

@@ -1,99 +1,144 @@
-"""What a batch's results come to, and the same results in SWE-bench's format."""
+"""This module sums up a batch's results for each model."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, get_args
 
 from ...base.text import to_json
 from ...core.messages import Json
-from .results import writing
+from ..errors import writing
+from ..layout import SUMMARY_FILE
 
-# By `error_kind`. None of these says anything about the model.
-_OUTAGES = {
-    *("auth", "quota", "rate_limit", "not_found", "request", "server", "network", "timeout"),
-    *("protocol", "local_model"),
+RunOutcome = Literal["passed", "failed", "outage", "setup", "cancelled"]
+OUTCOMES: tuple[RunOutcome, ...] = get_args(RunOutcome)
+
+# A result with one of these as its `error_kind` says nothing about the model.
+_OUTAGE_KINDS = {
+    "auth",
+    "local_model",
+    "network",
+    "not_found",
+    "protocol",
+    "quota",
+    "rate_limit",
+    "request",
+    "server",
+    "timeout",
 }
-_SET_UP = {"setup", "needs", "check", "config", "refused", "sandbox", "store", "crash", "internal"}
-OUTCOMES = ("passed", "failed", "outage", "setup", "cancelled")
-_Z = 1.959964  # 95%
+_SETUP_KINDS = {
+    "check",
+    "config",
+    "crash",
+    "internal",
+    "needs",
+    "refused",
+    "sandbox",
+    "setup",
+    "store",
+}
+_Z_95 = 1.959964  # the standard deviations that a 95% interval spans on each side
 
 
-def outcome_of(result: Json) -> str:
-    kind = result["error_kind"]
+def outcome_of(result: Json) -> RunOutcome:
+    error_kind = result["error_kind"]
     if result["status"] == "cancelled":
         return "cancelled"
-    if kind in _OUTAGES or kind in _SET_UP:
-        return "outage" if kind in _OUTAGES else "setup"
-    passed = result["status"] == "completed" or (result["verified"] and kind != "output_schema")
-    return "passed" if passed else "failed"
+    if error_kind in _OUTAGE_KINDS:
+        return "outage"
+    if error_kind in _SETUP_KINDS:
+        return "setup"
+    if result["status"] == "completed":
+        return "passed"
+    if result["verified"] and error_kind != "output_schema":  # such as one that ran out of budget
+        return "passed"
+    return "failed"
 
 
-def wilson(rate: float, samples: int) -> tuple[float, float]:
-    spread = _Z * math.sqrt(rate * (1 - rate) / samples + (_Z / samples / 2) ** 2)
-    middle, scale = rate + _Z**2 / samples / 2, 1 + _Z**2 / samples
-    return max((middle - spread) / scale, 0), min((middle + spread) / scale, 1)
+def is_graded(result: Json) -> bool:
+    """Say whether a result counts towards the model's pass rate."""
+    return outcome_of(result) in ("passed", "failed")
 
 
-class _Tally:
+def summarise_by_model(results: Iterable[Json]) -> list[Json]:
+    tallies = defaultdict[str, _ModelTally](_ModelTally)
+    for result in results:
+        tallies[result["model"]].add(result)
+    return [{"model": model} | tallies[model].summary() for model in sorted(tallies)]
+
+
+def write_summary(out: Path, summary: Json) -> None:
+    path = out / SUMMARY_FILE
+    with writing(path):
+        path.write_text(to_json(summary) + "\n", "utf-8")
+
+
+def wilson_interval(rate: float, samples: int) -> tuple[float, float]:
+    """Return the Wilson score interval, at 95%, for a rate that was seen in so many samples."""
+    centre = rate + _Z_95**2 / samples / 2
+    spread = _Z_95 * math.sqrt(rate * (1 - rate) / samples + (_Z_95 / samples / 2) ** 2)
+    scale = 1 + _Z_95**2 / samples
+    lower = max((centre - spread) / scale, 0)
+    upper = min((centre + spread) / scale, 1)
+    return lower, upper
+
+
+class _ModelTally:
+    """This adds up one model's results."""
+
     def __init__(self) -> None:
-        self._outcomes = Counter(dict.fromkeys(OUTCOMES, 0))
-        self._kinds = Counter[str]()
-        self._passes, self._tries = Counter[str](), Counter[str]()  # by task
-        self._tokens, self._seconds = 0, 0.0
-        self._cost: float | None = 0
+        self._outcomes = Counter[RunOutcome]()
+        self._error_kinds = Counter[str]()
+        self._graded_by_task = Counter[str]()
+        self._passed_by_task = Counter[str]()
+        self._tokens = 0
+        self._seconds = 0.0
+        self._cost = 0.0
+        self._is_cost_known = True
 
     def add(self, result: Json) -> None:
-        self._outcomes[outcome := outcome_of(result)] += 1
-        self._kinds.update(filter(None, [result["error_kind"]]))
-        if outcome in ("passed", "failed"):
-            self._tries[result["task"]] += 1
-            self._passes[result["task"]] += outcome == "passed"
-        usage = result["usage"]
-        self._tokens += usage["total_tokens"]
+        outcome = outcome_of(result)
+        self._outcomes[outcome] += 1
+        if result["error_kind"]:
+            self._error_kinds[result["error_kind"]] += 1
+        if is_graded(result):
+            self._graded_by_task[result["task"]] += 1
+        if outcome == "passed":
+            self._passed_by_task[result["task"]] += 1
         self._seconds += result["seconds"]
-        if usage["total_tokens"] and self._cost is not None:
-            self._cost = None if usage["cost_usd"] is None else self._cost + usage["cost_usd"]
+        self._add_usage(result["usage"])
 
     def summary(self) -> Json:
-        """Repeats of a task are not independent, so the interval counts each task once."""
-        rate, interval = None, None
-        if tasks := len(self._tries):
-            rate = sum(self._passes[task] / n for task, n in self._tries.items()) / tasks
-            interval = [round(bound, 4) for bound in wilson(rate, tasks)]
+        cost = None
+        if self._is_cost_known and self._tokens:
+            cost = round(self._cost, 6)
         return {
             "runs": self._outcomes.total(),
-            **self._outcomes,
-            "pass_rate": rate and round(rate, 4),
-            "interval": interval,
-            "error_kinds": dict(self._kinds),
+            **{outcome: self._outcomes[outcome] for outcome in OUTCOMES},
+            **self._pass_rate(),
+            "error_kinds": dict(self._error_kinds),
             "total_tokens": self._tokens,
-            "cost_usd": round(self._cost, 6) if self._cost is not None and self._tokens else None,
+            "cost_usd": cost,
             "seconds": round(self._seconds, 3),
         }
 
+    def _add_usage(self, usage: Json) -> None:
+        if not usage["total_tokens"]:
+            return
+        self._tokens += usage["total_tokens"]
+        if usage["cost_usd"] is None:
+            self._is_cost_known = False
+        else:
+            self._cost += usage["cost_usd"]
 
-def by_model(results: Iterable[Json]) -> list[Json]:
-    tallies = defaultdict[str, _Tally](_Tally)
-    for result in results:
-        tallies[result["model"]].add(result)
-    return [{"model": model} | tally.summary() for model, tally in sorted(tallies.items())]
-
-
-def write_predictions(results: Iterable[Json], out: Path, path: Path, suffix: str) -> None:
-    """The harness keeps one prediction an instance, so each variant has a file of its own."""
-    path = path.with_stem(path.stem + suffix)
-    is_array, separator = path.suffix == ".json", ""  # the harness goes by the name
-    with writing(path), path.open("w", encoding="utf-8") as file:
-        file.write("[" * is_array)
-        for result in (r for r in results if r["id"] == r["task"] + suffix):
-            patch = ""
-            with contextlib.suppress(FileNotFoundError):
-                patch = (out / result["id"] / "patch.diff").read_bytes().decode(errors="replace")
-            names = {"instance_id": result["task"], "model_name_or_path": result["model"]}
-            file.write(f"{separator}{to_json(names | {'model_patch': patch})}\n")
-            separator = "," * is_array
-        file.write("]\n" * is_array)
+    def _pass_rate(self) -> Json:
+        """Repeats of a task are not independent, so the rate and interval count each task once."""
+        rates = [self._passed_by_task[task] / runs for task, runs in self._graded_by_task.items()]
+        if not rates:
+            return {"pass_rate": None, "interval": None}
+        rate = sum(rates) / len(rates)
+        lower, upper = wilson_interval(rate, len(rates))
+        return {"pass_rate": round(rate, 4), "interval": [round(lower, 4), round(upper, 4)]}

@@ -1,4 +1,4 @@
-"""A session in the Agent Trajectory Interchange Format (ATIF), which Harbor reads."""
+"""This module gives a session in the Agent Trajectory Interchange Format, which Harbor reads."""
 
 from __future__ import annotations
 
@@ -13,28 +13,23 @@ from ...core.messages import Json, UserMessage
 from ...core.model import Request
 from ...core.transcript import message_of
 
-VERSION = "ATIF-v1.6"
+SCHEMA_VERSION = "ATIF-v1.6"
 
 
 def trajectory(result: Json, prompt: str, request: Request, entries: Sequence[r.Entry]) -> Json:
-    """`request` has the system prompt and the tools. A task that never began has no entries."""
-    steps: list[Json] = [{"source": "system", "message": request.system}] * bool(request.system)
-    results: list[Json] = []  # of the last reply's calls
-    for entry in entries:
-        record = entry.record
-        if isinstance(record, r.CallEnded):
-            results.append({"source_call_id": record.result.call_id, "content": record.result.text})
-        elif step := _step(record):
-            if "tool_calls" in step:
-                step["observation"] = {"results": (results := [])}
-            steps.append({"timestamp": datetime.fromtimestamp(entry.ts, UTC).isoformat()} | step)
-    steps = steps or [{"source": "user", "message": prompt}]
+    """Return a run's trajectory. `request` gives the system prompt and the tools."""
+    steps = _conversation_steps(entries)
+    if request.system:
+        steps.insert(0, {"source": "system", "message": request.system})
+    if not steps:  # the session never began
+        steps = [{"source": "user", "message": prompt}]
+
     tools = [
         {"type": "function", "function": asdict(tool, recurse=False)} for tool in request.tools
     ]
-    totals = ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
+    usage = result["usage"]
     return {
-        "schema_version": VERSION,
+        "schema_version": SCHEMA_VERSION,
         "session_id": result["session"] or result["id"],
         "agent": {
             "name": "oarlock",
@@ -43,33 +38,69 @@ def trajectory(result: Json, prompt: str, request: Request, entries: Sequence[r.
             "tool_definitions": tools,
         },
         "steps": [{"step_id": number} | step for number, step in enumerate(steps, 1)],
-        "final_metrics": {f"total_{name}": result["usage"][name] for name in totals}
-        | {"total_steps": len(steps)},
+        "final_metrics": {
+            "total_prompt_tokens": usage["prompt_tokens"],
+            "total_completion_tokens": usage["completion_tokens"],
+            "total_cached_tokens": usage["cached_tokens"],
+            "total_cost_usd": usage["cost_usd"],
+            "total_steps": len(steps),
+        },
         "extra": {name: result[name] for name in ("id", "status", "verified", "error_kind")},
     }
 
 
+def _conversation_steps(entries: Sequence[r.Entry]) -> list[Json]:
+    """Return a step for each message. A tool's result goes into the step that called the tool."""
+    steps: list[Json] = []
+    tool_results: list[Json] = []  # this list is also in the last step that has calls
+    for entry in entries:
+        if isinstance(entry.record, r.CallEnded):
+            result = entry.record.result
+            tool_results.append({"source_call_id": result.call_id, "content": result.text})
+            continue
+        step = _step(entry.record)
+        if step is None:
+            continue
+        if "tool_calls" in step:
+            tool_results = []
+            step["observation"] = {"results": tool_results}
+        timestamp = datetime.fromtimestamp(entry.ts, UTC).isoformat()
+        steps.append({"timestamp": timestamp} | step)
+    return steps
+
+
 def _step(record: r.Record) -> Json | None:
     match record:
-        case r.Replied(message, tokens=tokens, cost=cost):
-            step: Json = {"source": "agent", "model_name": message.model, "message": message.text}
-            if message.thinking:
-                step["reasoning_content"] = message.thinking
-            if message.calls:
-                step["tool_calls"] = [
-                    {"tool_call_id": c.id, "function_name": c.name, "arguments": c.shown()}
-                    for c in message.calls
-                ]
-            counts = {"prompt_tokens": tokens.prompt, "completion_tokens": tokens.completion}
-            return step | {"metrics": counts | {"cached_tokens": tokens.cached, "cost_usd": cost}}
+        case r.Replied():
+            return _agent_step(record)
         case r.Compacted(summary, evicted):
             return {"source": "system", "message": summary, "extra": {"replaces_messages": evicted}}
         case r.OutputDropped(placeholders):
-            text = "Old tool output was dropped to save room."
             return {
                 "source": "system",
-                "message": text,
+                "message": "Old tool output was dropped to save room.",
                 "extra": {"replaces_results": placeholders},
             }
-    said = message_of(record)
-    return {"source": "user", "message": said.text} if isinstance(said, UserMessage) else None
+    message = message_of(record)
+    if isinstance(message, UserMessage):
+        return {"source": "user", "message": message.text}
+    return None
+
+
+def _agent_step(reply: r.Replied) -> Json:
+    message = reply.message
+    step: Json = {"source": "agent", "model_name": message.model, "message": message.text}
+    if message.thinking:
+        step["reasoning_content"] = message.thinking
+    if message.calls:
+        step["tool_calls"] = [
+            {"tool_call_id": call.id, "function_name": call.name, "arguments": call.shown()}
+            for call in message.calls
+        ]
+    step["metrics"] = {
+        "prompt_tokens": reply.tokens.prompt,
+        "completion_tokens": reply.tokens.completion,
+        "cached_tokens": reply.tokens.cached,
+        "cost_usd": reply.cost,
+    }
+    return step

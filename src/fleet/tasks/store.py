@@ -1,39 +1,60 @@
-"""The checked tasks, in a temporary file. Memory holds only their ids."""
+"""The task store keeps the checked tasks in a temporary file, and only their ids in memory."""
 
 from __future__ import annotations
 
 import graphlib
 import pickle
 import sqlite3
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from ...base.errors import ConfigError, suggest
 from .task import Task, TaskParser
 from .taskfile import read_rows
 
-_SHOWN_FAULTS = 10
+_MAX_ERRORS = 10
+_SHOWN_CYCLE_LENGTH = 20
+
+CheckTask = Callable[[Task], Awaitable[None]]  # raises ConfigError
 
 
 class TaskStore:
+    """This reads a tasks file once, and then gives each task by its id."""
+
     def __init__(self) -> None:
-        self.ids: dict[str, int] = {}  # the line of each, in the file's order
-        self.needs: dict[str, tuple[str, ...]] = {}  # of those that have any
+        self.ids: dict[str, int] = {}  # each with its line number, in the file's order
+        self.needs: dict[str, tuple[str, ...]] = {}  # of the tasks that have any
         self.check_folders: set[str] = set()
-        self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE tasks (id TEXT PRIMARY KEY, task BLOB)")
+        self._database = sqlite3.connect("")  # SQLite deletes this file when it is closed
+        self._database.execute("CREATE TABLE tasks (id TEXT PRIMARY KEY, task BLOB)")
 
     def close(self) -> None:
-        self._db.close()
+        self._database.close()
 
-    def __getitem__(self, id: str) -> Task:
-        ((packed,),) = self._db.execute("SELECT task FROM tasks WHERE id = ?", [id])
-        task: Task = pickle.loads(packed)
+    def __getitem__(self, task_id: str) -> Task:
+        row = self._database.execute("SELECT task FROM tasks WHERE id = ?", [task_id]).fetchone()
+        task: Task = pickle.loads(row[0])
         return task
 
-    async def fill(self, path: Path, check: Callable[[Task], Awaitable[None]]) -> set[str]:
-        """Returns the fields that were ignored. Raises ConfigError with each bad row's line."""
-        parser, faults = TaskParser(path.absolute().parent), []
+    async def load(self, path: Path, check: CheckTask) -> set[str]:
+        """Read and check every task. Return the names of the fields that were ignored.
+
+        Raises ConfigError, with the line numbers of the first few bad rows.
+        """
+        parser = TaskParser(path.absolute().parent)
+        errors = await self._add_rows(path, parser, check)
+        if not errors:
+            errors = list(islice(self._dependency_errors(path), _MAX_ERRORS))
+        if errors:
+            raise ConfigError("\n".join(errors))
+        if not self.ids:
+            raise ConfigError(f"{path} has no tasks. Add a line with an id and a prompt.")
+        return parser.ignored_fields
+
+    async def _add_rows(self, path: Path, parser: TaskParser, check: CheckTask) -> list[str]:
+        """Add the file's tasks, and return an error message for each row that is none."""
+        errors = []
         try:
             for row in read_rows(path):
                 try:
@@ -41,16 +62,12 @@ class TaskStore:
                     self._add(task, row.line)
                     await check(task)
                 except (ValueError, ConfigError) as error:
-                    faults.append(f"{path}:{row.line}: {error}")
-                if len(faults) >= _SHOWN_FAULTS:
+                    errors.append(f"{path}:{row.line}: {error}")
+                if len(errors) == _MAX_ERRORS:
                     break
-        except ConfigError as error:
-            faults.append(str(error))
-        if faults := faults or [f"{path}:{fault}" for fault in self._needs_faults()]:
-            raise ConfigError("\n".join(faults[:_SHOWN_FAULTS]))
-        if not self.ids:
-            raise ConfigError(f"{path} has no tasks. Add a line with an id and a prompt.")
-        return parser.unknown
+        except ConfigError as error:  # the rest of the file cannot be read
+            errors.append(str(error))
+        return errors
 
     def _add(self, task: Task, line: int) -> None:
         if task.id in self.ids:
@@ -61,23 +78,29 @@ class TaskStore:
             self.needs[task.id] = task.needs
         if isinstance(task.check_files, str):
             self.check_folders.add(task.check_files)
-        self._db.execute("INSERT INTO tasks VALUES (?, ?)", [task.id, pickle.dumps(task)])
+        self._database.execute("INSERT INTO tasks VALUES (?, ?)", [task.id, pickle.dumps(task)])
 
-    def _needs_faults(self) -> list[str]:
-        missing = [(id, n) for id, needs in self.needs.items() for n in needs if n not in self.ids]
-        faults = [
-            f"{self.ids[id]}: needs: there is no task {need!r}; {self._nearest(need)}"
-            for id, need in missing[:_SHOWN_FAULTS]
-        ]
+    def _dependency_errors(self, path: Path) -> Iterator[str]:
+        for task_id, needs in self.needs.items():
+            for need in needs:
+                if need not in self.ids:
+                    remedy = self._suggest_id(need)
+                    yield f"{path}:{self.ids[task_id]}: needs: there is no task {need!r}; {remedy}"
+        cycle = self._find_cycle()
+        if cycle:
+            shown = " → ".join(cycle[:_SHOWN_CYCLE_LENGTH])
+            yield f"{path}:{self.ids[cycle[0]]}: needs: a cycle, {shown}; break one link"
+
+    def _find_cycle(self) -> list[str]:
+        """Return tasks of which each needs the next and the last is the first, if there are any."""
         try:
             graphlib.TopologicalSorter(self.needs).prepare()
         except graphlib.CycleError as error:
-            cycle = error.args[1][::-1]
-            faults.append(
-                f"{self.ids[cycle[0]]}: needs: a cycle, {' → '.join(cycle[:20])}; break one link"
-            )
-        return faults
+            return list(reversed(error.args[1]))
+        return []
 
-    def _nearest(self, id: str) -> str:
-        remedy = suggest(id, self.ids)
-        return remedy if remedy.startswith("did you") else "give the id of one"
+    def _suggest_id(self, wrong_id: str) -> str:
+        remedy = suggest(wrong_id, self.ids)
+        if remedy.startswith("did you"):
+            return remedy
+        return "give the id of one"  # there may be too many to list

@@ -1,4 +1,4 @@
-"""Rows from a tasks file, one at a time: JSON Lines, a JSON array, or CSV as people save it."""
+"""This module reads a tasks file row by row: JSON Lines, a JSON array, or CSV as people save it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -15,80 +16,78 @@ from typing import NamedTuple, TextIO
 from ...base.errors import ConfigError
 from ...base.userfile import DuplicateKeyError, json_problem, open_text, without_duplicates
 
-_DELIMITERS = ",;\t|"
-_TITLE_ROWS = 50
-_CHUNK = 1 << 16
-_LONGEST_TOKEN = 16  # an error this near the end of a chunk may be a value cut in two
+_CHUNK_LENGTH = 1 << 16
+
+_JSON_DECODER = json.JSONDecoder(object_pairs_hook=without_duplicates)
+_NOT_SPACE = re.compile(r"\S")
+_LONGEST_JSON_TOKEN = 16  # an error this near the end of a chunk may be a value cut in two
+
+_CSV_DELIMITERS = ",;\t|"
+_MAX_HEADER_LINE = 50  # a spreadsheet may have a title and notes above its header
 _LONGEST_CSV_LINE = 16_000_000
-_DECODER = json.JSONDecoder(object_pairs_hook=without_duplicates)
-_SPACE = re.compile(r"\s*")
 
 
 class TaskRow(NamedTuple):
-    line: int
+    line: int  # where the row starts
     value: object
-    is_csv: bool = False  # so that every value is text
+    is_csv: bool = False  # if so, every field's value is text
 
 
 def field_name(text: str) -> str:
+    """Return the field that a key or heading stands for: `max_steps` for "Max Steps"."""
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
 def read_rows(path: Path) -> Iterator[TaskRow]:
-    """Raises ConfigError at the first place that cannot be read."""
+    """Yield the file's rows. Raises ConfigError at the first place that cannot be read."""
     with open_text(path) as file:
-        head = file.read(_CHUNK)
-        is_json = head.lstrip().startswith(("{", "[")) or "json" in path.suffix
-        if is_json and path.suffix.lower() not in (".csv", ".tsv"):
+        head = file.read(_CHUNK_LENGTH)  # the file may be a pipe, which cannot be rewound
+        if _is_json(path, head):
             yield from _JsonReader(head, file, path).rows()
         else:
-            yield from _csv_rows(_lines(head, file, path), path)
+            yield from _csv_rows(_csv_lines(head, file, path), path)
 
 
-def _lines(head: str, file: TextIO, path: Path) -> Iterator[str]:
-    """Yield the lines of a file of which `head` has been read already."""
-    lines = chain(
-        io.StringIO(head + file.readline(_LONGEST_CSV_LINE)),
-        iter(lambda: file.readline(_LONGEST_CSV_LINE), ""),
-    )
-    for number, line in enumerate(lines, 1):
-        if len(line) >= _LONGEST_CSV_LINE:
-            raise ConfigError(
-                f"{path}:{number}: this line has over {_LONGEST_CSV_LINE:,} characters. "
-                "Check that it is the right file, or use JSON Lines."
-            )
-        yield line
+def _is_json(path: Path, head: str) -> bool:
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return False
+    return "json" in path.suffix or head.lstrip().startswith(("{", "["))
+
+
+# JSON
 
 
 class _JsonReader:
-    """Values one after another, or in an array, without holding the file."""
+    """This reads values that follow each other, or fill an array, without holding the file."""
 
     def __init__(self, head: str, file: TextIO, path: Path) -> None:
         self._file = file
         self._path = path
-        self._text = head
-        self._at = 0
-        self._line = 1
+        self._buffer = head
+        self._position = 0  # in the buffer
+        self._line = 1  # in the file, at that position
 
     def rows(self) -> Iterator[TaskRow]:
-        in_array = self._take("[")
-        while self._peek() not in ("", "]"):
-            yield TaskRow(self._line, self._value())
-            if in_array and not self._take(","):
+        in_array = self._skip("[")
+        while self._next_character() not in ("", "]"):
+            line = self._line
+            yield TaskRow(line, self._read_value())
+            if in_array and not self._skip(","):
                 break
-        if (in_array and not self._take("]")) or self._peek():
+        is_unclosed = in_array and not self._skip("]")
+        if is_unclosed or self._next_character():
             raise self._error(self._line, "a comma or a bracket is missing, or one too many")
 
-    def _value(self) -> object:
+    def _read_value(self) -> object:
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
+                value, end = _JSON_DECODER.raw_decode(self._buffer, self._position)
             except json.JSONDecodeError as error:
-                is_near_end = error.pos > len(self._text) - _LONGEST_TOKEN
-                line = self._line + self._text.count("\n", self._at, error.pos)
-                if not ((is_near_end or error.msg.startswith("Unterminated")) and self._read()):
-                    where = f" in the task that starts at line {self._line}" * (line != self._line)
-                    raise self._error(line, json_problem(error) + where) from None
+                failure = self._syntax_error(error)  # before the buffer changes
+                if not self._may_be_cut_short(error):
+                    raise failure from None
+                if not self._read_more():
+                    raise failure from None
             except DuplicateKeyError as error:
                 raise ConfigError(f"{self._path}:{self._line}: {error}") from None
             except (ValueError, RecursionError):
@@ -97,64 +96,125 @@ class _JsonReader:
                 self._move_to(end)
                 return value
 
-    def _peek(self) -> str:
-        """The next character that is not space, or nothing at the end."""
-        while space := _SPACE.match(self._text, self._at):
-            self._move_to(space.end())
-            if self._at < len(self._text) or not self._read():
-                break
-        return self._text[self._at : self._at + 1]
+    def _may_be_cut_short(self, error: json.JSONDecodeError) -> bool:
+        is_near_end = error.pos > len(self._buffer) - _LONGEST_JSON_TOKEN
+        return is_near_end or error.msg.startswith("Unterminated")
 
-    def _take(self, mark: str) -> bool:
-        found = self._peek() == mark
-        self._at += found
-        return found
+    def _next_character(self) -> str:
+        """Move past any space, and return the character there. At the end, return ""."""
+        while True:
+            found = _NOT_SPACE.search(self._buffer, self._position)
+            if found:
+                self._move_to(found.start())
+                return found.group()
+            self._move_to(len(self._buffer))
+            if not self._read_more():
+                return ""
 
-    def _move_to(self, end: int) -> None:
-        self._line += self._text.count("\n", self._at, end)
-        self._at = end
+    def _skip(self, character: str) -> bool:
+        """Move past `character` if it comes next. Return whether it did."""
+        if self._next_character() != character:
+            return False
+        self._position += 1
+        return True
 
-    def _read(self) -> bool:
-        more = self._file.read(max(_CHUNK, len(self._text) - self._at))
-        self._text, self._at = self._text[self._at :] + more, 0
+    def _move_to(self, position: int) -> None:
+        self._line = self._line_at(position)
+        self._position = position
+
+    def _line_at(self, position: int) -> int:
+        return self._line + self._buffer.count("\n", self._position, position)
+
+    def _read_more(self) -> bool:
+        """Drop what has been read from the buffer, and add to it. Return False at the end."""
+        unread = self._buffer[self._position :]
+        more = self._file.read(
+            max(_CHUNK_LENGTH, len(unread))
+        )  # doubling keeps a long value linear
+        self._buffer = unread + more
+        self._position = 0
         return bool(more)
+
+    def _syntax_error(self, error: json.JSONDecodeError) -> ConfigError:
+        line = self._line_at(error.pos)
+        problem = json_problem(error)
+        if line != self._line:
+            problem += f" in the task that starts at line {self._line}"
+        return self._error(line, problem)
 
     def _error(self, line: int, problem: str) -> ConfigError:
         return ConfigError(f"{self._path}:{line}: this is not JSON: {problem}. Correct that line.")
 
 
+# CSV
+
+
+class _CsvHeader(NamedTuple):
+    line: int
+    text: str
+    delimiter: str
+
+
+def _csv_lines(head: str, file: TextIO, path: Path) -> Iterator[str]:
+    """Yield the lines of a file of which `head` has been read already."""
+    read_line = partial(file.readline, _LONGEST_CSV_LINE)
+    first_lines = io.StringIO(head + read_line())
+    for number, line in enumerate(chain(first_lines, iter(read_line, "")), 1):
+        if len(line) >= _LONGEST_CSV_LINE:
+            raise ConfigError(
+                f"{path}:{number}: this line has over {_LONGEST_CSV_LINE:,} characters. "
+                "Check that it is the right file, or use JSON Lines."
+            )
+        yield line
+
+
 def _csv_rows(lines: Iterator[str], path: Path) -> Iterator[TaskRow]:
     csv.field_size_limit(sys.maxsize)
-    start, header, delimiter = _find_header(lines, path)
+    header = _find_header(lines, path)
     reader = csv.reader(
-        chain([header], lines), delimiter=delimiter, strict=True, skipinitialspace=True
+        chain([header.text], lines), delimiter=header.delimiter, strict=True, skipinitialspace=True
     )
-    line = start
+    line = header.line
     try:
         names = [field_name(cell) for cell in next(reader)]
-        if twice := next((name for name in names if name and names.count(name) > 1), None):
-            raise ConfigError(f"{path}:{line}: the column {twice!r} is there twice. Keep one.")
-        line = start + reader.line_num
+        repeated = [name for name in names if name and names.count(name) > 1]
+        if repeated:
+            raise ConfigError(
+                f"{path}:{line}: the column {repeated[0]!r} is there twice. Keep one."
+            )
+        line = header.line + reader.line_num
         for cells in reader:
-            filled = {number: cell.strip() for number, cell in enumerate(cells) if cell.strip()}
-            if any(number >= len(names) or not names[number] for number in filled):
-                raise csv.Error("a cell is under no heading")
-            if filled and [field_name(cell) for cell in cells] != names:  # files may be joined
-                yield TaskRow(line, {names[number]: cell for number, cell in filled.items()}, True)
-            line = start + reader.line_num
+            fields = _name_cells(names, cells)
+            is_header = [field_name(cell) for cell in cells] == names  # as where files were joined
+            if fields and not is_header:
+                yield TaskRow(line, fields, is_csv=True)
+            line = header.line + reader.line_num
     except csv.Error as error:
         raise ConfigError(
-            f"{path}:{line}: {error}. Put quotes around a cell that has a {delimiter!r} or a "
-            "quote in it, and double the quotes within."
+            f"{path}:{line}: {error}. Put quotes around a cell that has a {header.delimiter!r} or "
+            "a quote in it, and double the quotes within."
         ) from None
 
 
-def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, str]:
-    for number, line in enumerate(islice(lines, _TITLE_ROWS), 1):
-        for delimiter in _DELIMITERS:
+def _name_cells(names: list[str], cells: list[str]) -> dict[str, str]:
+    """Return the cells that are not blank, by their columns' names. Raises csv.Error."""
+    fields = {}
+    for column, cell in enumerate(cells):
+        if not cell.strip():
+            continue
+        if column >= len(names) or not names[column]:
+            raise csv.Error("a cell is under no heading")
+        fields[names[column]] = cell.strip()
+    return fields
+
+
+def _find_header(lines: Iterator[str], path: Path) -> _CsvHeader:
+    """Read up to the first line that names the columns of an id and a prompt, and return it."""
+    for number, line in enumerate(islice(lines, _MAX_HEADER_LINE), 1):
+        for delimiter in _CSV_DELIMITERS:
             names = {field_name(cell.strip().strip('"')) for cell in line.split(delimiter)}
-            if "id" in names and names & {"prompt", "task"}:
-                return number, line, delimiter
+            if "id" in names and ("prompt" in names or "task" in names):
+                return _CsvHeader(number, line, delimiter)
     raise ConfigError(
         f"{path}:1: this is neither JSON nor CSV with the columns id and prompt. "
         'Write a line a task, such as {"id": "a", "prompt": "Fix the tests"}.'

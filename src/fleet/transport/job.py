@@ -1,4 +1,4 @@
-"""What a batch sends to a worker, and the result that comes back."""
+"""These are the values that a batch sends to a worker."""
 
 from __future__ import annotations
 
@@ -12,57 +12,69 @@ from ...core.projector import Usage
 from ...runtime.spec import SessionSpec
 from ...sandbox.policy.definition import Policy
 
-STATE = ".state"  # in the batch's folder. No task's id starts with a dot
+
+class SharedFolders(NamedTuple):
+    """A worker on the batch's own machine writes straight into these."""
+
+    out: Path
+    folders: Folders
 
 
 class WorkerConfig(NamedTuple):
-    """A worker's, for its life."""
+    """These settings hold for a worker's whole life."""
 
-    version: str
     sandbox: str
     commands: int  # how many may run at once
-    keep: bool
-    # A worker on another machine has neither, and sends its files over the link.
-    out: Path | None
-    folders: Folders | None
+    keep: bool  # whether each task's copy is kept
+    shared: SharedFolders | None  # without them, the worker sends its files over the channel
 
 
 class TaskSource(NamedTuple):
+    """This is the folder that a task's copy is made from."""
+
     folder: str  # on the batch's machine
     digest: str
     at: str  # the path that a copy has in its sandbox
 
 
 class TaskSetup(NamedTuple):
+    """This is the command that prepares a task's workspace, with the policy that it runs under."""
+
     command: str
     policy: Policy
 
 
 class Job(NamedTuple):
-    id: str
+    """This is one attempt at one run, with all that a worker needs but the source."""
+
+    id: str  # of the run
     task: str
-    digest: str  # of the task
+    task_digest: str
     repeat: int
     prompt: str
     spec: SessionSpec
     setup: TaskSetup | None
     outputs: tuple[str, ...]
-    secrets: tuple[str, ...]  # paths to hide, should a policy show them
+    secrets: tuple[str, ...]  # paths to hide, even if a policy shows them
 
-    def result(self, status: str, error: OarlockError | None = None) -> Json:
-        """Its line in results.jsonl, for a run that never began."""
+    @property
+    def session_id(self) -> str:
+        return self.spec.stored.id
+
+    def empty_result(self, status: str, error: OarlockError | None = None) -> Json:
+        """Return the run's line for results.jsonl, as it is if no session began."""
         return {
             "id": self.id,
             "status": status,
             "text": "",
             "verified": None,
-            "error_kind": error and error.kind,
-            "error": error and str(error),
+            "error_kind": error.kind if error else None,
+            "error": str(error) if error else None,
             "usage": Usage().describe(),
             "seconds": 0,
             "session": None,
             "task": self.task,
             "model": self.spec.endpoint.reference,
-            "task_digest": self.digest,
+            "task_digest": self.task_digest,
             "repeat": self.repeat,
         }

@@ -1,21 +1,39 @@
-"""Calls in both directions between a batch and one worker, over any byte stream.
+"""This module carries calls in both directions between a batch and a worker, over a byte stream.
 
-Messages are pickled. Both ends are the same program, and no sandbox can reach the stream.
+The stream is a series of frames, each after its length. Each end's first frame is its version, as
+plain text. All later ones are pickles. That is safe because both ends are then known to be the
+same program, and no sandbox can reach the stream.
 """
 
 from __future__ import annotations
 
 import itertools
-import os
 import pickle
 import struct
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import trio
 
+from ... import __version__
+from ...base.crashes import describe_crash
 from ...base.errors import OarlockError, RefusedError, ungrouped
+from ...base.folders import Folders
+from ...base.text import one_line
+from ...base.waiting import Notifier
 
-_SIZE = struct.Struct("!I")
+Remote = TypeVar("Remote")
+Local = TypeVar("Local")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Oarlock is installed from a clone, so two builds with one `__version__` may differ.
+PROTOCOL_VERSION = 2
+VERSION = f"Oarlock {__version__} (protocol {PROTOCOL_VERSION})"
+
+_FRAME_LENGTH = struct.Struct("!I")
+_RECEIVE_BYTES = 1 << 20
+_DISCONNECTED = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class ConnectionLostError(OarlockError):
@@ -23,99 +41,185 @@ class ConnectionLostError(OarlockError):
 
     kind = "crash"
 
+    def __init__(
+        self, message: str = "its worker was lost. Run again with --retry-errors."
+    ) -> None:
+        super().__init__(message)
 
-class RpcChannel:
+
+class VersionMismatchError(OarlockError):
+    """The other end is another build of Oarlock, whose pickles this one may not understand."""
+
+
+class _RpcRequest(NamedTuple):
+    number: int | None  # None if no response is wanted
+    method: str
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+class _RpcResponse(NamedTuple):
+    number: int
+    value: object = None
+    error: OarlockError | None = None
+
+
+class RpcChannel(Generic[Remote, Local]):
+    """This is one end of a connection. It calls the protocol `Remote`, and serves `Local`.
+
+    A call names a method of the protocol, as in `await channel.call(WorkerCalls.abort, id)`, so
+    that mypy checks its arguments and its result. Await `exchange_versions` first. Calls are then
+    sent and answered for as long as `serve` runs.
+    """
+
+    served_protocol: ClassVar[type]  # `Local`. The other end can call only what this declares
+
     def __init__(self, stream: trio.abc.Stream) -> None:
         self._stream = stream
-        self._outgoing: list[bytes] = []
-        self._has_outgoing = trio.Event()
-        self._numbers = itertools.count(1)
-        self._callers: dict[int, trio.MemorySendChannel[tuple[Any, Exception | None]]] = {}
-        self._is_lost = False
+        self._received = bytearray()
+        self._unsent_frames: list[bytes] = []
+        self._frame_queued = Notifier()
+        self._call_numbers = itertools.count()
+        self._callers: dict[int, trio.MemorySendChannel[_RpcResponse]] = {}
+        self.is_lost = False
 
-    def tell(self, method: str, *arguments: object) -> None:
-        """Call a method of the other end's, without waiting for it."""
-        self._send(0, method, arguments)
-
-    async def call(self, method: str, *arguments: object) -> Any:
-        """Raises what the method raised, or LostError."""
-        sender, receiver = trio.open_memory_channel[tuple[Any, Exception | None]](1)
-        self._callers[number := next(self._numbers)] = sender
+    async def exchange_versions(self) -> None:
+        """Raise VersionMismatchError unless both ends are the same, or else ConnectionLostError."""
         try:
-            if self._is_lost:
-                raise trio.EndOfChannel
-            self._send(number, method, arguments)
-            value, error = await receiver.receive()
+            await self._stream.send_all(_framed(VERSION.encode()))
+            frame = await self._receive_frame()
+        except _DISCONNECTED as error:
+            raise ConnectionLostError from error
+        if frame is None:
+            raise ConnectionLostError
+        if frame != VERSION.encode():
+            theirs = "another build of Oarlock"
+            if frame.startswith(b"Oarlock "):
+                theirs = one_line(frame.decode(errors="replace"))
+            raise VersionMismatchError(f"it has {theirs}. Install {VERSION} there.")
+
+    async def call(
+        self,
+        method: Callable[Concatenate[Remote, P], Awaitable[T]],
+        /,
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> T:
+        """Call a method of the other end. Raises what that raised, or ConnectionLostError."""
+        if self.is_lost:
+            raise ConnectionLostError
+        number = next(self._call_numbers)
+        sender, receiver = trio.open_memory_channel[_RpcResponse](1)
+        self._callers[number] = sender
+        try:
+            self._send(_RpcRequest(number, method.__name__, arguments, keywords))
+            response = await receiver.receive()
         except trio.EndOfChannel:
-            raise ConnectionLostError(
-                "its worker was lost. Run again with --retry-errors."
-            ) from None
+            raise ConnectionLostError from None
         finally:
             del self._callers[number]
-        if error:
-            raise error
-        return value
+        if response.error:
+            raise response.error
+        return cast(T, response.value)
 
-    async def serve(self, methods: object, handlers: trio.Nursery) -> None:
-        """Until the stream ends. Each call is a task in `handlers`."""
+    def notify(
+        self,
+        method: Callable[Concatenate[Remote, P], Awaitable[None]],
+        /,
+        *arguments: P.args,
+        **keywords: P.kwargs,
+    ) -> None:
+        """Call a method of the other end without waiting for it, or learning whether it failed."""
+        self._send(_RpcRequest(None, method.__name__, arguments, keywords))
+
+    async def serve(self, service: Local, handlers: trio.Nursery) -> None:
+        """Run the other end's calls on `service`, as tasks in `handlers`, until the stream ends."""
         try:
             with ungrouped():
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._write)
-                    await self._read(methods, handlers)
+                    nursery.start_soon(self._write_frames)
+                    await self._read_frames(service, handlers)
                     nursery.cancel_scope.cancel()
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
+        except _DISCONNECTED:
             pass
         finally:
-            self._is_lost = True
+            self.is_lost = True
             for caller in self._callers.values():
                 caller.close()
 
-    def _send(self, *message: object) -> None:
-        if not self._is_lost:
-            packed = pickle.dumps(message)
-            self._outgoing += (_SIZE.pack(len(packed)), packed)
-            self._has_outgoing.set()
+    def _send(self, message: _RpcRequest | _RpcResponse) -> None:
+        if not self.is_lost:
+            self._unsent_frames.append(_framed(pickle.dumps(message)))
+            self._frame_queued.notify()
 
-    async def _write(self) -> None:
+    async def _write_frames(self) -> None:
         while True:
-            await self._has_outgoing.wait()
-            data, self._outgoing, self._has_outgoing = b"".join(self._outgoing), [], trio.Event()
+            await self._frame_queued.wait_until(lambda: self._unsent_frames)
+            data = b"".join(self._unsent_frames)
+            self._unsent_frames.clear()
             try:
                 await self._stream.send_all(data)
             except trio.BrokenResourceError:
-                return  # the reader finds out
+                return  # the reader will see the stream end
 
-    async def _read(self, methods: object, handlers: trio.Nursery) -> None:
-        held = bytearray()
-        while data := await self._stream.receive_some(1 << 20):
-            held += data
-            while len(held) >= 4 and len(held) >= (end := 4 + _SIZE.unpack_from(held)[0]):
-                number, method, arguments = pickle.loads(held[4:end])
-                del held[:end]
-                if method:
-                    handlers.start_soon(self._handle, methods, number, method, arguments)
-                elif caller := self._callers.get(number):
-                    caller.send_nowait(arguments)
+    async def _read_frames(self, service: Local, handlers: trio.Nursery) -> None:
+        while True:
+            frame = await self._receive_frame()
+            if frame is None:
+                return
+            message = pickle.loads(frame)
+            if isinstance(message, _RpcRequest):
+                handlers.start_soon(self._handle, service, message)
+            elif message.number in self._callers:  # else the caller was cancelled
+                self._callers[message.number].send_nowait(message)
 
-    async def _handle(self, methods: object, number: int, method: str, arguments: Any) -> None:
-        value, failure = None, None
+    async def _receive_frame(self) -> bytearray | None:
+        """Return the next frame, or None if the stream ends first."""
+        if not await self._receive_at_least(_FRAME_LENGTH.size):
+            return None
+        (length,) = _FRAME_LENGTH.unpack_from(self._received)
+        end = _FRAME_LENGTH.size + length
+        if not await self._receive_at_least(end):
+            return None
+        frame = self._received[_FRAME_LENGTH.size : end]
+        del self._received[:end]
+        return frame
+
+    async def _receive_at_least(self, size: int) -> bool:
+        while len(self._received) < size:
+            data = await self._stream.receive_some(_RECEIVE_BYTES)
+            if not data:
+                return False
+            self._received += data
+        return True
+
+    async def _handle(self, service: Local, request: _RpcRequest) -> None:
+        value = None
+        failure = None
         try:
-            value = await getattr(methods, method)(*arguments)
+            method = self._find_method(service, request.method)
+            value = await method(*request.arguments, **request.keywords)
         except Exception as error:
-            failure = portable(error)
-        if number:
-            self._send(number, None, (value, failure))
+            failure = _picklable(error)
+        if request.number is not None:
+            self._send(_RpcResponse(request.number, value, failure))
+
+    def _find_method(self, service: Local, name: str) -> Any:
+        if name.startswith("_") or name not in vars(self.served_protocol):
+            raise OarlockError(f"{name} is not a call of {self.served_protocol.__name__}")
+        return getattr(service, name)
 
 
-def portable(error: Exception) -> OarlockError:
-    """`error` in a form that is sure to be unpickled: its words and its kind."""
-    if isinstance(error, OarlockError):
-        plain = (RefusedError if isinstance(error, RefusedError) else OarlockError)(str(error))
-        plain.kind = error.kind
-        return plain
-    if os.environ.get("OARLOCK_DEBUG"):
-        import traceback
+def _framed(payload: bytes) -> bytes:
+    return _FRAME_LENGTH.pack(len(payload)) + payload
 
-        traceback.print_exception(error)
-    return OarlockError(f"Oarlock failed: {error!r:.300}. Please report this.")
+
+def _picklable(error: Exception) -> OarlockError:
+    """Return an error with the same message and kind, which the other end is sure to unpickle."""
+    if not isinstance(error, OarlockError):
+        cause = describe_crash(error, Folders.find().state)
+        return OarlockError(f"Oarlock failed: {cause}. Please report this.")
+    plain_class = RefusedError if isinstance(error, RefusedError) else OarlockError
+    plain = plain_class(str(error))
+    plain.kind = error.kind
+    return plain

@@ -1,0 +1,80 @@
+"""This module tracks the runs that are under way, so that commands can reach them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import trio
+
+from ...base.errors import RefusedError
+from ...control.commands import ControlCommand
+from ...core.messages import Json
+from ..transport.job import Job
+from ..transport.protocol import WorkerCalls, WorkerChannel
+
+
+class LiveTask:
+    """This is one attempt at a run. It is first prepared here, and then given to a worker."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.worker: WorkerChannel | None = None
+        self.cancel_scope = trio.CancelScope()  # cancelled only before it has a worker
+        self.is_cancelled = False  # if so, it does not start again when its worker is lost
+        self.subagent_ids: set[str] = set()  # of the sessions that `ps` has shown
+
+    def abort(self) -> None:
+        """End the attempt at once, wherever it has got to."""
+        self.is_cancelled = True
+        if self.worker:
+            self.worker.notify(WorkerCalls.abort, self.job.session_id)
+        else:
+            self.cancel_scope.cancel()
+
+    def require_worker(self) -> WorkerChannel:
+        if self.worker is None:
+            raise RefusedError(f"the task {self.job.id} has not begun. Try again in a moment.")
+        return self.worker
+
+    async def forward(self, command: ControlCommand) -> Json:
+        """Return the reply of the task's worker to a command."""
+        return await self.require_worker().call(WorkerCalls.handle_command, command.to_message())
+
+
+class LiveTasks:
+    """The dispatcher adds attempts to this, and the batch's control looks them up."""
+
+    def __init__(self) -> None:
+        self._by_session: dict[str, LiveTask] = {}
+
+    def __iter__(self) -> Iterator[LiveTask]:
+        return iter(self._by_session.values())
+
+    @contextmanager
+    def track(self, job: Job) -> Iterator[LiveTask]:
+        live = LiveTask(job)
+        self._by_session[job.session_id] = live
+        try:
+            yield live
+        finally:
+            del self._by_session[job.session_id]
+
+    def with_session(self, session_id: str) -> LiveTask | None:
+        return self._by_session.get(session_id)
+
+    def find(self, reference: object) -> LiveTask | None:
+        """Return the attempt that has this session id or this run id."""
+        by_session = self.with_session(str(reference))
+        if by_session:
+            return by_session
+        for live in self:
+            if live.job.id == reference:
+                return live
+        return None
+
+    def find_parent(self, subagent_id: object) -> LiveTask | None:
+        for live in self:
+            if str(subagent_id) in live.subagent_ids:
+                return live
+        return None

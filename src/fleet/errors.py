@@ -1,0 +1,49 @@
+"""These are the errors that end one task of a batch, or the whole batch."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..base.errors import OarlockError, StoreError
+
+_DISK_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+
+
+class SetupError(OarlockError):
+    """A task's workspace could not be made, so the model was never asked."""
+
+    kind = "setup"
+
+
+class NeedsError(SetupError):
+    """A task that this one needs did not complete."""
+
+    kind = "needs"
+
+
+def copy_error(error: OSError) -> SetupError:
+    return SetupError(
+        f"cannot copy {error.filename}: {error.strerror}. Fix that, then use --retry-errors."
+    )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report an OSError as a failure to write `path`.
+
+    A disk that is full or broken gives a StoreError, which stops the batch. Any other error fails
+    only its task.
+    """
+    try:
+        yield
+    except OSError as error:
+        message = (
+            f"cannot write {error.filename or path}: {error.strerror}. "
+            "Fix that, and run the same command again to continue."
+        )
+        if error.errno in _DISK_FAILURES:
+            raise StoreError(message) from error
+        raise OarlockError(message) from error

@@ -1,0 +1,26 @@
+"""This module names what a batch keeps in its folder, the one given as `--out`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+RESULTS_FILE = "results.jsonl"
+SUMMARY_FILE = "summary.json"
+BATCH_FILES = (RESULTS_FILE, SUMMARY_FILE)
+
+# Each run has a folder, named by its id, with these files.
+PATCH_FILE = "patch.diff"
+TRAJECTORY_FILE = "trajectory.json"
+VERIFICATION_FILE = "verification.json"
+RUN_FILES = (PATCH_FILE, TRAJECTORY_FILE, VERIFICATION_FILE)
+STEERING_FILE = "steering.jsonl"  # only if the run was steered
+KEPT_WORKSPACE = "workspace"  # only with --keep
+
+# This folder has the journal and the lock. No task's id starts with a dot, so none can clash.
+STATE_FOLDER = ".state"
+LOCK_FILE = "batch.lock"
+
+
+def scratch_folder(out: Path) -> Path:
+    """Return the folder for sources and copies, which last only while the batch runs."""
+    return out / STATE_FOLDER / "scratch"

@@ -1,0 +1,46 @@
+"""This module keeps the steering messages that a run has accepted, in the run's folder.
+
+A run that starts again has a new session, whose journal lacks them. They are added to its prompt.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ...base.text import to_json
+from ..errors import writing
+from ..layout import STEERING_FILE
+
+
+class SteeringLog:
+    """This is a file with a line for each message. A later line with no text withdraws one."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._path = run_folder / STEERING_FILE
+
+    def messages(self) -> dict[str, str]:
+        """Return the text of each message that has not been withdrawn, by its id."""
+        latest: dict[str, str | None] = {}
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError):  # a crash cut it short, so it was never acknowledged
+                    steer = json.loads(line)
+                    latest[steer["id"]] = steer["text"]
+        return {steer_id: text for steer_id, text in latest.items() if text is not None}
+
+    def add(self, steer_id: str, text: str) -> None:
+        self._append(steer_id, text)
+
+    def withdraw(self, steer_id: str) -> None:
+        self._append(steer_id, None)
+
+    def _append(self, steer_id: str, text: str | None) -> None:
+        line = to_json({"id": steer_id, "text": text}) + "\n"
+        with writing(self._path):
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab", buffering=0) as file:
+                file.write(line.encode())
+                os.fsync(file.fileno())

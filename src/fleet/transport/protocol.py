@@ -1,0 +1,89 @@
+"""These are all the calls that a batch and a worker can make on each other.
+
+Raise `rpc.PROTOCOL_VERSION` when you change one, or move or change a class that one carries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from ...core import records as r
+from ...core.events import Event
+from ...core.messages import Json
+from ...store.journal import StoredSession
+from .job import Job, TaskSource, WorkerConfig
+from .rpc import RpcChannel
+
+
+class WorkerCalls(Protocol):
+    """A batch calls these on a worker. A task is named by the id of its session."""
+
+    async def start(self, config: WorkerConfig) -> int:
+        """Get ready to run jobs. Return how many descriptors the worker may open."""
+
+    async def run_job(self, job: Job, source: TaskSource) -> Json | None:
+        """Return the job's result, or None if it was aborted."""
+
+    async def abort(self, session_id: str) -> None:
+        """End a job at once, without a result."""
+
+    async def hold_provider(self, provider: str, seconds: float) -> None:
+        """Send a provider no request for a while, since it has rate-limited another worker."""
+
+    async def enable_events(self) -> None:
+        """From now on, send every task's events to `BatchCalls.publish_events`."""
+
+    async def handle_command(self, message: Json) -> Json:
+        """Return the reply to any control command but `watch`."""
+
+    async def open_watcher(self, session_id: str, message: Json) -> int:
+        """Carry out a `watch` of a task or of its subagent. Return a number for `next_event`."""
+
+    async def next_event(self, session_id: str, watcher: int) -> Event | None:
+        """Return a watcher's next event, or None after the last."""
+
+
+class BatchCalls(Protocol):
+    """A worker calls these on its batch."""
+
+    async def show_notice(self, text: str) -> None:
+        """Show the user a warning."""
+
+    async def publish_events(self, lines: bytes) -> None:
+        """Pass on events, as JSON lines. This returns once they are written out."""
+
+    async def hold_provider(self, provider: str, seconds: float) -> None:
+        """Tell the other workers that a provider has rate-limited this one."""
+
+    # Only a worker that shares no disk with the batch calls the rest.
+
+    async def open_download(self, folder: str) -> int:
+        """Pack a source folder as a tar archive. Return a handle for `read_chunk`."""
+
+    async def read_chunk(self, handle: int) -> bytes:
+        """Return the next part of a download. An empty one is the end, and closes the handle."""
+
+    async def open_upload(self, name: str) -> int:
+        """Begin the file `name` in the batch's folder. Return a handle for `write_chunk`."""
+
+    async def write_chunk(self, handle: int, chunk: bytes) -> None:
+        """Add to an upload."""
+
+    async def finish_upload(self, handle: int, name: str) -> None:
+        """Put an upload in its place, whole."""
+
+    async def save_session(self, session: StoredSession, entries: Sequence[r.Entry]) -> None:
+        """Add a finished session to the batch's journal."""
+
+
+class WorkerChannel(RpcChannel[WorkerCalls, BatchCalls]):
+    """This is a batch's channel to one worker."""
+
+    served_protocol = BatchCalls
+
+
+class BatchChannel(RpcChannel[BatchCalls, WorkerCalls]):
+    """This is a worker's channel to its batch."""
+
+    served_protocol = WorkerCalls

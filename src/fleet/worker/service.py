@@ -1,0 +1,142 @@
+"""This module implements the calls that a batch makes on a worker."""
+
+from __future__ import annotations
+
+import itertools
+import resource
+from collections.abc import AsyncIterator
+from functools import partial
+
+import trio
+
+from ...base.errors import RefusedError
+from ...base.folders import private_folder
+from ...control.lines import reply_to
+from ...core.events import Event
+from ...core.messages import Json
+from ...runtime.commands import CommandHandler
+from ...runtime.services import open_services
+from ...sandbox.backends.registry import choose_backend
+from ..layout import scratch_folder
+from ..transport.job import Job, TaskSource, WorkerConfig
+from ..transport.protocol import BatchCalls, BatchChannel
+from ..transport.remote_files import RemoteFiles
+from .outbox import Outbox
+from .runner import TaskRunner
+from .setup_cache import SetupCache
+
+_LATE_READER_SECONDS = 10  # for which a task's watchers outlive it
+
+
+class Worker:
+    """This serves `WorkerCalls`, which says what each method does. `start` is called first."""
+
+    def __init__(self, batch: BatchChannel, nursery: trio.Nursery) -> None:
+        self._batch = batch
+        self._nursery = nursery
+        self._outbox = Outbox(batch)
+        self._remote_files: RemoteFiles | None = None  # only if it shares no disk with the batch
+        self._watcher_numbers = itertools.count()
+        # These two are keyed by the id of a task's session.
+        self._jobs: dict[str, trio.CancelScope] = {}
+        self._watchers: dict[str, dict[int, AsyncIterator[Event]]] = {}
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
+    def remove_remote_files(self) -> None:
+        if self._remote_files:
+            self._remote_files.remove()
+
+    # Starting
+
+    async def start(self, config: WorkerConfig) -> int:
+        await self._nursery.start(self._run_services, config)
+        descriptor_limit, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return descriptor_limit
+
+    async def _run_services(self, config: WorkerConfig, task_status: trio.TaskStatus[None]) -> None:
+        backend = await choose_backend(config.sandbox)
+        if config.shared:
+            out, folders = config.shared
+        else:
+            self._remote_files = RemoteFiles(self._batch)
+            out = self._remote_files.out
+            folders = self._remote_files.folders
+        scratch = private_folder(scratch_folder(out))
+        command_slots = trio.Semaphore(config.commands)
+
+        async with open_services(folders, self._show_notice, command_slots) as services:
+            setups = SetupCache(services, backend, folders.cache, scratch)
+            self._runner = TaskRunner(
+                services, setups, out=out, isolates=backend.isolates, keep_copies=config.keep
+            )
+            self._commands = CommandHandler(services.supervisor.sessions)
+            self._rate_limiters = services.rate_limiters
+            self._rate_limiters.on_hold = self._share_hold
+            services.nursery.start_soon(self._outbox.run)
+            task_status.started()
+            await trio.sleep_forever()
+
+    def _show_notice(self, text: str) -> None:
+        self._batch.notify(BatchCalls.show_notice, text)
+
+    def _share_hold(self, provider: str, seconds: float) -> None:
+        self._batch.notify(BatchCalls.hold_provider, provider, seconds)
+
+    # Jobs
+
+    async def run_job(self, job: Job, source: TaskSource) -> Json | None:
+        result = None
+        try:
+            with trio.CancelScope() as scope:
+                self._jobs[job.session_id] = scope
+                result = await self._run(job, source)
+        finally:
+            del self._jobs[job.session_id]
+            if job.session_id in self._watchers:
+                self._nursery.start_soon(self._forget_watchers_later, job.session_id)
+        await self._outbox.flush()
+        return result
+
+    async def _run(self, job: Job, source: TaskSource) -> Json:
+        on_event = partial(self._outbox.add, job.id)
+        if self._remote_files is None:
+            finished = await self._runner.run(job, source, on_event)
+        else:
+            async with self._remote_files.borrow_source(source) as local_source:
+                finished = await self._runner.run(job, local_source, on_event)
+            await self._remote_files.upload_run(job, finished.entries)
+        return finished.result
+
+    async def abort(self, session_id: str) -> None:
+        if session_id in self._jobs:
+            self._jobs[session_id].cancel()
+
+    async def hold_provider(self, provider: str, seconds: float) -> None:
+        self._rate_limiters[provider].hold(seconds)
+
+    # Commands and events
+
+    async def enable_events(self) -> None:
+        self._outbox.is_enabled = True
+
+    async def handle_command(self, message: Json) -> Json:
+        return await reply_to(await self._commands.handle(message))
+
+    async def open_watcher(self, session_id: str, message: Json) -> int:
+        reply = await self._commands.handle(message)
+        assert reply.events is not None
+        number = next(self._watcher_numbers)
+        self._watchers.setdefault(session_id, {})[number] = reply.events
+        return number
+
+    async def next_event(self, session_id: str, watcher: int) -> Event | None:
+        if session_id not in self._watchers:
+            raise RefusedError("the task has ended")
+        return await anext(self._watchers[session_id][watcher], None)
+
+    async def _forget_watchers_later(self, session_id: str) -> None:
+        await trio.sleep(_LATE_READER_SECONDS)
+        del self._watchers[session_id]
