@@ -1,4 +1,4 @@
-"""Isolation for commands and files, from Trio. It needs no agent and no model."""
+"""This package isolates commands and files, from Trio. It needs no agent and no model."""
 
 from typing import TYPE_CHECKING
 

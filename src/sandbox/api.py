@@ -1,4 +1,4 @@
-"""The sandbox as a library, with no agent. docs/sandbox.md has examples."""
+"""This module offers the sandbox as a library, with no agent. docs/sandbox.md has examples."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MAX_CAPTURE = 16 << 20
 
 @frozen(kw_only=True)
 class Completed:
-    """How a command ended. Each stream holds its first 16 MiB."""
+    """This says how a command ended. Each stream holds its first 16 MiB."""
 
     exit_code: int  # 128 + N after signal N
     stdout: str
@@ -28,8 +28,25 @@ class Completed:
     denials: tuple[str, ...]  # what the sandbox refused, where that can be known
 
 
+class _CapturedOutput:
+    """This keeps the start of a command's two streams."""
+
+    def __init__(self) -> None:
+        self.truncated = False
+        self._streams = {"stdout": bytearray(), "stderr": bytearray()}
+
+    async def add(self, stream: str, data: bytes) -> None:
+        room = MAX_CAPTURE - len(self._streams[stream])
+        self._streams[stream] += data[:room]
+        if len(data) > room:
+            self.truncated = True
+
+    def text(self, stream: str) -> str:
+        return self._streams[stream].decode(errors="replace")
+
+
 class Sandbox:
-    """A live sandbox. Its /tmp, its home folder and its background jobs last until it closes."""
+    """This is a running sandbox. Its /tmp, home folder and background jobs last until it closes."""
 
     def __init__(self, warm: WarmSandbox) -> None:
         self._warm = warm
@@ -40,7 +57,7 @@ class Sandbox:
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """Each part of the policy that does not hold on this host, and why."""
+        """Name each part of the policy that does not hold on this host, and why."""
         return tuple(self._warm.notices)
 
     async def run(self, command: str | Sequence[str], *, timeout: float | None = None) -> Completed:
@@ -48,21 +65,18 @@ class Sandbox:
 
         On a time-out or cancellation, everything that the command started is stopped.
         """
-        captured = {"stdout": bytearray(), "stderr": bytearray()}
-
-        async def capture(stream: str, data: bytes) -> None:
-            captured[stream] += data[: MAX_CAPTURE + 1 - len(captured[stream])]
-
-        argv = [*self._warm.shell, command] if isinstance(command, str) else command
-        if not argv:
+        if isinstance(command, str):
+            command = [*self._warm.shell, command]
+        if not command:
             raise ValueError("the command is empty; name a program")
-        outcome = await self._warm.execute(argv, capture, timeout=timeout)
+        output = _CapturedOutput()
+        outcome = await self._warm.execute(command, output.add, timeout=timeout)
         return Completed(
             exit_code=outcome.exit_code,
-            stdout=captured["stdout"][:MAX_CAPTURE].decode(errors="replace"),
-            stderr=captured["stderr"][:MAX_CAPTURE].decode(errors="replace"),
+            stdout=output.text("stdout"),
+            stderr=output.text("stderr"),
             timed_out=outcome.timed_out,
-            truncated=any(len(data) > MAX_CAPTURE for data in captured.values()),
+            truncated=output.truncated,
             denials=tuple(outcome.notes),
         )
 
@@ -86,8 +100,10 @@ async def open_sandbox(
 
     Raises ConfigError for a wrong policy, and SandboxError if no sandbox can start.
     """
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    if not isinstance(policy, Policy):
+        policy = load_policy(policy)
     folder = real_workspace(workspace)
-    async with open_warm(await choose_backend(backend), policy, folder, Folders.find()) as warm:
+    chosen_backend = await choose_backend(backend)
+    async with open_warm(chosen_backend, policy, folder, Folders.find()) as warm:
         await warm.instance()
         yield Sandbox(warm)

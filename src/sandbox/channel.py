@@ -1,11 +1,11 @@
-"""The host's end of a control socket. inside/wire.py describes the messages."""
+"""This is the host's end of a control socket. inside/wire.py describes the messages."""
 
 from __future__ import annotations
 
 import marshal
 import os
 import socket
-import sys
+from array import array
 from collections.abc import Sequence
 
 import trio
@@ -15,6 +15,8 @@ from .inside import syscalls
 from .inside.wire import MAX_DESCRIPTORS
 
 _ANSWER_SECONDS = 60
+_SEND_RETRY_SECONDS = 0.005
+_MAX_REPLY_BYTES = 4096
 
 
 class GoneError(SandboxError):
@@ -36,6 +38,18 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 
+async def ask(
+    control: socket.socket, operation: str, arguments: object, descriptors: Sequence[int] = ()
+) -> tuple[str, list[int]]:
+    """Send a request, and return the text and the descriptors of its one reply."""
+    with trio.move_on_after(_ANSWER_SECONDS):
+        replies = await send(control, operation, arguments, descriptors)
+        with replies:
+            await trio.lowlevel.wait_readable(replies)
+            return read_reply(replies)
+    raise SandboxError(f"the sandbox gave no answer in {_ANSWER_SECONDS} s. Check the load.")
+
+
 async def send(
     control: socket.socket, operation: str, arguments: object, descriptors: Sequence[int] = ()
 ) -> socket.socket:
@@ -44,49 +58,39 @@ async def send(
     try:
         with theirs, open(syscalls.memfd_create("request"), "wb", buffering=0) as payload:
             payload.write(marshal.dumps(arguments))  # type: ignore[arg-type]
-            rights = b"".join(
-                number.to_bytes(4, sys.byteorder)
-                for number in (payload.fileno(), theirs.fileno(), *descriptors)
-            )
-            ancillary = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)]
-            while True:
-                try:
-                    flags = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
-                    control.sendmsg([operation.encode()], ancillary, flags)
-                    return ours
-                except BlockingIOError:  # many tasks share a socket; Trio lets only one wait
-                    await trio.sleep(0.005)
+            attached = [payload.fileno(), theirs.fileno(), *descriptors]
+            await _send_message(control, operation.encode(), attached)
     except BaseException as error:
         ours.close()
-        if isinstance(error, ConnectionError) or control.fileno() < 0:
+        control_is_closed = control.fileno() < 0
+        if isinstance(error, ConnectionError) or control_is_closed:
             raise GoneError from None
         raise
+    return ours
 
 
-def receive_ready(channel: socket.socket) -> tuple[str, list[int]]:
-    """The reply that is waiting on a readable `channel`."""
+async def _send_message(control: socket.socket, message: bytes, descriptors: list[int]) -> None:
+    ancillary = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))]
+    while True:
+        try:
+            control.sendmsg([message], ancillary, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            return
+        except BlockingIOError:  # many tasks share the socket, and Trio lets only one wait on it
+            await trio.sleep(_SEND_RETRY_SECONDS)
+
+
+def read_reply(replies: socket.socket) -> tuple[str, list[int]]:
+    """Return the reply that waits on a readable socket. Raises InitError or GoneError."""
     try:
-        data, descriptors, _, _ = socket.recv_fds(channel, 4096, MAX_DESCRIPTORS)
+        data, descriptors, _, _ = socket.recv_fds(replies, _MAX_REPLY_BYTES, MAX_DESCRIPTORS)
     except ConnectionError:
-        data, descriptors = b"", []
+        raise GoneError from None
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    word, _, text = os.fsdecode(data).partition(" ")
-    if word == "error":
-        number, _, text = text.partition(" ")
-        raise InitError(int(number), text)
-    if word != "ok":
+    status, _, text = os.fsdecode(data).partition(" ")
+    if status == "error":
+        errno, _, message = text.partition(" ")
+        raise InitError(int(errno), message)
+    if status != "ok":
         raise GoneError
     return text, descriptors
-
-
-async def ask(
-    control: socket.socket, operation: str, arguments: object, descriptors: Sequence[int] = ()
-) -> tuple[str, list[int]]:
-    with (
-        trio.move_on_after(_ANSWER_SECONDS),
-        await send(control, operation, arguments, descriptors) as channel,
-    ):
-        await trio.lowlevel.wait_readable(channel)
-        return receive_ready(channel)
-    raise SandboxError(f"the sandbox gave no answer in {_ANSWER_SECONDS} s. Check the load.")

@@ -1,16 +1,27 @@
-"""The environment that commands start with: a few harmless variables, and the policy's."""
+"""Commands start with a few harmless variables of the host's, and those that the policy adds."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from .policy.definition import Policy
 
-_IMAGE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_ALWAYS = ("LANG", "LANGUAGE", "LC_*", "TZ", "USER", "LOGNAME")
-_TOOLCHAINS = (
-    *("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR"),
-    *("RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_ALWAYS_INHERITED = ("LANG", "LANGUAGE", "LC_*", "TZ", "USER", "LOGNAME")
+# These name files of the host's toolchains, so they would be wrong in an image.
+_TOOLCHAIN_VARIABLES = (
+    "PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYENV_ROOT",
+    "PYENV_VERSION",
+    "NVM_DIR",
+    "RUSTUP_HOME",
+    "RUSTUP_TOOLCHAIN",
+    "GOROOT",
+    "JAVA_HOME",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
 )
 _UNATTENDED = {
     "TERM": "dumb",
@@ -22,22 +33,26 @@ _UNATTENDED = {
 }
 
 
-def environment(
+def command_environment(
     policy: Policy, host: Mapping[str, str], home: str, extra: Mapping[str, str]
 ) -> dict[str, str]:
-    inherited = _ALWAYS if policy.filesystem.root else _ALWAYS + _TOOLCHAINS
+    """Return the variables that a command starts with. The policy's own take precedence."""
+    inherited = list(_ALWAYS_INHERITED)
+    if not policy.filesystem.root:
+        inherited += _TOOLCHAIN_VARIABLES
     return {
-        "PATH": _IMAGE_PATH,
+        "PATH": _DEFAULT_PATH,
         "LANG": "C.UTF-8",
         "HOME": home,
         **_UNATTENDED,
-        **_passed(host, inherited),
+        **_select(host, inherited),
         **extra,
-        **_passed(host, policy.environment.pass_),
+        **_select(host, policy.environment.pass_),
         **policy.environment.set,
     }
 
 
-def _passed(host: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
-    prefixes = tuple(name[:-1] for name in names if name.endswith("*"))
+def _select(host: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
+    """Return the host's variables with these names. A name that ends in `*` is a prefix."""
+    prefixes = tuple(name.removesuffix("*") for name in names if name.endswith("*"))
     return {name: host[name] for name in host if name in names or name.startswith(prefixes)}

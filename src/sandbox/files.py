@@ -1,6 +1,6 @@
-"""Files, as a sandbox's own shell sees them. Every method blocks, and raises OSError.
+"""This module gives the host access to files as a sandbox's own shell sees them.
 
-Paths are resolved by the kernel within the sandbox's root, so no symlink leads out of it.
+The kernel resolves each path within the sandbox's root, so no symlink leads out of it.
 """
 
 from __future__ import annotations
@@ -14,14 +14,200 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from .inside import kernel
-from .paths import ALIAS, MAX_LINKS, in_workspace
+from .paths import ALIAS, MAX_LINKS, in_workspace, within
 
-_RESOLVE_NO_MAGICLINKS, _RESOLVE_IN_ROOT = 0x02, 0x10
-_REOPEN = "/proc/self/fd/{}"
+PathCheck = Callable[[str, bool], bool]  # gets a real path, and whether it is to be changed
+
+_RESOLVE_NO_MAGICLINKS = 0x02
+_RESOLVE_IN_ROOT = 0x10
+_OPEN_HOW = struct.pack(
+    "3Q", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS
+)
+_OPEN_RETRIES = 99
+# Replacing a file fails with one of these if its folder is not writable, or its owner is another.
+_CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL)
+# The kernel gives the effective, permitted and inheritable capabilities in two 32-bit halves.
+_CAPABILITY_SETS = struct.Struct("6I")
+
+
+class Files:
+    """This reads and changes the files below one root. Every method blocks, and raises OSError."""
+
+    def __init__(
+        self, root: int, workspace: str, allows: PathCheck | None = None, home: str = ""
+    ) -> None:
+        """`root` is a descriptor. `allows` enforces the policy where no mount does."""
+        self.workspace = workspace
+        self.start = workspace  # relative paths begin here
+        self._allows = allows
+        self._root = root
+        self._home = home
+
+    def absolute(self, path: str) -> str:
+        """Return `path` as an absolute one, with `~` and the workspace's alias expanded."""
+        if "\0" in path:
+            raise _error(errno.EINVAL, "A path cannot contain NUL")
+        if self._home and within(path, "~"):
+            return self._home + path.removeprefix("~")
+        return in_workspace(os.path.join(self.start, path), self.workspace)
+
+    # Reading
+
+    def may_read(self, real: str) -> bool:
+        return self._allows is None or self._allows(real, False)
+
+    def real_path(self, path: str) -> str:
+        with self._resolve_readable(path) as (_, real):
+            return real
+
+    def stat(self, path: str) -> os.stat_result:
+        with self._resolve_readable(path) as (handle, _):
+            return os.fstat(handle)
+
+    def open(self, path: str) -> BinaryIO:
+        """Open a regular file for reading."""
+        with self._resolve_readable(path) as (handle, _):
+            _require_regular(os.fstat(handle))
+            return open(_proc_path(handle), "rb")
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as file:
+            return file.read()
+
+    @contextlib.contextmanager
+    def folder(self, path: str) -> Iterator[int]:
+        """Open a folder to list it. Open its entries with O_NOFOLLOW, or the host resolves them."""
+        with (
+            self._resolve_readable(path) as (handle, _),
+            _closing(os.open(_proc_path(handle), os.O_RDONLY | os.O_DIRECTORY)) as listing,
+        ):
+            yield listing
+
+    # Changing
+
+    def write(self, path: str, data: bytes) -> None:
+        """Create or replace a file, through symlinks. A failure leaves the old one whole."""
+        with self.entry(path, follow=True) as (parent, name):
+            try:
+                old_status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            except FileNotFoundError:
+                _write_by_rename(parent, name, data, old_file=None)
+            else:
+                _write_existing(parent, name, data, old_status)
+
+    def delete(self, path: str) -> None:
+        """Remove a file, a symlink (not its target) or an empty folder."""
+        with self.entry(path.rstrip("/"), follow=False) as (parent, name):
+            # The kernel protects a mount point only from processes in its own namespace. From
+            # here, unlinking one would work, and take its guard away.
+            if kernel.is_mount_point(parent, f"/{name}"):
+                raise _error(errno.EBUSY)
+            try:
+                os.unlink(name, dir_fd=parent)
+            except IsADirectoryError:
+                os.rmdir(name, dir_fd=parent)
+
+    def make_folder(self, path: str) -> None:
+        """Make a folder and those above it, where they are missing."""
+        try:
+            with self._resolve(path):
+                return
+        except FileNotFoundError:
+            self.make_folder(os.path.dirname(path))
+        with self.entry(path, follow=False) as (parent, name):
+            os.mkdir(name, dir_fd=parent)
+
+    @contextlib.contextmanager
+    def entry(self, path: str, follow: bool) -> Iterator[tuple[int, str]]:
+        """Open the folder that holds what is about to be changed, and give its name there.
+
+        With `follow`, a final symlink is followed, and missing folders are made.
+        """
+        for _ in range(MAX_LINKS):
+            folder, name = os.path.split(self.absolute(path))
+            if name in ("", ".", ".."):
+                raise _error(errno.EISDIR)
+            if follow:
+                self.make_folder(folder)
+            with self._resolve(folder) as (parent, real_folder):
+                link_content = None
+                if follow:
+                    link_content = _link_content(parent, name)
+                if link_content is None:
+                    self._require_allowed(os.path.join(real_folder, name), changing=True)
+                    yield parent, name
+                    return
+            path = os.path.join(real_folder, link_content)
+        raise _error(errno.ELOOP)
+
+    # Resolving paths
+
+    def _require_allowed(self, real: str, changing: bool) -> None:
+        if self._allows and not self._allows(real, changing):
+            raise _error(errno.EACCES)
+
+    @contextlib.contextmanager
+    def _resolve_readable(self, path: str) -> Iterator[tuple[int, str]]:
+        with self._resolve(path) as (handle, real):
+            self._require_allowed(real, changing=False)
+            yield handle, real
+
+    @contextlib.contextmanager
+    def _resolve(self, path: str) -> Iterator[tuple[int, str]]:
+        """Give an O_PATH descriptor for `path`, and its real path. This does not ask `allows`."""
+        handle = self._open_in_root(self.absolute(path))
+        try:
+            real = os.readlink(_proc_path(handle))
+            top_folder = real.split("/")[1]
+            if top_folder == "proc":  # read from here, it would describe the host's process
+                raise _error(errno.EACCES, "File tools do not open /proc")
+            yield handle, real
+        finally:
+            os.close(handle)
+
+    def _open_in_root(self, path: str) -> int:
+        retries = 0
+        while True:
+            try:
+                return kernel.call("openat2", self._root, path, _OPEN_HOW, len(_OPEN_HOW))
+            except BlockingIOError:  # something was renamed, anywhere, while `..` was resolved
+                if retries == _OPEN_RETRIES:
+                    raise
+                retries += 1
+
+
+@contextlib.contextmanager
+def rooted_at(folder: str) -> Iterator[Files]:
+    """Treat a host folder as the root: `/a` is `a` in it, and no symlink leads out of it."""
+    with _closing(os.open(folder, os.O_PATH | os.O_DIRECTORY)) as root:
+        yield Files(root, ALIAS)  # the alias then stands for itself
+
+
+@contextlib.contextmanager
+def without_privilege() -> Iterator[None]:
+    """Drop this thread's effective capabilities, so that file modes bind root as they do inside."""
+    held = kernel.capabilities()
+    _, permitted_low, inheritable_low, _, permitted_high, inheritable_high = (
+        _CAPABILITY_SETS.unpack(held)
+    )
+    kernel.set_capabilities(
+        _CAPABILITY_SETS.pack(
+            0, permitted_low, inheritable_low, 0, permitted_high, inheritable_high
+        )
+    )
+    try:
+        yield
+    finally:
+        kernel.set_capabilities(held)
 
 
 def _error(number: int, text: str | None = None) -> OSError:
     return OSError(number, text or os.strerror(number))
+
+
+def _proc_path(descriptor: int) -> str:
+    """Return a path that leads to an open file, however its own path has changed since."""
+    return f"/proc/self/fd/{descriptor}"
 
 
 @contextlib.contextmanager
@@ -32,162 +218,11 @@ def _closing(descriptor: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-@contextlib.contextmanager
-def without_privilege() -> Iterator[None]:
-    """Make root's thread handle file modes, as root's shell does inside."""
-    held = kernel.capabilities()
-    kernel.set_capabilities(bytes(4) + held[4:12] + bytes(4) + held[16:])
+def _link_content(parent: int, name: str) -> str | None:
     try:
-        yield
-    finally:
-        kernel.set_capabilities(held)
-
-
-class Files:
-    def __init__(
-        self,
-        root: int,
-        workspace: str,
-        allows: Callable[[str, bool], bool] | None = None,
-        home: str = "",
-    ) -> None:
-        """`allows(real_path, changing)` stands in for the mounts, where there are none."""
-        self.workspace = self.start = workspace  # relative paths begin at `start`
-        self._allows = allows
-        self._root = root
-        self._home = home
-
-    def absolute(self, path: str) -> str:
-        if "\0" in path:
-            raise _error(errno.EINVAL, "A path cannot contain NUL")
-        if self._home and path.partition("/")[0] == "~":
-            return self._home + path[1:]
-        return in_workspace(os.path.join(self.start, path), self.workspace)
-
-    def may_read(self, real: str) -> bool:
-        return self._allows is None or self._allows(real, False)
-
-    def _check(self, real: str, changing: bool) -> None:
-        if self._allows and not self._allows(real, changing):
-            raise _error(errno.EACCES)
-
-    def real_path(self, path: str) -> str:
-        with self._find(path) as (_, real):
-            return real
-
-    def stat(self, path: str) -> os.stat_result:
-        with self._find(path) as (found, _):
-            return os.fstat(found)
-
-    def open(self, path: str) -> BinaryIO:
-        """A regular file, for reading."""
-        with self._find(path) as (found, _):
-            _require_regular(os.fstat(found))
-            return open(_REOPEN.format(found), "rb")
-
-    def read(self, path: str) -> bytes:
-        with self.open(path) as file:
-            return file.read()
-
-    @contextlib.contextmanager
-    def folder(self, path: str) -> Iterator[int]:
-        """A descriptor to list. Open its entries with O_NOFOLLOW, or the host resolves them."""
-        with (
-            self._find(path) as (found, _),
-            _closing(os.open(_REOPEN.format(found), os.O_RDONLY | os.O_DIRECTORY)) as listing,
-        ):
-            yield listing
-
-    def write(self, path: str, data: bytes) -> None:
-        """Create or replace a file, through symlinks. A failure leaves the old one whole."""
-        with self.entry(path, follow=True) as (parent, name):
-            try:
-                old = os.stat(name, dir_fd=parent, follow_symlinks=False)
-            except FileNotFoundError:
-                return _replace(parent, name, data, None)
-            _require_regular(old)
-            with _closing(os.open(name, os.O_RDWR | os.O_NOFOLLOW, dir_fd=parent)) as file:
-                # A rename would part a file from its other hard links, or from its mount.
-                if old.st_nlink == 1 and not kernel.is_mount_point(parent, f"/{name}"):
-                    try:
-                        return _replace(parent, name, data, file)
-                    except OSError as error:
-                        # Its folder or its owner is not ours.
-                        if error.errno not in _ONLY_IN_PLACE:
-                            raise
-                return _overwrite(file, data)
-
-    def delete(self, path: str) -> None:
-        """Remove a file, a symlink (not its target) or an empty folder."""
-        with self.entry(path.rstrip("/"), follow=False) as (parent, name):
-            # The kernel protects a mount point only from those in its own namespace. From
-            # here, unlinking one would work, and take its guard away.
-            if kernel.is_mount_point(parent, f"/{name}"):
-                raise _error(errno.EBUSY)
-            try:
-                os.unlink(name, dir_fd=parent)
-            except IsADirectoryError:
-                os.rmdir(name, dir_fd=parent)
-
-    @contextlib.contextmanager
-    def _find(self, path: str, check: bool = True) -> Iterator[tuple[int, str]]:
-        how = struct.pack(
-            "3Q", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS
-        )
-        for attempts_left in reversed(range(100)):
-            try:
-                found = kernel.call("openat2", self._root, self.absolute(path), how, len(how))
-                break
-            except BlockingIOError:  # a rename, anywhere, while `..` was being resolved
-                if not attempts_left:
-                    raise
-        with _closing(found):
-            real = os.readlink(_REOPEN.format(found))
-            if real.split("/")[1] == "proc":  # read from here, it would describe the host process
-                raise _error(errno.EACCES, "File tools do not open /proc")
-            if check:
-                self._check(real, False)
-            yield found, real
-
-    @contextlib.contextmanager
-    def entry(self, path: str, follow: bool) -> Iterator[tuple[int, str]]:
-        """The folder that holds what is about to be changed, and its name there."""
-        for _ in range(MAX_LINKS):
-            folder, name = os.path.split(self.absolute(path))
-            if name in ("", ".", ".."):
-                raise _error(errno.EISDIR)
-            if follow:
-                self.make_folder(folder)
-            with self._find(folder, check=False) as (parent, real):
-                try:
-                    content = os.readlink(name, dir_fd=parent) if follow else None
-                except OSError:
-                    content = None
-                if content is None:
-                    self._check(os.path.join(real, name), True)
-                    yield parent, name
-                    return
-            path = os.path.join(real, content)
-        raise _error(errno.ELOOP)
-
-    def make_folder(self, path: str) -> None:
-        try:
-            with self._find(path, check=False):
-                return
-        except FileNotFoundError:
-            self.make_folder(os.path.dirname(path))
-        with self.entry(path, follow=False) as (parent, name):
-            os.mkdir(name, dir_fd=parent)
-
-
-@contextlib.contextmanager
-def rooted_at(folder: str) -> Iterator[Files]:
-    """A host folder as the root: `/a` is `a` in it, and no symlink leads out of it."""
-    with _closing(os.open(folder, os.O_PATH | os.O_DIRECTORY)) as root:
-        yield Files(root, ALIAS)  # the alias then stands for itself
-
-
-_ONLY_IN_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL)
+        return os.readlink(name, dir_fd=parent)
+    except OSError:
+        return None
 
 
 def _require_regular(status: os.stat_result) -> None:
@@ -197,46 +232,63 @@ def _require_regular(status: os.stat_result) -> None:
         raise _error(errno.EACCES, "Not a regular file")
 
 
-def _write_at(file: int, data: bytes, offset: int) -> None:
-    view = memoryview(data)
-    while view:
-        written = os.pwrite(file, view, offset)
-        view, offset = view[written:], offset + written
+def _write_existing(parent: int, name: str, data: bytes, status: os.stat_result) -> None:
+    _require_regular(status)
+    with _closing(os.open(name, os.O_RDWR | os.O_NOFOLLOW, dir_fd=parent)) as file:
+        # A rename would separate a file from its other hard links, or from its mount.
+        if status.st_nlink == 1 and not kernel.is_mount_point(parent, f"/{name}"):
+            try:
+                _write_by_rename(parent, name, data, old_file=file)
+                return
+            except OSError as error:
+                if error.errno not in _CANNOT_REPLACE:
+                    raise
+        _write_in_place(file, data)
 
 
-def _replace(parent: int, name: str, data: bytes, old: int | None) -> None:
+def _write_by_rename(parent: int, name: str, data: bytes, old_file: int | None) -> None:
     temporary = f".oarlock-{os.urandom(6).hex()}"
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with _closing(os.open(temporary, flags, 0o666 if old is None else 0o600, dir_fd=parent)) as new:
+    mode = 0o666 if old_file is None else 0o600
+    with _closing(os.open(temporary, flags, mode, dir_fd=parent)) as new_file:
         try:
-            _write_at(new, data, 0)
-            if old is not None:
-                _copy_attributes(old, new)
-                os.fsync(new)
+            _write_at(new_file, data, 0)
+            if old_file is not None:
+                _copy_attributes(old_file, new_file)
+                os.fsync(new_file)
             os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
         except BaseException:
             os.unlink(temporary, dir_fd=parent)
             raise
 
 
-def _copy_attributes(old: int, new: int) -> None:
-    status = os.fstat(old)
-    os.fchown(new, status.st_uid, status.st_gid)
-    os.fchmod(new, stat.S_IMODE(status.st_mode))
-    with contextlib.suppress(OSError):  # not every file system has them
-        for attribute in os.listxattr(old):
-            os.setxattr(new, attribute, os.getxattr(old, attribute))
-
-
-def _overwrite(file: int, data: bytes) -> None:
+def _write_in_place(file: int, data: bytes) -> None:
     with open(file, "rb", closefd=False) as reader:
-        before = reader.read()
+        old_data = reader.read()
+    old_size = len(old_data)
     try:
-        # The part that needs new space goes first, so a full disk stops us before any harm.
-        _write_at(file, data[len(before) :], len(before))
-        _write_at(file, data[: len(before)], 0)
+        # The part that needs new space goes first, so a full disk stops this before any harm.
+        _write_at(file, data[old_size:], old_size)
+        _write_at(file, data[:old_size], 0)
         os.ftruncate(file, len(data))
     except OSError:
-        os.ftruncate(file, len(before))
-        _write_at(file, before, 0)
+        os.ftruncate(file, old_size)
+        _write_at(file, old_data, 0)
         raise
+
+
+def _write_at(file: int, data: bytes, offset: int) -> None:
+    remaining = memoryview(data)
+    while remaining:
+        written = os.pwrite(file, remaining, offset)
+        remaining = remaining[written:]
+        offset += written
+
+
+def _copy_attributes(old_file: int, new_file: int) -> None:
+    status = os.fstat(old_file)
+    os.fchown(new_file, status.st_uid, status.st_gid)
+    os.fchmod(new_file, stat.S_IMODE(status.st_mode))
+    with contextlib.suppress(OSError):  # not every file system has extended attributes
+        for attribute in os.listxattr(old_file):
+            os.setxattr(new_file, attribute, os.getxattr(old_file, attribute))

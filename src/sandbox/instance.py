@@ -1,4 +1,4 @@
-"""One live init, from launch to end."""
+"""An instance is one running init, the first process of a sandbox, as the host controls it."""
 
 from __future__ import annotations
 
@@ -18,15 +18,18 @@ from .limits import Limiter
 from .mounts import placement
 from .mounts.mount import Mount, rows
 
-# What init can be told to give up. The conformance suite leaves one out to prove a denial.
+# Init can be told to confine itself in these ways. The conformance suite leaves one out at a
+# time, to prove that it is what causes a denial.
 CONFINEMENTS = ("capabilities", "undumpable", "landlock", "seccomp")
-_END_SECONDS = 2
+_EXIT_SECONDS = 2
 _GUARD_ATTEMPTS = 5
 
-Launch = Callable[[socket.socket], Awaitable[object]]
+Launch = Callable[[socket.socket], Awaitable[object]]  # starts an init that serves this socket
 
 
 class Instance:
+    """This holds the host's handles on one init: its socket, its root folder and its process."""
+
     def __init__(self, control: socket.socket, root: int, pidfd: int) -> None:
         self.control = control
         self.root = root
@@ -34,14 +37,16 @@ class Instance:
 
     @property
     def pid(self) -> int:
-        """Init's process id, as the host sees it."""
+        """Return init's process id, as the host sees it."""
         with open(f"/proc/self/fdinfo/{self.pidfd}") as info:
-            return next(int(line.split()[1]) for line in info if line.startswith("Pid:"))
+            line = next(line for line in info if line.startswith("Pid:"))
+        return int(line.removeprefix("Pid:"))
 
     def has_ended(self) -> bool:
-        with contextlib.suppress(BlockingIOError):
-            return not self.control.recv(1, socket.MSG_DONTWAIT)
-        return False
+        try:
+            return self.control.recv(1, socket.MSG_DONTWAIT) == b""
+        except BlockingIOError:
+            return False
 
     async def place_guards(self, guards: Sequence[Mount]) -> None:
         """Mount each guard that is missing, or raise SandboxError.
@@ -50,55 +55,61 @@ class Instance:
         the guards are being placed, so this looks again after each attempt.
         """
         cause = "the file keeps changing"
-        missing = self._missing(guards)
+        missing = self._missing_guards(guards)
         for _ in range(_GUARD_ATTEMPTS):
             if not missing:
                 return
             try:
-                await self._join("guard", {"rows": rows(missing)})
+                await self._in_mount_namespace("guard", {"rows": rows(missing)})
             except channel.InitError as error:
                 cause = str(error)
-            missing = self._missing(guards)
+            missing = self._missing_guards(guards)
         if missing:
             raise placement.cannot_guard(missing[0], cause, "See `oarlock sandbox explain`.")
 
-    def _missing(self, guards: Sequence[Mount]) -> list[Mount]:
-        return [guard for guard in guards if placement.lacks_guard(self.root, guard)]
-
     async def launch_sibling(self, control: socket.socket) -> None:
         """Launch an init that has this one's files, and the host's network."""
-        await self._join("sibling", {}, control.fileno())
-
-    async def _join(self, operation: str, arguments: object, *descriptors: int) -> None:
-        _, (namespace,) = await channel.ask(self.control, "mounts", None)
-        try:
-            await channel.ask(
-                forkserver.connection(), operation, arguments, [*descriptors, namespace]
-            )
-        finally:
-            os.close(namespace)
+        await self._in_mount_namespace("sibling", {}, control.fileno())
 
     async def close(self) -> None:
-        self.control.close()
-        with trio.move_on_after(_END_SECONDS, shield=True) as patience:
+        """End init, and with it every process in the sandbox."""
+        self.control.close()  # this tells it to exit
+        with trio.move_on_after(_EXIT_SECONDS, shield=True) as waiting:
             await trio.lowlevel.wait_readable(self.pidfd)
-        if patience.cancelled_caught:
+        if waiting.cancelled_caught:
             with contextlib.suppress(OSError):
                 syscalls.pidfd_send_signal(self.pidfd, signal.SIGKILL)
         os.close(self.root)
         os.close(self.pidfd)
+
+    def _missing_guards(self, guards: Sequence[Mount]) -> list[Mount]:
+        return [guard for guard in guards if placement.lacks_guard(self.root, guard)]
+
+    async def _in_mount_namespace(
+        self, operation: str, arguments: object, *descriptors: int
+    ) -> None:
+        """Have the fork server join this sandbox's mount namespace, and do an operation there."""
+        _, (namespace,) = await channel.ask(self.control, "mounts", None)
+        try:
+            server = forkserver.connection()
+            await channel.ask(server, operation, arguments, [*descriptors, namespace])
+        finally:
+            os.close(namespace)
 
 
 @contextlib.asynccontextmanager
 async def open_instance(
     launch: Launch, writable: dict[str, bool], confinements: Sequence[str], limiter: Limiter
 ) -> AsyncIterator[Instance]:
+    """Launch and confine an init, which ends with the block. Raises SandboxError."""
     setup = {
         "guards": list(confinements),
         "writable": writable,
-        "seccomp": seccomp.program() if "seccomp" in confinements else b"",
+        "seccomp": b"",
         "rlimits": limiter.rlimits,
     }
+    if "seccomp" in confinements:
+        setup["seccomp"] = seccomp.program()
     ours, theirs = channel.socket_pair()
 
     async def run_launch() -> None:
@@ -109,12 +120,7 @@ async def open_instance(
         with ours, theirs, ungrouped():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(run_launch)
-                try:
-                    _, handles = await channel.ask(ours, "setup", setup)
-                except channel.GoneError:
-                    await trio.sleep(_END_SECONDS)  # the launcher knows why, and is about to say
-                    raise
-                instance = Instance(ours, *handles)
+                instance = await _set_up(ours, setup)
                 try:
                     limiter.admit(instance.pid)
                     yield instance
@@ -124,3 +130,12 @@ async def open_instance(
         raise SandboxError(
             f"the sandbox could not start: {error}. See `oarlock sandbox explain`."
         ) from error
+
+
+async def _set_up(control: socket.socket, setup: object) -> Instance:
+    try:
+        _, (root, pidfd) = await channel.ask(control, "setup", setup)
+    except channel.GoneError:
+        await trio.sleep(_EXIT_SECONDS)  # the launcher knows the cause, and is about to raise it
+        raise
+    return Instance(control, root, pidfd)

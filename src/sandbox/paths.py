@@ -1,36 +1,43 @@
-"""Host paths: containment, symlinks on the way, and globs."""
+"""This module answers questions about host paths: what contains what, symlinks, and globs."""
 
 from __future__ import annotations
 
 import errno
 import hashlib
-import math
 import os
 import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ..base.globs import compile_glob, is_glob
 
-Traced = tuple[str, dict[str, str]]
-
-ALIAS = "/workspace"
-MAX_LINKS = 40
+ALIAS = "/workspace"  # a second name for the workspace, inside a sandbox
+MAX_LINKS = 40  # as many as the kernel follows in one path
 _CLOCK_TICK_NS = 50_000_000
 
 
+class Traced(NamedTuple):
+    real: str
+    links: dict[str, str]  # the content of each symlink on the way to the real path
+
+
 def settled_ns() -> int:
-    """What has a later ctime than this may change again, and look the same."""
+    """Return the time before which a ctime can be trusted.
+
+    File times advance in ticks, so a file with a later ctime may change again and keep that ctime.
+    """
     return time.time_ns() - _CLOCK_TICK_NS
 
 
 def workspace_key(workspace: str) -> str:
-    """A name for what Oarlock keeps about one workspace."""
+    """Return the name under which Oarlock keeps what it knows about one workspace."""
     return hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
 
 
 def within(path: str, folder: str) -> bool:
+    """Say whether `path` is `folder` or lies below it, going by their text alone."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
@@ -39,14 +46,14 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
 
 
 def in_workspace(path: str, workspace: str) -> str:
-    """`path` from the workspace, or from the workspace's second name."""
+    """Return the full path for one that is relative to the workspace, or starts with its alias."""
     if within(path, ALIAS) and not workspace.startswith(f"{ALIAS}/"):
         return workspace + path.removeprefix(ALIAS)
     return os.path.join(workspace, path)
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """`path` and each folder above it, nearest first, without the root."""
+    """Yield `path` and each folder above it, nearest first, without the root."""
     while path.strip("/"):
         yield path
         path = path.rpartition("/")[0]
@@ -78,52 +85,72 @@ def closed_folder_above(path: str) -> str | None:
 
 
 def trace(path: str) -> Traced:
-    """The real path, and each symlink that leads to it, with its content."""
-    real, waiting = "", path.split("/")[::-1]
-    links: dict[str, str] = {}
-    followed = 0
+    """Resolve an absolute path, and note each symlink on the way. Raises OSError for a loop."""
+    real = ""
+    links = {}
+    links_followed = 0
+    waiting = list(reversed(path.split("/")))  # the next part is the last
     while waiting:
         part = waiting.pop()
+        if part in ("", "."):
+            continue
         if part == "..":
             real = real.rpartition("/")[0]
-        elif part not in ("", "."):
-            try:
-                content = links[f"{real}/{part}"] = os.readlink(f"{real}/{part}")
-            except OSError:
-                real += f"/{part}"
-                continue
-            if (followed := followed + 1) > MAX_LINKS:
-                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-            real = "" if content.startswith("/") else real
-            waiting += content.split("/")[::-1]
-    return real or "/", links
+            continue
+        step = f"{real}/{part}"
+        try:
+            content = os.readlink(step)
+        except OSError:  # it is not a link
+            real = step
+            continue
+        links[step] = content
+        links_followed += 1
+        if links_followed > MAX_LINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        if content.startswith("/"):
+            real = ""
+        waiting += reversed(content.split("/"))
+    return Traced(real or "/", links)
+
+
+def trace_existing(paths: Iterable[str]) -> list[Traced]:
+    """Trace each path that exists, once, in sorted order."""
+    return [trace(path) for path in sorted(set(paths)) if os.path.exists(path)]
+
+
+class _Listing(NamedTuple):
+    """This is what a finder learnt from reading one folder."""
+
+    ctime_ns: int
+    matches: list[str]
+    subfolders: list[str]  # those to search, relative to the base and with a final slash
 
 
 class Finder:
-    """Finds what a policy's path or glob names now. Only changed folders are read again."""
+    """A finder finds the files that a policy's path or glob names now.
+
+    It remembers what it has read, and reads a folder again only if that has changed.
+    Making one raises ValueError for a glob that is too complex.
+    """
 
     def __init__(self, text: str, workspace: str) -> None:
         self.text = text
-        head = text.rstrip("/") or "/"
-        parts: list[str] = []
-        while is_glob(head):
-            head, last = os.path.split(head)
-            parts.insert(0, last)
-        if parts[-1:] == ["**"]:  # all that is in a folder is the folder
-            parts.pop()
-        self.base = os.path.normpath(in_workspace(os.path.expanduser(head), workspace))
-        # Some projects have folders such as [id], so what is written may be a plain name too.
-        glob = "/".join(parts)
-        self.pattern = (
-            re.compile(f"{compile_glob(glob).pattern}|{re.escape(glob)}") if glob else None
-        )
+        plain_start, parts = _split_at_glob(text)
+        self.base = os.path.normpath(in_workspace(os.path.expanduser(plain_start), workspace))
+        self.pattern: re.Pattern[str] | None = None  # for paths relative to the base
+        if parts:
+            glob = "/".join(parts)
+            # Some projects have folders such as [id], so what is written may be a plain name too.
+            self.pattern = re.compile(f"{compile_glob(glob).pattern}|{re.escape(glob)}")
         # `**/name` still matches when a folder above it is renamed.
         self.by_name_alone = self.base == workspace and parts[:-1] == ["**"]
-        self._depth = math.inf if "**" in parts else len(parts)
-        self._folders: dict[str, tuple[int, list[str], list[str]]] = {}
         self.closed: list[str] = []  # the folders in which the last `find` may have missed some
+        self._is_recursive = "**" in parts
+        self._depth = len(parts)
+        self._listings: dict[str, _Listing] = {}
 
     def find(self) -> list[str]:
+        """Return the paths that match, without what lies below them."""
         self.closed = []
         if not os.path.lexists(self.base):
             closed = closed_folder_above(self.base)
@@ -132,47 +159,70 @@ class Finder:
             return []
         if self.pattern is None:
             return [self.base]
-        found: list[str] = []
-        known, self._folders = self._folders, {}
+        return self._search(self.pattern)
+
+    def matches(self, path: str) -> bool:
+        """Say whether `path`, which need not exist, is or lies in something that this names."""
+        if not within(path, self.base):
+            return False
+        if self.pattern is None:
+            return True
+        below_base = path.removeprefix(self.base.rstrip("/"))
+        for candidate in ancestors(below_base):
+            if self.pattern.fullmatch(candidate.removeprefix("/")):
+                return True
+        return False
+
+    def _search(self, pattern: re.Pattern[str]) -> list[str]:
+        found = []
+        previous = self._listings
+        self._listings = {}
         settled = settled_ns()
         waiting = [""]
         while waiting:
             folder = waiting.pop()
+            path = f"{self.base}/{folder}"
+            listing = previous.get(folder)
             try:
-                changed = os.stat(f"{self.base}/{folder}").st_ctime_ns
-                stamp, matches, below = known.get(folder, (0, [], []))
-                if stamp != changed:
-                    matches, below = self._read(folder)
+                ctime_ns = os.stat(path).st_ctime_ns
+                if listing is None or listing.ctime_ns != ctime_ns:
+                    listing = self._read(folder, ctime_ns, pattern)
             except PermissionError:
-                path = os.path.normpath(f"{self.base}/{folder}")
+                path = os.path.normpath(path)
                 if is_closed(path):
                     self.closed.append(path)
                 continue
             except OSError:
                 continue
-            self._folders[folder] = (changed if changed < settled else 0, matches, below)
-            found += matches
-            waiting += below
+            if ctime_ns < settled:
+                self._listings[folder] = listing
+            found += listing.matches
+            waiting += listing.subfolders
         return found
 
-    def matches(self, path: str) -> bool:
-        """Whether `path`, which need not exist, is or lies in something that this names."""
-        if self.pattern is None or not within(path, self.base):
-            return within(path, self.base)
-        below = path.removeprefix(self.base.rstrip("/"))
-        return any(self.pattern.fullmatch(part[1:]) for part in ancestors(below))
-
-    def _read(self, folder: str) -> tuple[list[str], list[str]]:
-        assert self.pattern is not None
-        matches, below = [], []
+    def _read(self, folder: str, ctime_ns: int, pattern: re.Pattern[str]) -> _Listing:
+        listing = _Listing(ctime_ns, matches=[], subfolders=[])
+        goes_deeper = self._is_recursive or folder.count("/") + 1 < self._depth
+        # Under `**`, links are not followed: they could lead anywhere, or in circles.
+        follows_links = not self._is_recursive
         # With the dot, this also fails for a folder that can be listed but not entered.
         with os.scandir(f"{self.base}/{folder}.") as entries:
             for entry in entries:
-                if self.pattern.fullmatch(name := folder + entry.name):
-                    matches.append(os.path.join(self.base, name))
-                # Under `**`, links are not followed: they could lead anywhere, or in circles.
-                elif name.count("/") + 1 < self._depth and entry.is_dir(
-                    follow_symlinks=self._depth < math.inf
-                ):
-                    below.append(name + "/")
-        return matches, below
+                name = folder + entry.name
+                if pattern.fullmatch(name):
+                    listing.matches.append(os.path.join(self.base, name))
+                elif goes_deeper and entry.is_dir(follow_symlinks=follows_links):
+                    listing.subfolders.append(name + "/")
+        return listing
+
+
+def _split_at_glob(text: str) -> tuple[str, list[str]]:
+    """Split a path into the start that has no wildcard, and the parts after that."""
+    start = text.rstrip("/") or "/"
+    parts: list[str] = []
+    while is_glob(start):
+        start, last = os.path.split(start)
+        parts.insert(0, last)
+    if parts and parts[-1] == "**":  # naming all that is in a folder names the folder
+        parts.pop()
+    return start, parts

@@ -1,8 +1,7 @@
-"""Walking a tree as a sandbox sees it, without what git ignores. It follows no symlink."""
+"""This module walks a tree as a sandbox sees it, without what git ignores. It follows no link."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,23 +10,25 @@ from ..base.ignore import Ignore
 from .files import Files
 from .paths import ancestors, within
 
-_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-_MAX_IGNORE_FILE = 1 << 20
+_OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_MAX_IGNORE_FILE_BYTES = 1 << 20
 _MAX_DEPTH = 200
 
 
 class Found(NamedTuple):
-    """Valid until the walk moves on."""
+    """This is one entry that a walk has found. It is valid until the walk moves on."""
 
     path: str  # real and absolute
     entry: os.DirEntry[str]
-    folder: int
+    folder: int  # a descriptor of the folder that holds it
 
     def open(self) -> int:
-        return os.open(self.entry.name, _OPEN, dir_fd=self.folder)
+        return os.open(self.entry.name, _OPEN_FLAGS, dir_fd=self.folder)
 
 
 class Walk:
+    """A walk yields files. It lists the folders that it entered, and the paths that it left out."""
+
     def __init__(
         self,
         files: Files,
@@ -35,43 +36,52 @@ class Walk:
         skips: Callable[[str, str], bool] = lambda path, name: False,
     ) -> None:
         """`tick` is called for each folder, and may raise. `skips` picks more folders to ignore."""
-        self._skips = skips
-        self.unreadable: list[str] = []
-        self.ignored: list[str] = []
         self.folders: list[str] = []
+        self.ignored: list[str] = []
+        self.unreadable: list[str] = []
         self._files = files
-        self._tick = tick
+        self._on_folder = tick
+        self._skips_folder = skips
 
     def under(self, top: str) -> Iterator[Found]:
-        """All but folders below the real path `top`, by name. `top` itself is never ignored."""
-        workspace, rules = self._files.workspace, None
-        if within(top, workspace):
-            above = [folder for folder in ancestors(top) if within(folder, workspace)][:0:-1]
-            rules = self._rules(f"{workspace}/.git/info/exclude", workspace, None)
-            for folder in above:
-                rules = self._rules(f"{folder}/.gitignore", folder, rules)
+        """Yield all but folders below the real path `top`, by name. `top` is never ignored."""
+        rules = self._rules_above(top)
         with self._files.folder(top) as descriptor:
-            yield from self._folder(descriptor, top.rstrip("/"), rules)
+            yield from self._walk_folder(descriptor, top.rstrip("/"), rules)
 
-    def _rules(self, path: str, folder: str, outer: Ignore | None) -> Ignore | None:
-        with contextlib.suppress(OSError), self._files.open(path) as file:
-            return Ignore(os.fsdecode(file.read(_MAX_IGNORE_FILE)), f"{folder}/", outer)
-        return outer
+    def _rules_above(self, top: str) -> Ignore | None:
+        """Return the rules that `top` inherits from the repository and from the folders above."""
+        workspace = self._files.workspace
+        if not within(top, workspace):
+            return None
+        rules = self._add_rules(f"{workspace}/.git/info/exclude", workspace, None)
+        above = [folder for folder in ancestors(top) if folder != top and within(folder, workspace)]
+        for folder in reversed(above):
+            rules = self._add_rules(f"{folder}/.gitignore", folder, rules)
+        return rules
 
-    def _folder(self, descriptor: int, folder: str, rules: Ignore | None) -> Iterator[Found]:
-        self._tick()
+    def _add_rules(self, ignore_file: str, folder: str, outer: Ignore | None) -> Ignore | None:
+        try:
+            with self._files.open(ignore_file) as file:
+                content = file.read(_MAX_IGNORE_FILE_BYTES)
+        except OSError:
+            return outer
+        return Ignore(os.fsdecode(content), f"{folder}/", outer)
+
+    def _walk_folder(self, descriptor: int, folder: str, rules: Ignore | None) -> Iterator[Found]:
+        self._on_folder()
         with os.scandir(descriptor) as listing:
             entries = {entry.name: entry for entry in listing}
         if ".gitignore" in entries:
-            rules = self._rules(f"{folder}/.gitignore", folder, rules)
+            rules = self._add_rules(f"{folder}/.gitignore", folder, rules)
+
         for name in sorted(entries):
-            entry, path = entries[name], f"{folder}/{name}"
-            is_folder = entry.is_dir(follow_symlinks=False)
+            entry = entries[name]
+            path = f"{folder}/{name}"
             if name == ".git" or path in ("/proc", "/dev"):
                 continue
-            if (rules and rules.ignores(path, name, is_folder)) or (
-                is_folder and self._skips(path, name)
-            ):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if self._is_ignored(path, name, is_folder, rules):
                 self.ignored.append(path)
             elif not self._files.may_read(path):
                 self.unreadable.append(path)
@@ -81,14 +91,20 @@ class Walk:
             else:
                 yield Found(path, entry, descriptor)
 
-    def _descend(self, found: Found, rules: Ignore | None) -> Iterator[Found]:
+    def _is_ignored(self, path: str, name: str, is_folder: bool, rules: Ignore | None) -> bool:
+        if rules and rules.ignores(path, name, is_folder):
+            return True
+        return is_folder and self._skips_folder(path, name)
+
+    def _descend(self, folder: Found, rules: Ignore | None) -> Iterator[Found]:
+        if folder.path.count("/") > _MAX_DEPTH:
+            self.unreadable.append(folder.path)
+            return
         try:
-            if found.path.count("/") > _MAX_DEPTH:
-                raise OSError
-            descriptor = found.open()
+            descriptor = folder.open()
             try:
-                yield from self._folder(descriptor, found.path, rules)
+                yield from self._walk_folder(descriptor, folder.path, rules)
             finally:
                 os.close(descriptor)
         except OSError:
-            self.unreadable.append(found.path)
+            self.unreadable.append(folder.path)

@@ -12,7 +12,7 @@ from support import ISOLATING
 
 NOBODY = 65534
 IMPORTED = "oarlock trio attr attrs outcome sniffio sortedcontainers idna typer annotated_doc "
-IMPORTED += "shellingham platformdirs cattrs pyseccomp typing_extensions"
+IMPORTED += "shellingham platformdirs cattrs pyseccomp typing_extensions h11"
 
 
 @pytest.fixture(params=ISOLATING)
@@ -31,14 +31,15 @@ def policy(tmp_path):
 
 @pytest.fixture
 def user_home(tmp_path, monkeypatch):
-    (folder := tmp_path / "user").mkdir()
+    folder = tmp_path / "user"
+    folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
     return folder
 
 
 @pytest.fixture
 def web():
-    """The port of a server on loopback that answers with the request that it got."""
+    """Give the port of a server on loopback that answers with the request that it got."""
 
     class Echo(BaseHTTPRequestHandler):
         def do_POST(self):

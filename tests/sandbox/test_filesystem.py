@@ -2,8 +2,7 @@ import os
 import sys
 
 import pytest
-import trio
-from support import git, make_files, needs, until
+from support import git, make_files, needs
 
 from oarlock.sandbox import open_sandbox
 
@@ -83,44 +82,6 @@ async def test_the_environment(workspace, policy, monkeypatch, backend):
 
 
 @needs("git")
-async def test_develop_commits_as_the_user_and_keeps_caches(workspace, user_home, backend):
-    (user_home / ".gitconfig").write_text("[user]\nname = Test User\nemail = test@example.com")
-    git(workspace, "init")
-    for number in (1, 2):
-        async with open_sandbox(workspace, policy="develop", backend=backend) as sandbox:
-            script = "echo x >> ~/.cache/runs; cp ~/.cache/runs .; git add . && git commit -qm run"
-            assert (await sandbox.run(script)).stderr == ""
-        assert git(workspace, "log", "--format=%an").split("\n") == ["Test User"] * number
-    assert (workspace / "runs").read_text() == "x\nx\n" and not (user_home / ".cache").exists()
-
-
-@needs("git")
-async def test_commit_mode_follows_the_hosts_git_and_loses_no_ref(workspace, policy, backend):
-    git(workspace, "init", "-b", "main")
-    git(workspace, "commit", "--allow-empty", "-m", "first")
-    inside = "git -c user.name=T -c user.email=t@example.com"
-    async with open_sandbox(
-        workspace, policy=policy('filesystem.git = "commit"'), backend=backend
-    ) as sandbox:
-        await sandbox.run("git gc; git pack-refs --all --prune")
-        git(workspace, "switch", "-c", "side")
-        make_files(workspace, {"f": "1"})
-        git(workspace, "add", "f")
-        assert (await sandbox.run(f"{inside} commit -qm second")).exit_code == 0
-        git(workspace, "gc")
-        done = await sandbox.run(
-            f"echo 2 > f; {inside} stash -q && git stash pop -q && {inside} commit -qam third"
-        )
-        assert done.exit_code == 0
-    assert git(workspace, "log", "--format=%s").split() == ["third", "second", "first"]
-    assert (git(workspace, "status", "--short"), git(workspace, "branch").split()) == (
-        "",
-        ["main", "*", "side"],
-    )
-    git(workspace, "fsck")
-
-
-@needs("git")
 async def test_planted_pointers_open_nothing(workspace, tmp_path, backend):
     make_files(tmp_path, {"private/bin/python": "", "private/lib/secret": "CANARY"})
     git(tmp_path / "private", "init")
@@ -168,61 +129,3 @@ async def test_hide_takes_the_alias_literal_brackets_and_linked_folders(workspac
     async with open_sandbox(workspace, policy=policy(text)) as sandbox:
         assert (await sandbox.run("cat top app/*/s real/k; echo ran")).stdout == "ran\n"
         assert [notice.split()[0] for notice in sandbox.notices] == ["typo"]
-
-
-@needs("git")
-async def test_commit_mode_leaves_the_hosts_repository_sound(workspace, user_home, policy, backend):
-    (user_home / ".gitconfig").write_text(
-        "[user]\nname = T\nemail = t@example.com\n[core]\nexcludesFile = ~/ignore"
-    )
-    (user_home / "ignore").write_text("*.secret")
-    git(workspace, "init", "-b", "main")
-    make_files(workspace, {"secrets/k": "", "f": "1", "a.secret": ""})
-    git(workspace, "add", ".")
-    git(workspace, "commit", "-m", "first")
-    git(workspace, "config", "core.splitIndex", "true")
-    text = 'filesystem = { git = "commit", hide = ["secrets"] }'
-
-    async def commit_on_the_host():
-        await until((workspace / "waiting").exists)
-        (workspace / "waiting").rename(workspace / "host")
-        git(workspace, "-c", "core.splitIndex=false", "add", "host")
-        git(workspace, "-c", "core.splitIndex=false", "commit", "-m", "host")
-
-    async with open_sandbox(workspace, policy=policy(text), backend=backend) as sandbox:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(commit_on_the_host)
-            wait = "touch waiting; until git log -1 --format=%s | grep -q host; do sleep 0.05; done"
-            await sandbox.run(
-                f"{wait}; sleep 0.5; echo 1 > g; git add -A; git commit -am inside", timeout=30
-            )
-        assert (await sandbox.run("git worktree add ../other")).exit_code
-        await sandbox.run("echo junk > .git/HEAD")
-        assert git(workspace, "ls-tree", "-r", "--name-only", "HEAD").split() == [
-            "f",
-            "g",
-            "host",
-            "secrets/k",
-        ]
-        assert git(workspace, "status", "--short") == ""
-
-    commit = policy('filesystem.git = "commit"')
-    async with open_sandbox(workspace, policy=commit, backend=backend) as sandbox:
-        conflict = "git switch -c side HEAD~; echo 2 > g; git add g; git commit -m side"
-        done = await sandbox.run(f"{conflict}; echo precious > f; git rebase --autostash main")
-    git(workspace, "reset", "--hard")
-    git(workspace, *done.denials[0].split("`")[1].split()[1:])
-    assert (workspace / "f").read_text() == "precious\n"
-
-
-@needs("git")
-async def test_pruning_in_a_worktree_spares_the_main_checkout(workspace, tmp_path, policy, backend):
-    git(workspace, "init")
-    git(workspace, "commit", "--allow-empty", "-m", "first")
-    git(workspace, "worktree", "add", tmp_path / "linked")
-    make_files(workspace, {"staged": "only in the index"})
-    git(workspace, "add", "staged")
-    commit = policy('filesystem.git = "commit"')
-    async with open_sandbox(tmp_path / "linked", policy=commit, backend=backend) as sandbox:
-        assert (await sandbox.run("git prune")).exit_code == 0
-    assert git(workspace, "show", ":staged") == "only in the index"

@@ -43,10 +43,13 @@ async def test_the_model_is_told_and_the_log_is_capped(workspace, policy):
     assert "time limit of 1 s" in slow.text and "[limits] seconds = 2" in slow.text
 
 
-def test_what_cannot_be_enforced_is_reported(workspace, policy):
+def test_without_cgroups_or_a_sandbox_each_weaker_limit_gets_a_notice():
     limiter = Limiter(Limits(memory="1G", processes=9), isolated=False, cgroups=False)
     assert limiter.methods == {"memory": "rlimit", "processes": "not enforced"}
     assert len(limiter.notices) == 2
+
+
+def test_the_command_line_reports_a_limit_that_is_not_enforced(workspace, policy):
     flags = ["-C", workspace, "--sandbox", "none", "--policy", policy('limits.tmp = "1M"')]
     assert "limits.tmp is not enforced here" in cli("sandbox", "run", *flags, "true").stderr
 

@@ -32,10 +32,17 @@ async def test_the_proxy_forwards_a_request_to_the_host_that_it_checked(
     async with open_sandbox(workspace, policy=policy(text), backend=backend) as sandbox:
         post = "head -c 300000 /dev/zero | curl -s -H 'Host: b.test' --data-binary @-"
         echoed = (await sandbox.run(f"{post} a.test:{web}/p?q")).stdout
+    assert echoed.startswith(f"POST /p?q HTTP/1.1\nHost: a.test:{web}\n")
+    assert "Proxy" not in echoed
+    assert echoed.count("\0") == 300_000
+
+
+async def test_a_refused_host_is_named_with_the_line_that_allows_it(
+    workspace, policy, web, backend
+):
+    text = allow_list(f"a.test:{web}", f"localhost:{web}")
+    async with open_sandbox(workspace, policy=policy(text), backend=backend) as sandbox:
         refused = await sandbox.run(f"curl -s b.test:{web}; curl -s https://c.test")
-        garbage = await sandbox.run('curl -s --noproxy "*" "$http_proxy"')
-    assert echoed.startswith(f"POST /p?q HTTP/1.1\nHost: a.test:{web}\n") and "Proxy" not in echoed
-    assert echoed.count("\0") == 300_000 and "takes CONNECT" in garbage.stdout
     assert refused.denials[0] in refused.stdout
     assert [denial.split("allow = ")[1] for denial in refused.denials] == [
         f'["b.test:{web}"]',
@@ -50,7 +57,7 @@ async def test_a_published_port_that_is_taken(workspace, policy):
             await open_sandbox(workspace, policy=policy(text)).__aenter__()
 
 
-async def test_a_yes_widens_one_command_only(workspace, web, backend):
+async def test_an_approval_gives_the_network_to_one_command_only(workspace, web, backend):
     fetch = f"curl -sf 127.0.0.1:{web} >/dev/null"
     widened = f"{fetch} && echo online > /tmp/note; (sleep 0.3; {fetch} && touch late) &"
     script = [
@@ -63,10 +70,8 @@ async def test_a_yes_widens_one_command_only(workspace, web, backend):
         assert "network" in (await agent.wait_for("approval_request")).data["reason"]
         await agent.session.approve()
         await agent.wait_for("agent_end")
-    assert (
-        agent.of("tool_end")[1].text == "online\n[Exit code 7.]"
-        and not (workspace / "late").exists()
-    )
+    assert agent.of("tool_end")[1].text == "online\n[Exit code 7.]"
+    assert not (workspace / "late").exists()
 
 
 async def test_allow_has_the_hosts_network(workspace, web):

@@ -69,6 +69,7 @@ async def test_var_tmp_is_the_private_tmp_when_nothing_is_mounted_in_it(folder_i
     assert done.stdout == "same\n"
 
 
+@pytest.mark.slow
 def test_a_batch_shows_a_copy_at_its_originals_path_under_var_tmp(folder_in, tmp_path):
     original = folder_in("/var/tmp")
     task = {"id": "where", "workspace": str(original), "prompt": "go"}
@@ -115,7 +116,9 @@ async def test_a_guard_that_cannot_be_placed_stops_the_command(workspace, policy
 
 
 @needs("setpriv", "/usr/bin/python3")
-@pytest.mark.parametrize("pattern", ["**/.env", "closed/.env"])
+@pytest.mark.parametrize(
+    "pattern", ["**/.env", pytest.param("closed/.env", marks=pytest.mark.slow)]
+)
 def test_a_folder_that_its_owner_closed_hides_nothing_from_hide(
     request, workspace, backend, pattern
 ):
@@ -183,8 +186,8 @@ async def test_every_tool_fails_the_turn_once_the_workspace_is_deleted(workspace
     [
         (delete, [], "was deleted"),
         (replace, [], "was replaced"),
-        (delete, ["--sandbox", "none"], "was deleted"),
-        (delete, ["--permission", "ask"], "was deleted"),
+        pytest.param(delete, ["--sandbox", "none"], "was deleted", marks=pytest.mark.slow),
+        pytest.param(delete, ["--permission", "ask"], "was deleted", marks=pytest.mark.slow),
     ],
 )
 def test_a_run_whose_workspace_is_lost_exits_1_with_the_cause(workspace, lose, flags, cause):

@@ -1,15 +1,18 @@
-"""One line of a mount plan."""
+"""A mount is one line of a mount plan."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+GuardKind = Literal["freeze", "pin", "hide"]
+MountKind = Literal["ro", "rw", "device", "tmpfs", "link", "proc", "devpts", GuardKind]
 
 GUARDS = ("freeze", "pin", "hide")
 
 
 class Mount(NamedTuple):
-    """Something at the path `target` inside a sandbox. By `kind`:
+    """A mount puts something at the path `target` inside a sandbox. By `kind`, that is:
 
     - `ro`, `rw`, `device`: the host's `source`, read-only, writable, or as a device
     - `tmpfs`: an empty private folder that holds at most `size` bytes
@@ -23,21 +26,32 @@ class Mount(NamedTuple):
     - `pin`: unchanged, but a mount point, so that it cannot be renamed or removed
     """
 
-    kind: str
+    kind: MountKind
     target: str
     source: str = ""
     size: int = 0
     why: str = ""
 
 
+def is_bind(mount: Mount) -> bool:
+    """Say whether the mount shows a file or folder of the host."""
+    return mount.kind in ("ro", "rw")
+
+
 def in_order(mounts: Iterable[Mount]) -> list[Mount]:
-    """/dev first, for masks are made of /dev/null; then parents before children."""
-    return sorted(
-        mounts,
-        key=lambda m: (m.kind != "device", m.target.count("/"), m.kind in GUARDS, m.target),
-    )
+    """Sort mounts into the order in which they must be made.
+
+    Devices come first, because a file is hidden by covering it with /dev/null. Then parents come
+    before their children, and a guard comes after the mount that it narrows.
+    """
+
+    def position(mount: Mount) -> tuple[bool, int, bool, str]:
+        depth = mount.target.count("/")
+        return mount.kind != "device", depth, mount.kind in GUARDS, mount.target
+
+    return sorted(mounts, key=position)
 
 
 def rows(mounts: Iterable[Mount]) -> list[tuple[str, str, str, int]]:
-    """Mounts as they are sent to the fork server."""
+    """Return mounts in the form in which they are sent to the fork server."""
     return [(mount.kind, mount.target, mount.source, mount.size) for mount in mounts]

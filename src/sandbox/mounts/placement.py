@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from ...base.errors import SandboxError
 from ..inside import kernel
 from ..paths import closed_folder_above, within_any
-from .mount import Mount
+from .mount import Mount, MountKind, is_bind
 
 _RESOLVE_NO_SYMLINKS = 0x04
 _RESOLVE_IN_ROOT = 0x10
@@ -33,7 +33,7 @@ def movable_binds(mounts: Sequence[Mount]) -> list[str]:
     can rename it, and that takes the workspace away from the paths that its guards name.
     """
     private = [mount.target for mount in mounts if mount.kind == "tmpfs"]
-    binds = [mount.target for mount in mounts if mount.kind in ("ro", "rw")]
+    binds = [mount.target for mount in mounts if is_bind(mount)]
     return [target for target in binds if within_any(target, private)]
 
 
@@ -85,8 +85,11 @@ def _open(root: int, path: str) -> int:
     return kernel.call("openat2", root, path, _OPEN_HOW, len(_OPEN_HOW))
 
 
-def _is_guarded(handle: int, kind: str) -> bool:
-    """Being a mount point is enough only for a pin, since the mount may be the host's own."""
+def _is_guarded(handle: int, kind: MountKind) -> bool:
+    """Say whether a guard of this kind is in effect.
+
+    Being a mount point is enough only for a pin, since the mount may be the host's own.
+    """
     if not kernel.is_mount_root(handle):
         return False
     if kind == "pin":
@@ -97,5 +100,5 @@ def _is_guarded(handle: int, kind: str) -> bool:
         return True
     mode = os.fstat(handle).st_mode
     if stat.S_ISDIR(mode):
-        return stat.S_IMODE(mode) in (0, 0o111)  # see `hidden_mode`
+        return stat.S_IMODE(mode) in (0, 0o111)  # see `hidden_mode` in inside/mounts.py
     return stat.S_ISCHR(mode)  # a hidden file is covered with /dev/null

@@ -1,4 +1,4 @@
-"""Which hosts a sandbox may reach under `allow-list`, and connecting to those."""
+"""The allow-list decides which hosts a sandbox may reach, and connects to those."""
 
 from __future__ import annotations
 
@@ -14,90 +14,128 @@ from ...base.folders import private_folder
 from ..policy.definition import Network
 from ..policy.hosts import WEB_PORTS, Address, HostRule, address_of, is_loopback, join
 
-# Asks a person about HOST:PORT. None if no one can be asked just now.
+# This asks a person about HOST:PORT. It returns None if no one can be asked just now.
 AskHost = Callable[[str], Awaitable[bool | None]]
 
 _CONNECT_SECONDS = 15
+_MAX_DENIALS = 20
 
 
 class DeniedError(Exception):
-    """The text names the host, and the policy line that would allow it."""
+    """A host is not allowed. The text names it, and the policy line that would allow it."""
 
 
 class HostAllowList:
-    def __init__(self, network: Network, memory: Path) -> None:
-        """`memory` is the file of hosts that a person has said yes to."""
+    """This allows the hosts that the policy lists, and those that a person has approved."""
+
+    def __init__(self, network: Network, approvals_file: Path) -> None:
         self.rules = {HostRule.parse(entry): entry for entry in network.allow}
-        self.denials: deque[str] = deque(maxlen=20)
-        self.memory = memory
-        self.ask: AskHost | None = None  # for whoever can reach a person to set
-        self._refused: set[str] = set()
+        self.memory = approvals_file
+        self.remembered: set[str] = set()  # each approved HOST:PORT
+        self.ask: AskHost | None = None  # is set by whoever can reach a person
+        self._rejected: set[str] = set()
+        self._denials: deque[str] = deque(maxlen=_MAX_DENIALS)
         self._asking = trio.Lock()
-        self.remembered: set[str] = set()
         if network.ask:
             with contextlib.suppress(FileNotFoundError):
-                self.remembered = set(memory.read_text().split())
+                self.remembered = set(approvals_file.read_text().split())
 
     def allowed_by(self, host: str, port: int) -> str | None:
-        """The entry that allows this host, if one does."""
-        entries = (entry for rule, entry in self.rules.items() if rule.matches(host, port))
-        return next(entries, join(host, port) if join(host, port) in self.remembered else None)
+        """Return the entry that allows this host, if one does."""
+        for rule, entry in self.rules.items():
+            if rule.matches(host, port):
+                return entry
+        target = join(host, port)
+        if target in self.remembered:
+            return target
+        return None
+
+    def take_denials(self) -> list[str]:
+        """Return the texts of the denials since the last call, and forget them."""
+        denials = list(self._denials)
+        self._denials.clear()
+        return denials
 
     async def connect(self, host: str, port: int) -> trio.SocketStream:
-        """Raises DeniedError, or OSError if an allowed host cannot be reached."""
-        if not await self._permits(host, port):
-            raise self._deny(host, port, f"{join(host, port)} is not on the allow-list")
+        """Connect to a host. Raises DeniedError, or OSError if an allowed one cannot be reached."""
+        await self._require(host, port, f"{join(host, port)} is not on the allow-list")
         if is_loopback(host):
-            return await _first_to_answer(["127.0.0.1", "::1"], port)
-        found = await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        addresses = [address for info in found if (address := address_of(str(info[4][0])))]
-        # Connect to the very addresses that were checked: a second look-up could differ.
-        usable = [a for a in addresses if not _is_local(a) or self.allowed_by(str(a), port)]
-        if not usable and not await self._permits(local := str(addresses[0]), port):
-            raise self._deny(local, port, f"{host} resolves to the local address {local}")
-        return await _first_to_answer(list(map(str, usable or addresses[:1])), port)
+            return await _connect_to_first(["127.0.0.1", "::1"], port)
+        # This connects to the very addresses that were checked, as a second look-up could differ.
+        return await _connect_to_first(await self._allowed_addresses(host, port), port)
 
-    async def _permits(self, host: str, port: int) -> bool:
-        target = join(host, port)
+    async def _allowed_addresses(self, host: str, port: int) -> list[str]:
+        """Look a host up. A local address counts only if it is allowed in its own right."""
+        addresses = await _resolve(host, port)
+        allowed = []
+        for address in addresses:
+            if not _is_local(address) or self.allowed_by(str(address), port):
+                allowed.append(str(address))
+        if allowed:
+            return allowed
+        local = str(addresses[0])
+        await self._require(local, port, f"{host} resolves to the local address {local}")
+        return [local]
+
+    async def _require(self, host: str, port: int, cause_of_denial: str) -> None:
+        """Raise DeniedError unless the host is allowed already, or a person approves it now."""
         if self.ask and not self.allowed_by(host, port):
-            async with self._asking:  # a package manager opens many connections at once
-                if target not in self.remembered | self._refused:
-                    self._remember(target, await self.ask(target))
-        return self.allowed_by(host, port) is not None
+            await self._ask_once(self.ask, join(host, port))
+        if self.allowed_by(host, port) is None:
+            denial = f"{cause_of_denial}. {remedy(host, port)}"
+            if denial not in self._denials:
+                self._denials.append(denial)
+            raise DeniedError(denial)
 
-    def _remember(self, target: str, answer: bool | None) -> None:
-        if answer:
-            self.remembered.add(target)
-            with (private_folder(self.memory.parent) / self.memory.name).open("a") as file:
-                file.write(f"{target}\n")
-        elif answer is not None:
-            self._refused.add(target)
+    async def _ask_once(self, ask: AskHost, target: str) -> None:
+        async with self._asking:  # a package manager opens many connections at once
+            if target in self.remembered or target in self._rejected:
+                return
+            approved = await ask(target)
+            if approved:
+                self._remember(target)
+            elif approved is not None:
+                self._rejected.add(target)
 
-    def _deny(self, host: str, port: int, cause: str) -> DeniedError:
-        text = f"{cause}. {remedy(host, port)}"
-        if text not in self.denials:
-            self.denials.append(text)
-        return DeniedError(text)
+    def _remember(self, target: str) -> None:
+        self.remembered.add(target)
+        private_folder(self.memory.parent)
+        with self.memory.open("a") as file:
+            file.write(f"{target}\n")
 
 
 def remedy(host: str, port: int) -> str:
-    bare = port in WEB_PORTS and ":" not in host and not is_loopback(host)
-    entry = host if bare else join(host, port)
+    """Return a sentence with the policy line that would allow this host."""
+    entry = join(host, port)
+    if port in WEB_PORTS and ":" not in host and not is_loopback(host):
+        entry = host
     return f'To allow it: [network] mode = "allow-list", allow = ["{entry}"]'
 
 
+async def _resolve(host: str, port: int) -> list[Address]:
+    addresses = []
+    for *_, socket_address in await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        address = address_of(str(socket_address[0]))
+        if address:
+            addresses.append(address)
+    return addresses
+
+
 def _is_local(address: Address) -> bool:
-    """Private, link-local and the like, or one of this host's own."""
+    """Say whether an address is private, link-local or the like, or one of this host's own."""
     if not address.is_global or address.is_multicast:
         return True
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    with contextlib.suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.bind((str(address), 0))
-        return True
-    return False
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.bind((str(address), 0))  # only an address of this host can be bound
+    except OSError:
+        return False
+    return True
 
 
-async def _first_to_answer(addresses: list[str], port: int) -> trio.SocketStream:
+async def _connect_to_first(addresses: list[str], port: int) -> trio.SocketStream:
+    """Try the addresses in turn, and return the first connection that is accepted."""
     failure = OSError(f"no answer in {_CONNECT_SECONDS} s")
     for address in addresses:
         with trio.move_on_after(_CONNECT_SECONDS):

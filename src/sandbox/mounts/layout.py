@@ -1,0 +1,199 @@
+"""The layout is the part of a mount plan that stays the same for as long as the plan is used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ...base.errors import ConfigError
+from ...base.folders import private_folder
+from ..paths import ALIAS, Traced, trace, within, within_any
+from . import git, reasons, system, toolchains
+from .inputs import PlanInputs
+from .mount import Mount
+from .table import MountTable
+
+_CACHES = (".cache", ".npm", ".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/repository")
+_NAME_LOOKUP_FILES = ("/etc/resolv.conf", "/etc/hosts")
+
+_ListKey = Literal["read", "write"]
+
+
+class Layout:
+    """A layout decides which files of the host a sandbox is shown, and which it may change.
+
+    Making one reads the disk, and raises ConfigError if the policy cannot work on this host.
+    """
+
+    def __init__(self, inputs: PlanInputs, log_folders: Sequence[str], cache_folder: str) -> None:
+        self.table = MountTable()
+        self.listed: set[str] = set()  # the real paths of `filesystem.read` and `filesystem.write`
+        self.to_freeze: dict[str, str] = {}  # why, for each `read` path in a writable folder
+        self.image: str | None = None
+        self.notices: list[str] = []
+        self._inputs = inputs
+        self._policy = inputs.policy
+        self._workspace = inputs.workspace
+        self._home = inputs.home
+
+        self._add_private_folders()
+        self._add_workspace()
+        self._add_listed_paths()
+        self._check_hidden_paths()
+        for folder in log_folders:
+            self._show("ro", folder, reasons.LOGS)
+        if self._policy.filesystem.caches:
+            self._add_caches(cache_folder)
+        if self._policy.filesystem.root:
+            self._add_image(self._policy.filesystem.root)
+        else:
+            self._add_system()
+
+    def show_if_harmless(self, paths: Iterable[Traced], why: str) -> None:
+        """Show each path read-only, unless that would undo something else."""
+        for real, links in sorted(paths, key=lambda traced: traced.real):
+            is_present = self.table.has_target(real) or self.table.is_shown(real)
+            if not is_present:
+                if self._must_stay_unseen(real):
+                    continue
+                self.table.put(Mount("ro", real, real, why=why))
+            self._add_links(links, why)
+
+    def _must_stay_unseen(self, real: str) -> bool:
+        return (
+            within(self._home, real)
+            or within_any(real, ("/proc", "/dev"))
+            or self._inputs.is_own(real)
+            or self._inputs.hidden_by(real) is not None
+        )
+
+    def _show(self, kind: Literal["ro", "rw"], path: str, why: str) -> None:
+        real, links = trace(path)
+        self._add_links(links, why)
+        self.table.put(Mount(kind, real, real, why=why))
+
+    def _add_links(self, links: dict[str, str], why: str) -> None:
+        for link, content in links.items():
+            self.table.put_if_free(Mount("link", link, content, why=why))
+
+    # What every sandbox has
+
+    def _add_private_folders(self) -> None:
+        size = self._policy.limits.tmp_bytes
+        for mount in system.kernel_mounts(size):
+            self.table.put(mount)
+        if not within(self._home, self._workspace):
+            self.table.put(Mount("tmpfs", self._home, size=size, why=reasons.PRIVATE))
+
+    def _add_workspace(self) -> None:
+        workspace = self._workspace
+        if workspace == "/" or within_any(workspace, ("/proc", "/sys")):
+            raise ConfigError(f"{workspace} cannot be a workspace. Name a project with -C.")
+        if workspace in self._inputs.real_own_folders:
+            raise ConfigError(
+                f"the workspace {workspace} is Oarlock's own folder. "
+                "Work in another, or move OARLOCK_HOME."
+            )
+        if self._policy.filesystem.workspace == "read":
+            self._show("ro", workspace, reasons.READ_ONLY_RUN)
+        else:
+            self._show("rw", workspace, "it is in the workspace")
+
+    def _add_system(self) -> None:
+        self.show_if_harmless(system.system_folders(), "it is a system folder")
+        writable = [mount.target for mount in self.table if mount.kind == "rw"]
+        needed = [
+            *toolchains.on_path(self._inputs.environ, self._home, [self._workspace, *writable]),
+            *toolchains.of_virtual_environments(self._workspace, self._home),
+        ]
+        self.show_if_harmless(needed, "it belongs to a toolchain on PATH")
+
+    # What the policy asks for
+
+    def _add_listed_paths(self) -> None:
+        to_write = self._find_listed("write", self._policy.filesystem.write)
+        to_read = self._find_listed("read", self._policy.filesystem.read)
+        # A link in a folder that an agent can write may have been put there by one.
+        untrusted = [self._workspace, *(trace(path).real for path in to_write)]
+        for path in to_write:
+            self._add_listed("write", path, untrusted)
+        for path in to_read:
+            self._add_listed("read", path, untrusted)
+
+    def _find_listed(self, key: _ListKey, entries: Sequence[str]) -> list[str]:
+        found = []
+        for entry in entries:
+            finder = self._inputs.make_finder(key, entry)
+            existing = [path for path in finder.find() if os.path.exists(path)]
+            if not existing:
+                setting = self._policy.cite("filesystem", key)
+                self.notices.append(f"{entry} ({setting}) matches nothing, so it has no effect.")
+            found += existing
+        return found
+
+    def _add_listed(self, key: _ListKey, path: str, untrusted: list[str]) -> None:
+        real, links = trace(path)
+        problem = self._why_not_listable(real, links, untrusted)
+        if problem:
+            raise self._policy.error(("filesystem", key), f"{path} {problem}")
+        why = self._policy.cite("filesystem", key)
+        self.listed.add(real)
+        if key == "write":
+            self._show("rw", path, why)
+        elif self.table.is_writable(real):
+            self.to_freeze[real] = why
+        else:
+            self._show("ro", path, why)
+
+    def _why_not_listable(
+        self, real: str, links: Iterable[str], untrusted: list[str]
+    ) -> str | None:
+        if real == "/" or within_any(real, ("/proc", "/dev")):
+            return "cannot be shared as a whole or at all; list the folders that are needed"
+        if not within(real, self._workspace):
+            if self._inputs.is_own(real):
+                return "is among Oarlock's own files, which no sandbox may reach; remove it"
+            if any(within_any(link, untrusted) for link in links):
+                return f"goes through a link that a sandbox could change; list {real} itself"
+        hiding = self._inputs.hidden_by(real)
+        if hiding:
+            return f"is hidden by {hiding.text!r}; keep one of the two"
+        return None
+
+    def _check_hidden_paths(self) -> None:
+        hiding = self._inputs.hidden_by(self._workspace)
+        if hiding:
+            problem = f"{hiding.text!r} would hide the workspace; narrow it"
+            raise self._policy.error(("filesystem", "hide"), problem)
+        for finder in self._inputs.hide_finders:
+            if finder.pattern is None and not finder.find():
+                setting = self._inputs.hide_setting
+                self.notices.append(f"{finder.text} ({setting}) does not exist yet.")
+
+    def _add_caches(self, cache_folder: str) -> None:
+        if within(self._home, self._workspace):
+            return  # the user's real caches are in the workspace
+        why = self._policy.cite("filesystem", "caches")
+        for name in _CACHES:
+            source = os.path.realpath(private_folder(Path(cache_folder, name.replace("/", "-"))))
+            self.table.put_if_free(Mount("rw", f"{self._home}/{name}", source, why=why))
+
+    def _add_image(self, root: str) -> None:
+        relative_to = self._workspace
+        if self._policy.file:
+            relative_to = str(self._policy.file.path.parent)
+        image = os.path.realpath(os.path.join(relative_to, os.path.expanduser(root)))
+        if not (os.path.lexists(f"{image}/bin") or os.path.lexists(f"{image}/usr")):
+            problem = f"{image} is not an unpacked image; make one with `oarlock sandbox import`"
+            raise self._policy.error(("filesystem", "root"), problem)
+        self.image = image
+
+        for path in _NAME_LOOKUP_FILES:
+            if os.path.exists(path):
+                self.table.put(Mount("ro", path, os.path.realpath(path), why="name lookup"))
+        taken = {mount.target for mount in self.table}
+        taken |= {ALIAS, *git.folders(self._workspace)}
+        for mount in system.image_mounts(image, taken, self._policy.cite("filesystem", "root")):
+            self.table.put(mount)
