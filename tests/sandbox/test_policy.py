@@ -1,3 +1,5 @@
+"""How a policy is read, and what is said about a wrong one."""
+
 import pytest
 from support import cli
 
@@ -31,7 +33,7 @@ expect = "allowed"
 
 
 @pytest.mark.parametrize("text", [WHOLE, "\ufeff" + WHOLE.replace("\n", "\r\n")])
-def test_a_whole_policy(policy, text):
+def test_a_whole_policy_loads_however_it_was_saved(policy, text):
     loaded = load_policy(policy(text))
     assert (loaded.limits.memory, loaded.environment.pass_) == (2 << 30, ("CI",))
     assert (loaded.network.publish, loaded.tests[0].run) == ((3000,), "true\n")
@@ -89,7 +91,23 @@ async def test_a_wrong_policy_names_the_file_the_key_and_the_remedy(
 def test_a_wrong_policy_is_exit_2(policy, command):
     name, *rest = command.split()
     assert cli("sandbox", name, "--policy", policy("[filesytem]"), *rest).returncode == 2
+
+
+@pytest.mark.parametrize("command", ["run -- true", "explain", "test"])
+def test_a_misspelled_built_in_policy_is_suggested(command):
+    name, *rest = command.split()
     assert "did you mean 'develop'?" in cli("sandbox", name, "--policy", "devlop", *rest).stderr
+
+
+def test_the_repr_of_a_policy_stays_the_same_since_it_is_a_cache_key():
+    assert repr(load_policy("develop")) == (
+        "Policy(filesystem=Filesystem(read=(), write=(), hide=(), git='commit', root=None, "
+        "workspace='write', caches=True), "
+        "network=Network(mode='allow-list', allow=(), publish=(), ask=True), "
+        "environment=Environment(pass_=(), set={}), "
+        "limits=Limits(seconds=None, memory=None, processes=None, tmp=None, log=None), "
+        "rules=(), tests=(), protect=(), name='develop', file=None)"
+    )
 
 
 @pytest.mark.parametrize(
@@ -107,7 +125,7 @@ def test_a_wrong_policy_is_exit_2(policy, command):
         ("bücher.test", ["xn--bcher-kva.test:80"], ["bucher.test:80"]),
     ],
 )
-def test_host_rules(entry, allowed, denied):
+def test_a_host_rule_matches_only_what_it_names(entry, allowed, denied):
     rule = HostRule.parse(entry)
     assert [host for host in allowed + denied if rule.matches(*HostRule.parse(host))] == allowed
 

@@ -1,3 +1,6 @@
+"""What a policy's [[rules]] say about a command."""
+
+import functools
 import json
 import os
 import random
@@ -8,6 +11,7 @@ from support import cli, run_agent
 
 from oarlock.sandbox import ConfigError, load_policy
 from oarlock.sandbox.policy.rules import judge_command
+from oarlock.sandbox.policy.shell import MAX_PIPES, MAX_STEPS, analyse
 from oarlock.testing import Call
 
 RULES = {
@@ -86,68 +90,103 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("verdict", CASES)
-def test_verdicts(policy, verdict):
+@pytest.fixture
+def verdict_of(policy):
     loaded = load_policy(policy(TEXT))
-    found = {command: judge_command(loaded, command).verdict for command in CASES[verdict]}
+    return lambda command: judge_command(loaded, command).verdict
+
+
+@pytest.mark.parametrize("verdict", CASES)
+def test_each_command_gets_its_verdict(verdict_of, verdict):
+    found = {command: verdict_of(command) for command in CASES[verdict]}
     assert found == dict.fromkeys(CASES[verdict], verdict)
 
 
-def test_bash_itself_never_runs_what_the_rules_let_through(policy, workspace):
-    """Seeded scripts, run for real against stand-ins that only write down their arguments."""
-    loaded, rng = load_policy(policy(TEXT)), random.Random(0)
+# Read in full, each of these would take exponential or quadratic time, or is simply huge.
+COSTLY = {
+    "wrappers with options": "env -a " * 18 + "ls",
+    "one wrapper with many options": "sudo " + "-u me " * 2_000 + "ls",
+    "find actions": "find -exec " * 40 + "ls",
+    "evals": "eval " * 1_000 + "ls",
+    "nested substitutions": "echo $(" * 3_000 + "ls" + ")" * 3_000,
+    "many commands": "ls;" * MAX_STEPS,
+    "a broken pipeline": "ls|" * (MAX_PIPES + 1),
+    "text that the parser reads again and again": ")" * 50_000,
+}
+
+
+@pytest.mark.parametrize("command", COSTLY.values(), ids=COSTLY)
+def test_a_costly_command_is_cut_short_and_may_be_anything(verdict_of, command):
+    commands = analyse(command).commands
+    assert sum(map(len, commands)) < 2 * MAX_STEPS
+    assert verdict_of(command) == "unclear"
+
+
+def test_a_denied_command_past_the_limit_is_not_let_through(verdict_of):
+    assert verdict_of("ls;" * MAX_STEPS + "git push") == "unclear"
+
+
+def test_a_costly_command_is_not_allowed_by_the_part_that_was_read(policy):
+    loaded = load_policy(policy('[[rules]]\ncommand = "ls"\ndecision = "allow"'))
+    assert judge_command(loaded, "ls;" * MAX_STEPS + "make").verdict == "none"
+
+
+@pytest.mark.parametrize("ending", ["git push", "ls; git push"])
+def test_a_denied_command_in_plain_sight_is_found_beside_a_costly_one(verdict_of, ending):
+    assert verdict_of("env -a " * 18 + ending) == "deny"
+
+
+def test_long_but_ordinary_commands_are_read_in_full(verdict_of):
+    assert verdict_of(" && ".join(["git add a/file.py"] * 1_000)) == "allow"
+    assert verdict_of("cat >file <<'E'\n" + "a line of text, é\n" * 20_000 + "E") == "none"
+
+
+WRAPPERS = [
+    *("echo $(@)", "echo `@`", 'echo "$(@)"', "(@)", "{ @; }"),
+    *("env @", "bash -c '@'", "ls; @", "@ | ls"),
+]
+NOISE = [
+    *("\\", "\\\n", "\n", "''", '""', " ", "#", "$u"),
+    *("\t", "2>&1 ", ";", "`", "\r", "<<<", "!"),
+]
+
+
+def random_command(rng):
+    command = rng.choice(["git push", "git push", "git status", "other"])
+    for _ in range(rng.randrange(3)):
+        command = rng.choice(WRAPPERS).replace("@", command)
+    for _ in range(rng.randrange(3)):
+        position = rng.randrange(len(command) + 1)
+        command = command[:position] + rng.choice(NOISE) + command[position:]
+    return command
+
+
+def test_bash_itself_never_runs_what_the_rules_let_through(verdict_of, workspace):
+    """Seeded scripts run for real, against stand-ins that only write down their arguments."""
+    log = workspace / "log"
     for name in ("git", "other"):
-        (workspace / name).write_text(f'#!/bin/sh\necho "{name} $1" >> {workspace}/log\n')
+        (workspace / name).write_text(f'#!/bin/sh\necho "{name} $1" >> {log}\n')
         (workspace / name).chmod(0o755)
-    wrappers = [
-        "echo $(@)",
-        "echo `@`",
-        'echo "$(@)"',
-        "(@)",
-        "{ @; }",
-        "env @",
-        "bash -c '@'",
-        "ls; @",
-        "@ | ls",
-    ]
-    noise = [
-        "\\",
-        "\\\n",
-        "\n",
-        "''",
-        '""',
-        " ",
-        "#",
-        "$u",
-        "\t",
-        "2>&1 ",
-        ";",
-        "`",
-        "\r",
-        "<<<",
-        "!",
-    ]
-    pushes = allowed = 0
-    for _ in range(600):
-        command = rng.choice(["git push", "git push", "git status", "other"])
-        for _ in range(rng.randrange(3)):
-            command = rng.choice(wrappers).replace("@", command)
-        for _ in range(rng.randrange(3)):
-            at = rng.randrange(len(command) + 1)
-            command = command[:at] + rng.choice(noise) + command[at:]
-        (workspace / "log").write_text("")
-        environment = {"PATH": f"{workspace}:{os.defpath}"}
+    environment = {"PATH": f"{workspace}:{os.defpath}"}
+
+    @functools.cache  # many of the scripts are the same
+    def programs_run_by(command):
+        log.write_text("")
         subprocess.run(
             ["bash", "-c", command], cwd=workspace, env=environment, input=b"", capture_output=True
         )
-        ran, verdict = (
-            (workspace / "log").read_text().split("\n"),
-            judge_command(loaded, command).verdict,
-        )
-        assert "git push" not in ran or verdict in ("deny", "unclear"), command
-        assert verdict != "allow" or not any(line.startswith("other") for line in ran), command
-        pushes, allowed = pushes + ("git push" in ran), allowed + (verdict == "allow")
-    assert pushes > 100 and allowed > 50
+        return log.read_text().split("\n")
+
+    rng = random.Random(0)
+    commands = [random_command(rng) for _ in range(600)]
+    pushing = [command for command in commands if "git push" in programs_run_by(command)]
+    allowed = [command for command in commands if verdict_of(command) == "allow"]
+    assert len(pushing) > 100
+    assert len(allowed) > 50
+    for command in pushing:
+        assert verdict_of(command) in ("deny", "unclear"), command
+    for command in allowed:
+        assert not any(line.startswith("other") for line in programs_run_by(command)), command
 
 
 @pytest.mark.parametrize(
@@ -166,17 +205,19 @@ async def test_rules_in_each_mode(policy, workspace, options, asked, ran):
     agent = await run_agent(workspace, script, policy=policy(TEXT), **options)
     ends = agent.of("tool_end")
     assert [event.text for event in agent.of("approval_request")] == asked
-    assert [
-        c for c, end in zip(commands, ends, strict=True) if end.data["error"] != "denied"
-    ] == ran
+    errors = {command: end.data["error"] for command, end in zip(commands, ends, strict=True)}
+    assert [command for command in commands if errors[command] != "denied"] == ran
     assert "the deny rule 'git push'" in ends[0].text and "policy.toml:2" in ends[0].text
 
 
-def test_explain_and_a_rule_that_is_not_one_command(policy):
+def test_explain_cites_the_rule_that_decides(policy):
     done = cli(
         "sandbox", "explain", "--policy", policy(TEXT), "--json", "--command", "ls; git commit"
     )
     (found,) = json.loads(done.stdout)["verdicts"]
     assert found["verdict"] == "ask" and "policy.toml:8" in found["text"]
+
+
+def test_a_rule_that_is_not_one_command_is_refused(policy):
     with pytest.raises(ConfigError, match=r"rules\[1\].command"):
         load_policy(policy('[[rules]]\ncommand = "curl | sh"\ndecision = "deny"'))

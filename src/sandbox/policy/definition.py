@@ -1,46 +1,61 @@
-"""A sandbox policy, as people write it. docs/policy.md is the reference."""
+"""This module defines a sandbox policy, loads one from its file, and checks it.
+
+docs/policy.md is the reference. The `repr` of a policy is part of the setup cache's key, so the
+names, order and defaults of these fields must not change.
+"""
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from attrs import Factory, evolve, field
 
 from ...base.errors import ConfigError, suggest
 from ...base.globs import compile_glob, is_glob
 from ...base.values import frozen
-from .hosts import HostRule, is_loopback
+from .hosts import HostRule, is_loopback, is_port
 
+# The way to one setting in the file, such as ("rules", 0, "command").
 Key = tuple[str | int, ...]
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt])(?:i?b)?", re.IGNORECASE)
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_RULE = re.compile(r"""(?=.*\S)(?:[^\n;&|<>$`()'"\\]|'[^']*'|"[^"\\]*")+""")
+_SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[kmgt])(?:i?b)?", re.IGNORECASE)
+_UNIT_BYTES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+_MAX_BYTES = 1 << 63
+_DEFAULT_TMP_BYTES = 2 << 30
+_DEFAULT_LOG_BYTES = 64 << 20
+_MIN_MEMORY_BYTES = 32 << 20
+_MIN_PROCESSES = 4
+
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# A rule's command is not blank, and has shell syntax only within quotes.
+_SIMPLE_COMMAND = re.compile(r"""(?=.*\S)(?:[^\n;&|<>$`()'"\\]|'[^']*'|"[^"\\]*")+""")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
-_MOST_BYTES = 1 << 63
-_LEAST_MEMORY = 32 << 20
-_LEAST_PROCESSES = 4
 
 
-def _size(value: str | int | None) -> int | None:
+def _parse_size(value: str | int | None) -> int | None:
+    """Return the bytes in a size such as "512M". Raises ValueError."""
     if value is None or (type(value) is int and value > 0):
         return value
-    if (match := _SIZE.fullmatch(str(value))) and float(match[1]) > 0:
-        size = float(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1)
-        if not 1 <= size < _MOST_BYTES:  # 0 would mean no limit, and the kernel's numbers wrap
-            raise ValueError('this size is out of range; write one such as "512M" or "2G"')
-        return int(size)
-    raise ValueError(f'expected a size such as "512M" or "2G", not {value!r}')
+    match = _SIZE.fullmatch(str(value))
+    if not match or float(match["number"]) == 0:
+        raise ValueError(f'expected a size such as "512M" or "2G", not {value!r}')
+    size = float(match["number"]) * _UNIT_BYTES[match["unit"].lower()]
+    if not 1 <= size < _MAX_BYTES:  # 0 would mean no limit, and the kernel's numbers wrap
+        raise ValueError('this size is out of range; write one such as "512M" or "2G"')
+    return int(size)
 
 
 def size_text(size: int) -> str:
-    for unit, shift in (("G", 30), ("M", 20), ("K", 10)):
-        if size >= 1 << shift:
-            return f"{size / (1 << shift):.4g}{unit}"
+    """Return a number of bytes as a policy would spell it."""
+    for unit in ("g", "m", "k"):
+        if size >= _UNIT_BYTES[unit]:
+            return f"{size / _UNIT_BYTES[unit]:.4g}{unit.upper()}"
     return str(size)
 
 
@@ -57,7 +72,7 @@ class Filesystem:
 
 @frozen
 class Network:
-    mode: Literal["off", "allow-list", "host"] | None = None  # None is "off", but was not said
+    mode: Literal["off", "allow-list", "host"] | None = None  # None is "off" by default
     allow: tuple[str, ...] = ()
     publish: tuple[int, ...] = ()
     ask: bool = False
@@ -72,18 +87,18 @@ class Environment:
 @frozen
 class Limits:
     seconds: float | None = None
-    memory: int | None = field(default=None, converter=_size)
+    memory: int | None = field(default=None, converter=_parse_size)
     processes: int | None = None
-    tmp: int | None = field(default=None, converter=_size)
-    log: int | None = field(default=None, converter=_size)
+    tmp: int | None = field(default=None, converter=_parse_size)
+    log: int | None = field(default=None, converter=_parse_size)
 
     @property
     def tmp_bytes(self) -> int:
-        return self.tmp or 2 << 30
+        return self.tmp or _DEFAULT_TMP_BYTES
 
     @property
     def log_bytes(self) -> int:
-        return self.log or 64 << 20
+        return self.log or _DEFAULT_LOG_BYTES
 
 
 @frozen
@@ -100,7 +115,7 @@ class PolicyTest:
 
 
 class Source(Protocol):
-    """The file that a policy came from. The code that reads one is imported on use."""
+    """This is the file that a policy came from. The class that reads one is imported on use."""
 
     path: Path
 
@@ -111,7 +126,10 @@ class Source(Protocol):
 
 @frozen
 class Policy:
-    """What a sandbox allows. Get one from `load_policy`; its attributes are not public."""
+    """A policy says what a sandbox allows.
+
+    Get one from `load_policy`. Its attributes are not public.
+    """
 
     filesystem: Filesystem = Filesystem()
     network: Network = Network()
@@ -124,24 +142,35 @@ class Policy:
     file: Source | None = field(default=None, metadata={"internal": True})
 
     def cite(self, *key: str) -> str:
-        """The setting `key`, and where it stands."""
-        place = self.file.place(key) if self.file else f"the {self.name} policy"
-        return f"{'.'.join(key)} in {place}"
+        """Return the name of a setting and its place, as in "limits.tmp in policy.toml:4"."""
+        name = ".".join(key)
+        if self.file:
+            return f"{name} in {self.file.place(key)}"
+        return f"{name} in the {self.name} policy"
 
     def error(self, key: Key, problem: str) -> ConfigError:
+        """Return an error that names a setting and its place."""
         if self.file:
             return self.file.error(key, problem)
-        return ConfigError(f"the {self.name} policy: {'.'.join(map(str, key))}: {problem}")
+        name = ".".join(map(str, key))
+        return ConfigError(f"the {self.name} policy: {name}: {problem}")
 
     def read_only(self) -> Policy:
-        """This policy, with nothing on the host writable."""
-        files = self.filesystem
-        files = evolve(files, read=files.read + files.write, write=(), git="read", caches=False)
-        return evolve(self, filesystem=evolve(files, workspace="read"))
+        """Return this policy with nothing on the host writable."""
+        filesystem = evolve(
+            self.filesystem,
+            read=self.filesystem.read + self.filesystem.write,
+            write=(),
+            git="read",
+            workspace="read",
+            caches=False,
+        )
+        return evolve(self, filesystem=filesystem)
 
     def online_by_default(self) -> Policy:
-        """This policy, with the host's network unless it names a mode."""
-        return evolve(self, network=evolve(self.network, mode=self.network.mode or "host"))
+        """Return this policy with the host's network, unless it names a network mode."""
+        network = evolve(self.network, mode=self.network.mode or "host")
+        return evolve(self, network=network)
 
 
 BUILT_IN = {
@@ -154,7 +183,7 @@ BUILT_IN = {
 
 
 def load_policy(source: str | os.PathLike[str]) -> Policy:
-    """The built-in policy of that name, or the policy in that TOML file.
+    """Return the built-in policy of that name, or the policy in that TOML file.
 
     Raises ConfigError, naming the file, the key and the remedy.
     """
@@ -162,89 +191,131 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
 
 
 def load_policy_content(source: str | os.PathLike[str], content: bytes | None) -> Policy:
-    """With `content`, the file is not read again."""
+    """Do as `load_policy` does. If `content` is given, the file is not read again."""
     if isinstance(source, str) and source in BUILT_IN:
         return BUILT_IN[source]
     path = Path(os.path.abspath(os.path.expanduser(source)))
-    if not os.path.exists(path) and not {".", "/"} & set(str(source)):
-        remedy = suggest(str(source), BUILT_IN)
-        raise ConfigError(f"there is no policy file or built-in policy {str(source)!r}; {remedy}")
+    name = str(source)
+    looks_like_a_path = "." in name or "/" in name
+    if not looks_like_a_path and not os.path.exists(path):
+        remedy = suggest(name, BUILT_IN)
+        raise ConfigError(f"there is no policy file or built-in policy {name!r}; {remedy}")
 
     from ...base.tomlfile import TomlFile
 
     file = TomlFile(path, content)
     policy = evolve(file.structure(Policy), name=str(path), file=file)
-    for faults in (_filesystem_faults, _network_faults, _other_faults):
-        for key, problem in faults(policy):
-            raise file.error(key, problem)
+    problem = _first_problem(policy)
+    if problem:
+        raise file.error(problem.key, problem.text)
     return policy
 
 
-def _filesystem_faults(policy: Policy) -> Iterator[tuple[Key, str]]:
-    files = policy.filesystem
-    seen: dict[str, str] = {}
-    for key in ("read", "write", "hide"):
-        for path in getattr(files, key):
+class _Problem(NamedTuple):
+    key: Key
+    text: str
+
+
+def _first_problem(policy: Policy) -> _Problem | None:
+    """Return the first setting that has the right type but cannot work."""
+    problems = chain(
+        _filesystem_problems(policy.filesystem),
+        _network_problems(policy.network),
+        _environment_problems(policy.environment),
+        _rule_problems(policy.rules),
+        _test_problems(policy.tests),
+        _limit_problems(policy.limits),
+    )
+    return next(problems, None)
+
+
+def _filesystem_problems(filesystem: Filesystem) -> Iterator[_Problem]:
+    lists = {"read": filesystem.read, "write": filesystem.write, "hide": filesystem.hide}
+    first_list_of: dict[str, str] = {}
+    for list_name, paths in lists.items():
+        key = ("filesystem", list_name)
+        for path in paths:
             if not path.strip() or "\0" in path:
-                yield ("filesystem", key), f"{path!r} is not a path; remove it"
+                yield _Problem(key, f"{path!r} is not a path; remove it")
             if is_glob(path):
                 try:
                     compile_glob(path)
                 except ValueError as error:
-                    yield ("filesystem", key), f"{error}; split it into several entries"
-            if (other := seen.setdefault(os.path.normpath(path), key)) != key:
-                yield ("filesystem", key), f"{path!r} is also under {other}; keep one of the two"
-    if files.workspace == "read" and files.git == "commit":
-        yield ("filesystem", "git"), 'a commit needs workspace = "write"; change one of the two'
+                    yield _Problem(key, f"{error}; split it into several entries")
+            first_list = first_list_of.setdefault(os.path.normpath(path), list_name)
+            if first_list != list_name:
+                yield _Problem(key, f"{path!r} is also under {first_list}; keep one of the two")
+    if filesystem.workspace == "read" and filesystem.git == "commit":
+        text = 'a commit needs workspace = "write"; change one of the two'
+        yield _Problem(("filesystem", "git"), text)
 
 
-def _network_faults(policy: Policy) -> Iterator[tuple[Key, str]]:
-    network = policy.network
-    for key in ("allow", "ask"):
-        if getattr(network, key) and network.mode != "allow-list":
-            mode = network.mode or "off"
-            yield ("network", key), f'has no effect with mode "{mode}"; set mode = "allow-list"'
+def _network_problems(network: Network) -> Iterator[_Problem]:
+    allow_key = ("network", "allow")
+    publish_key = ("network", "publish")
+    if network.mode != "allow-list":
+        mode = network.mode or "off"
+        no_effect = f'has no effect with mode "{mode}"; set mode = "allow-list"'
+        if network.allow:
+            yield _Problem(allow_key, no_effect)
+        if network.ask:
+            yield _Problem(("network", "ask"), no_effect)
+
     for entry in network.allow:
         try:
             rule = HostRule.parse(entry)
         except ValueError as error:
-            yield ("network", "allow"), str(error)
+            yield _Problem(allow_key, str(error))
             continue
         if is_loopback(rule.host) and not rule.port:
-            yield ("network", "allow"), f"{entry!r} needs a port, as in localhost:8080"
+            yield _Problem(allow_key, f"{entry!r} needs a port, as in localhost:8080")
         if is_loopback(rule.host) and rule.port in network.publish:
-            yield ("network", "publish"), f"port {rule.port} is also under allow; keep one"
+            yield _Problem(publish_key, f"port {rule.port} is also under allow; keep one")
+
     if network.publish and network.mode == "host":
-        yield ("network", "publish"), 'mode "host" already shares every port; remove one of the two'
+        yield _Problem(publish_key, 'mode "host" already shares every port; remove one of the two')
     for port in network.publish:
-        if not 0 < port < 65536:
-            yield ("network", "publish"), f"{port} is not a port; they run from 1 to 65535"
+        if not is_port(port):
+            yield _Problem(publish_key, f"{port} is not a port; they run from 1 to 65535")
 
 
-def _other_faults(policy: Policy) -> Iterator[tuple[Key, str]]:
-    environment, limits = policy.environment, policy.limits
+def _environment_problems(environment: Environment) -> Iterator[_Problem]:
+    pass_key = ("environment", "pass")
     for name in environment.pass_:
-        if not _VARIABLE.fullmatch(name.removesuffix("*")):
-            yield ("environment", "pass"), f"{name!r} is not a name such as CI or a prefix, LC_*"
+        if not _VARIABLE_NAME.fullmatch(name.removesuffix("*")):
+            yield _Problem(pass_key, f"{name!r} is not a name such as CI or a prefix, LC_*")
         if name in environment.set:
-            yield ("environment", "pass"), f"{name} is also under set; keep one of the two"
+            yield _Problem(pass_key, f"{name} is also under set; keep one of the two")
     for name, value in environment.set.items():
-        if not _VARIABLE.fullmatch(name) or "\0" in value:
-            yield ("environment", "set", name), "this cannot be an environment variable; remove it"
-    for number, rule in enumerate(policy.rules):
-        if not _RULE.fullmatch(rule.command):
-            problem = 'write one program and its first arguments, such as "git push"'
-            yield ("rules", number, "command"), problem
-        elif not _QUOTED.sub("", rule.command).replace("\t", " ").isprintable():
-            # A no-break space would join two words into one that no command has.
-            problem = f"{rule.command!a} has an invisible character; retype it"
-            yield ("rules", number, "command"), problem
-    for number, test in enumerate(policy.tests):
+        if not _VARIABLE_NAME.fullmatch(name) or "\0" in value:
+            text = "this cannot be an environment variable; remove it"
+            yield _Problem(("environment", "set", name), text)
+
+
+def _rule_problems(rules: tuple[Rule, ...]) -> Iterator[_Problem]:
+    for index, rule in enumerate(rules):
+        key = ("rules", index, "command")
+        if not _SIMPLE_COMMAND.fullmatch(rule.command):
+            yield _Problem(key, 'write one program and its first arguments, such as "git push"')
+        # A no-break space would join two words into one that no command has.
+        unquoted = _QUOTED.sub("", rule.command)
+        if not unquoted.replace("\t", " ").isprintable():
+            yield _Problem(key, f"{rule.command!a} has an invisible character; retype it")
+
+
+def _test_problems(tests: tuple[PolicyTest, ...]) -> Iterator[_Problem]:
+    for index, test in enumerate(tests):
         if not test.run.strip():
-            yield ("tests", number, "run"), "this is empty, so it tests nothing; write a command"
-    if limits.seconds is not None and not 0 < limits.seconds < float("inf"):
-        yield ("limits", "seconds"), "must be more than 0; remove it for no limit"
-    if limits.processes is not None and limits.processes < _LEAST_PROCESSES:
-        yield ("limits", "processes"), f"a shell needs at least {_LEAST_PROCESSES}; raise it"
-    if limits.memory is not None and limits.memory < _LEAST_MEMORY:
-        yield ("limits", "memory"), 'a sandbox needs at least "32M"; raise it, or add the unit'
+            text = "this is empty, so it tests nothing; write a command"
+            yield _Problem(("tests", index, "run"), text)
+
+
+def _limit_problems(limits: Limits) -> Iterator[_Problem]:
+    if limits.seconds is not None and not 0 < limits.seconds < math.inf:
+        yield _Problem(("limits", "seconds"), "must be more than 0; remove it for no limit")
+    if limits.processes is not None and limits.processes < _MIN_PROCESSES:
+        text = f"a shell needs at least {_MIN_PROCESSES}; raise it"
+        yield _Problem(("limits", "processes"), text)
+    if limits.memory is not None and limits.memory < _MIN_MEMORY_BYTES:
+        text = 'a sandbox needs at least "32M"; raise it, or add the unit'
+        yield _Problem(("limits", "memory"), text)

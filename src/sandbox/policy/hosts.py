@@ -1,4 +1,4 @@
-"""Entries of a network allow-list, and what they match."""
+"""This module parses the entries of a network allow-list, and says what each one matches."""
 
 from __future__ import annotations
 
@@ -9,59 +9,100 @@ from typing import NamedTuple
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 WEB_PORTS = (80, 443)
-_HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([^\s:/@\[\]]+))(?::([0-9]{1,5}|\*))?")
-_NAME = re.compile(r"\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_ANY_PORT = 0
+_MAX_PORT = 65535
+_HOST_AND_PORT = re.compile(
+    r"""(?: \[ (?P<bracketed>[0-9a-fA-F:.]+) \] | (?P<bare>[^\s:/@\[\]]+) )
+        (?: : (?P<port>[0-9]{1,5}|\*) )?""",
+    re.VERBOSE,
+)
+_NAME_OR_WILDCARD = re.compile(r"\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
 def address_of(host: str) -> Address | None:
+    """Return the IP address that `host` spells, or None if it is a name."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
         return None
-    return getattr(address, "ipv4_mapped", None) or address
+    if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
+        return address.ipv4_mapped
+    return address
 
 
 def is_loopback(host: str) -> bool:
     return host in ("localhost", "127.0.0.1", "::1")
 
 
+def is_port(number: int) -> bool:
+    return 1 <= number <= _MAX_PORT
+
+
 def join(host: str, port: int | str) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    """Return `host:port`, with brackets around an IPv6 address."""
+    if ":" in host:
+        return f"[{host}]:{port}"
+    return f"{host}:{port}"
 
 
 class HostRule(NamedTuple):
+    """A host rule is one entry of an allow-list."""
+
     host: str  # a name, `*.name`, `*` or an address
-    port: int | None  # None: the web's two; 0: any
+    port: int | None  # None stands for the two web ports, and 0 for any port
 
     @classmethod
     def parse(cls, text: str) -> HostRule:
-        """Raises ValueError, with the remedy."""
-        problem = ValueError(
-            f"{text!r} is not a host; write it like example.com, *.example.com, "
-            "example.com:8443 or localhost:8080, with no scheme or path"
-        )
-        if not (match := _HOST_AND_PORT.fullmatch(text)):
-            raise problem
-        host = match[1] or match[2]
-        if address := address_of(host):
-            host = str(address)
-        else:
-            try:
-                host = host.removesuffix(".").lower().encode("idna").decode()
-            except UnicodeError:
-                raise problem from None
-            if not _NAME.fullmatch(host):
-                raise problem
-        if match[3] not in (None, "*") and not 0 < int(match[3]) < 65536:
+        """Return the rule in `text`, in its one normal spelling. Raises ValueError."""
+        match = _HOST_AND_PORT.fullmatch(text)
+        if not match:
+            raise _not_a_host(text)
+        host = _normal_spelling(match["bracketed"] or match["bare"])
+        if host is None:
+            raise _not_a_host(text)
+
+        if match["port"] is None:
+            return cls(host, None)
+        if match["port"] == "*":
+            return cls(host, _ANY_PORT)
+        port = int(match["port"])
+        if not is_port(port):
             raise ValueError(f"{text!r} has no valid port; ports run from 1 to 65535")
-        return cls(host, None if match[3] is None else int(match[3].replace("*", "0")))
+        return cls(host, port)
 
     def matches(self, host: str, port: int) -> bool:
-        """`host` is as `parse` spells it. A wildcard matches names only, never an address."""
-        if self.port != 0 and port not in (WEB_PORTS if self.port is None else (self.port,)):
-            return False
+        """Say whether this rule allows a connection. `host` is spelled as `parse` spells it."""
+        return self._matches_port(port) and self._matches_host(host)
+
+    def _matches_port(self, port: int) -> bool:
+        if self.port is None:
+            return port in WEB_PORTS
+        return self.port in (_ANY_PORT, port)
+
+    def _matches_host(self, host: str) -> bool:
         if is_loopback(host):
             return is_loopback(self.host)
-        if self.host.startswith("*"):
-            return host.endswith(self.host[1:]) and not address_of(host)
+        if self.host.startswith("*"):  # a wildcard matches only names, never an address
+            return host.endswith(self.host.removeprefix("*")) and address_of(host) is None
         return host == self.host
+
+
+def _normal_spelling(host: str) -> str | None:
+    """Return an address in its short form, a name in lower-case ASCII, or None for neither."""
+    address = address_of(host)
+    if address is not None:
+        return str(address)
+    try:
+        name = host.removesuffix(".").lower().encode("idna").decode()
+    except UnicodeError:
+        return None
+    if not _NAME_OR_WILDCARD.fullmatch(name):
+        return None
+    return name
+
+
+def _not_a_host(text: str) -> ValueError:
+    return ValueError(
+        f"{text!r} is not a host; write it like example.com, *.example.com, "
+        "example.com:8443 or localhost:8080, with no scheme or path"
+    )

@@ -1,4 +1,4 @@
-"""A policy's [[rules]] against a command. Deny beats ask, and ask beats allow.
+"""This module matches a command against a policy's [[rules]]. Deny beats ask, and ask beats allow.
 
 A rule that restricts matches generously, and one that allows matches strictly.
 """
@@ -9,101 +9,169 @@ import os
 import shlex
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from .definition import Policy
 
-Words = Sequence[str | None]
+Words = Sequence[str | None]  # a word is None if it is unknown until the command runs
+# Only rules give the last two. "unclear" means that a deny rule may match.
+CommandVerdict = Literal["deny", "ask", "allow", "unclear", "none"]
+# "maybe" means that it depends on a word that is unknown until the command runs.
+_Match = Literal["yes", "maybe", "no"]
 
-_SYSTEM_PROGRAMS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin")
+_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin")
 
 
 class Decision(NamedTuple):
-    verdict: str  # "deny", "ask" or "allow"; of rules, also "unclear" (may be denied) or "none"
+    verdict: CommandVerdict
     reason: str = ""
 
 
+class _CitedRule(NamedTuple):
+    patterns: list[str]  # one for each word
+    citation: str
+
+
 def judge_command(policy: Policy, command: str) -> Decision:
+    """Return what the policy's rules say about a line of bash."""
     if not policy.rules:
         return Decision("none", "the policy has no rules")
     from .shell import analyse
 
     script = analyse(command)
+    restriction = _find_restriction(policy, script.commands, "deny", if_unsure="unclear")
+    if restriction is None:
+        restriction = _find_restriction(policy, script.commands, "ask", if_unsure="ask")
+    if restriction is not None:
+        return restriction
 
-    def rules(decision: str) -> list[tuple[list[str], str]]:
-        return [
-            (shlex.split(rule.command), f"the {decision} rule {rule.command!r} ({place(number)})")
-            for number, rule in enumerate(policy.rules)
-            if rule.decision == decision
-        ]
-
-    def place(number: int) -> str:
-        return policy.file.place(("rules", number, "command")) if policy.file else policy.name
-
-    for decision, if_unsure in (("deny", "unclear"), ("ask", "ask")):
-        found = {
-            _restricts(words, command): cited
-            for words, cited in reversed(rules(decision))
-            for command in script.commands
-        }
-        if True in found:
-            return Decision(decision, f"it matches {found[True]}")
-        if None in found:
-            return Decision(if_unsure, f"it may match {found[None]}; write the command out plainly")
-    allowing = rules("allow")
-    reasons = [
-        next((cited for words, cited in allowing if _allows(words, needed)), None)
-        for needed in script.needed
-    ]
-    if reasons and None not in reasons:
-        return Decision("allow", "it matches " + " and ".join(dict.fromkeys(map(str, reasons))))
+    citations = _cite_allow_rules(policy, script.must_be_allowed)
+    if citations:
+        return Decision("allow", "it matches " + " and ".join(citations))
     return Decision("none", "no rule covers all of it")
 
 
-def _allows(rule: list[str], words: Words) -> bool:
-    if len(words) < len(rule) or words[0] is None:
-        return False
-    folder, name = os.path.split(words[0])
-    if "/" not in rule[0] and folder not in _SYSTEM_PROGRAMS:
-        return False  # ./git is not git
-    given = [words[0] if "/" in rule[0] else name, *words[1:]]
-    return all(w is not None and fnmatchcase(w, p) for p, w in zip(rule, given, strict=False))
+def _rules(policy: Policy, decision: CommandVerdict) -> list[_CitedRule]:
+    rules = []
+    for index, rule in enumerate(policy.rules):
+        if rule.decision != decision:
+            continue
+        place = policy.name
+        if policy.file:
+            place = policy.file.place(("rules", index, "command"))
+        citation = f"the {decision} rule {rule.command!r} ({place})"
+        rules.append(_CitedRule(shlex.split(rule.command), citation))
+    return rules
 
 
-def _restricts(rule: list[str], words: Words) -> bool | None:
-    """None if that depends on something that is not known until the command runs."""
-    if words[0] is None:
-        return None
-    if not fnmatchcase(os.path.basename(words[0]), os.path.basename(rule[0])):
-        return False
+# Rules that restrict
+
+
+def _find_restriction(
+    policy: Policy, commands: Sequence[Words], decision: CommandVerdict, if_unsure: CommandVerdict
+) -> Decision | None:
+    """Decide by the first rule of one kind that matches, or else by the first that may match."""
+    unsure_citations = []
+    for rule in _rules(policy, decision):
+        matches = {_restricts(rule.patterns, words) for words in commands}
+        if "yes" in matches:
+            return Decision(decision, f"it matches {rule.citation}")
+        if "maybe" in matches:
+            unsure_citations.append(rule.citation)
+    if unsure_citations:
+        reason = f"it may match {unsure_citations[0]}; write the command out plainly"
+        return Decision(if_unsure, reason)
+    return None
+
+
+def _restricts(patterns: list[str], words: Words) -> _Match:
+    program = words[0]
+    if program is None:
+        return "maybe"
+    if not fnmatchcase(os.path.basename(program), os.path.basename(patterns[0])):
+        return "no"
+
     arguments = words[1:]
-    found = {_has_option(arguments, word) for word in rule[1:] if word.startswith("-")}
-    found.add(_has_operands(arguments, [word for word in rule[1:] if not word.startswith("-")]))
-    return False if False in found else None if None in found else True
+    options = [pattern for pattern in patterns[1:] if pattern.startswith("-")]
+    operands = [pattern for pattern in patterns[1:] if not pattern.startswith("-")]
+    matches = {_has_option(arguments, option) for option in options}
+    matches.add(_has_operands(arguments, operands))
+    if "no" in matches:
+        return "no"
+    if "maybe" in matches:
+        return "maybe"
+    return "yes"
 
 
-def _has_option(arguments: Words, option: str) -> bool | None:
-    """Anywhere; and `-rf` is also `-fr` and `-r -f`."""
-    known = [word for word in arguments if word is not None]
-    letters = {c for word in known if word.startswith("-") and word[1:2] != "-" for c in word[1:]}
-    if any(fnmatchcase(word.partition("=")[0], option) or word == option for word in known):
-        return True
-    if not option.startswith("--") and set(option[1:]) <= letters:
-        return True
-    return None if None in arguments else False
-
-
-def _has_operands(arguments: Words, wanted: list[str]) -> bool | None:
-    """In order. Before the first, only options and their values may stand: `git -C x push`."""
-    matched, unsure, previous = 0, False, ""
+def _has_option(arguments: Words, option: str) -> _Match:
+    """Look for an option anywhere. `-rf` is also found in `-fr` and in `-r -f`."""
+    short_letters: set[str] = set()
     for word in arguments:
-        if matched == len(wanted):
+        if word is None:
+            continue
+        name = word.partition("=")[0]
+        if word == option or fnmatchcase(name, option):
+            return "yes"
+        if word.startswith("-") and not word.startswith("--"):
+            short_letters.update(word[1:])
+    if not option.startswith("--") and short_letters.issuperset(option[1:]):
+        return "yes"
+    if None in arguments:
+        return "maybe"
+    return "no"
+
+
+def _has_operands(arguments: Words, operands: list[str]) -> _Match:
+    """Look for operands in order.
+
+    Only options and their values may stand before the first one, as in `git -C x push`.
+    """
+    found = 0
+    saw_unknown_word = False
+    previous = ""
+    for word in arguments:
+        if found == len(operands):
             break
         if word is None:
-            unsure = True
-        elif fnmatchcase(word, wanted[matched]):
-            matched += 1
-        elif not (matched or unsure or word.startswith("-") or previous.startswith("-")):
-            return False
+            saw_unknown_word = True
+        elif fnmatchcase(word, operands[found]):
+            found += 1
+        elif found == 0 and not saw_unknown_word:
+            is_option_or_value = word.startswith("-") or previous.startswith("-")
+            if not is_option_or_value:
+                return "no"
         previous = word or ""
-    return True if matched == len(wanted) else None if unsure else False
+
+    if found == len(operands):
+        return "yes"
+    if saw_unknown_word:
+        return "maybe"
+    return "no"
+
+
+# Rules that allow
+
+
+def _cite_allow_rules(policy: Policy, commands: Sequence[Words]) -> list[str]:
+    """Cite the rules that together allow all of `commands`, or none if one is not allowed."""
+    rules = _rules(policy, "allow")
+    citations = []
+    for words in commands:
+        rule = next((rule for rule in rules if _allows(rule.patterns, words)), None)
+        if rule is None:
+            return []
+        if rule.citation not in citations:
+            citations.append(rule.citation)
+    return citations
+
+
+def _allows(patterns: list[str], words: Words) -> bool:
+    if len(words) < len(patterns) or words[0] is None:
+        return False
+    program = words[0]
+    if "/" not in patterns[0]:
+        folder, program = os.path.split(program)
+        if folder not in _SYSTEM_FOLDERS:
+            return False  # ./git is not git
+    pairs = zip([program, *words[1:]], patterns, strict=False)
+    return all(word is not None and fnmatchcase(word, pattern) for word, pattern in pairs)
