@@ -32,7 +32,7 @@ os.posix_spawnp = without_setsid(os.posix_spawnp)
 
 # The fork server and init run with -S, so the removal is put in front of their code.
 SITECUSTOMIZE = f"""{REMOVE_THE_CALLS}
-from oarlock.sandbox import forkserver
+from oarlock.sandbox.backends import forkserver
 
 usual_arguments = forkserver.python_arguments
 
@@ -48,7 +48,8 @@ def test_a_batch_runs_on_a_python_without_the_calls(tmp_path, workspace, backend
     make_files(tmp_path, {"site/sitecustomize.py": SITECUSTOMIZE, "project/old": "copied\n"})
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     probe = [sys.executable, "-c", "import os; print(hasattr(os, 'memfd_create'))"]
-    assert subprocess.check_output(probe, env=environment) == b"False\n"
+    # Python only prints an error in sitecustomize, so stderr must be empty too.
+    assert subprocess.check_output(probe, env=environment, stderr=subprocess.STDOUT) == b"False\n"
 
     checks = "assert open('new').read() == 'copied\\n'"
     task = {"id": "copy", "workspace": str(workspace), "prompt": "go", "checks": checks}

@@ -1,4 +1,4 @@
-"""The bubblewrap backend: the same mounts and the same init, set up by `bwrap`."""
+"""This backend has `bwrap` set up the same mounts and the same init as the default backend."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import trio
 
@@ -19,103 +19,133 @@ from ..mounts.mount import Mount, in_order
 from .interpreter import init_command
 from .restrictions import diagnose
 
-# Not --die-with-parent: the "parent" is the thread that spawned bwrap, which Trio retires.
-# Init ends by itself when its control socket closes.
-_ISOLATION = (
+# --die-with-parent is left out, since the "parent" is the thread that spawned bwrap, and Trio
+# retires idle threads. Init ends by itself when its control socket closes.
+_ISOLATION_OPTIONS = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--as-pid-1", "--new-session", "--cap-drop", "ALL", "--chdir", "/"),
 )
-_BINDS = {"ro": "--ro-bind", "rw": "--bind", "link": "--symlink"}
+_BIND_OPTIONS = {"ro": "--ro-bind", "rw": "--bind", "link": "--symlink"}
+_GUARD_OPTIONS = {"freeze": "--ro-bind", "pin": "--bind"}
+_EXIT_GRACE_SECONDS = 1
 
 
 class Bubblewrap:
+    """This backend starts one `bwrap` process for each sandbox."""
+
     name = "bubblewrap"
     isolates = True
-    _works = False  # once seen, for the whole process
+    _works = False  # one successful probe serves the whole process
 
     async def probe(self) -> None:
         if Bubblewrap._works:
             return
-        _program()
-        ours, theirs = channel.socket_pair()
-        ours.close()  # so that init ends as soon as it has started
+        _find_bwrap()  # a missing program has a remedy of its own
+        host_end, init_end = channel.socket_pair()
+        host_end.close()  # so that init ends as soon as it has started
         mounts = [Mount("proc", "/proc"), Mount("tmpfs", "/tmp", size=4096)]
         try:
-            with theirs:
-                await self.launch(mounts, False, theirs)
+            with init_end:
+                await self.launch(mounts, False, init_end)
         except SandboxError as error:
-            remedy = "Upgrade it to 0.7 or later." if "Unknown option" in str(error) else diagnose()
-            raise SandboxError(f"no sandbox can start ({error}). {remedy}") from error
+            raise SandboxError(f"no sandbox can start ({error}). {_remedy(error)}") from error
         Bubblewrap._works = True
 
     async def launch(
         self, mounts: Sequence[Mount], host_network: bool, control: socket.socket
     ) -> None:
-        argv, environment, needed = init_command()
-        options = [*_ISOLATION, *_options(in_order([*mounts, *needed]))]
-        options += [] if host_network else ["--unshare-net"]
-        with open(syscalls.memfd_create("options"), "w+b", buffering=0) as file:
-            file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
-            file.seek(0)
+        argv, environment, init_mounts = init_command()
+        options = [*_ISOLATION_OPTIONS, *_mount_options(in_order([*mounts, *init_mounts]))]
+        if not host_network:
+            options.append("--unshare-net")
+
+        with open(syscalls.memfd_create("options"), "w+b", buffering=0) as options_file:
+            options_file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+            options_file.seek(0)
             process = await trio.lowlevel.open_process(
-                [_program(), "--args", str(file.fileno()), "--", *argv],
+                [_find_bwrap(), "--args", str(options_file.fileno()), "--", *argv],
                 stdin=control.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                pass_fds=[file.fileno()],
+                pass_fds=[options_file.fileno()],
                 env=environment,
                 start_new_session=True,
             )
         control.close()
-        assert process.stderr is not None
         try:
-            async with process.stderr:
-                complaint = b"".join([piece async for piece in process.stderr])
-            if await process.wait() and complaint:
-                raise SandboxError(one_line(complaint.decode(errors="replace")))
+            await _wait_for_exit(process)
         finally:
             if process.returncode is None:
-                with trio.move_on_after(1, shield=True):
-                    await process.wait()
-                process.kill()
-                with trio.CancelScope(shield=True):
-                    await process.wait()
+                await _stop(process)
 
 
-def _program() -> str:
-    if program := shutil.which("bwrap"):
-        return program
-    raise SandboxError("bwrap is not on PATH. Install it (apt install bubblewrap), or use `auto`.")
+def _find_bwrap() -> str:
+    path = shutil.which("bwrap")
+    if not path:
+        raise SandboxError(
+            "bwrap is not on PATH. Install it (apt install bubblewrap), or use `auto`."
+        )
+    return path
 
 
-def _options(mounts: Sequence[Mount]) -> Iterator[str]:
+def _remedy(error: SandboxError) -> str:
+    if "Unknown option" in str(error):
+        return "Upgrade it to 0.7 or later."
+    return diagnose()
+
+
+async def _wait_for_exit(process: trio.Process) -> None:
+    """Raise SandboxError if bwrap fails and says why."""
+    assert process.stderr is not None
+    async with process.stderr:
+        stderr = b"".join([chunk async for chunk in process.stderr])
+    exit_code = await process.wait()
+    if exit_code != 0 and stderr:
+        raise SandboxError(one_line(stderr.decode(errors="replace")))
+
+
+async def _stop(process: trio.Process) -> None:
+    with trio.move_on_after(_EXIT_GRACE_SECONDS, shield=True):
+        await process.wait()
+    process.kill()
+    with trio.CancelScope(shield=True):
+        await process.wait()
+
+
+def _mount_options(mounts: Sequence[Mount]) -> list[str]:
+    """Return the options that make bwrap build these mounts."""
     # --dev is bwrap's only way to a private devpts, and it brings the usual devices along.
-    yield from ("--dev", "/dev")
-    sealed = ["/", "/dev"]
-    for kind, target, source, size, _ in mounts:
-        if os.path.dirname(target) == "/dev" and kind != "tmpfs":
+    options = ["--dev", "/dev"]
+    read_only_at_the_end = ["/", "/dev"]  # bwrap must first make mount points within them
+    targets = [mount.target for mount in mounts]
+    for mount in mounts:
+        comes_with_dev = os.path.dirname(mount.target) == "/dev" and mount.kind != "tmpfs"
+        if comes_with_dev:
             continue
-        if kind in _BINDS:
-            yield from (_BINDS[kind], source, target)
-        elif kind == "tmpfs":
-            yield from ("--size", str(size), "--tmpfs", target)
-        elif kind == "proc":
-            yield from ("--proc", target)
-            for name in PROC_READ_ONLY:  # bwrap leaves these writable for root
-                yield from ("--ro-bind-try", f"/proc/{name}", f"{target}/{name}")
-        elif kind == "hide" and os.path.isdir(source):
-            yield from (
-                "--perms",
-                hidden_mode(target, [m.target for m in mounts]),
-                "--tmpfs",
-                target,
-            )
-            sealed.append(target)
-        elif kind == "hide":
-            yield from ("--ro-bind", os.devnull, target)
-        # bwrap cannot guard a symlink or a device. Such guards are added from outside before
-        # the first command, as any missing guard is.
-        elif kind in ("freeze", "pin") and not os.path.islink(source):
-            yield from ("--ro-bind" if kind == "freeze" else "--bind", source, target)
-    for target in sealed:
-        yield from ("--remount-ro", target)
+        if mount.kind == "hide" and os.path.isdir(mount.source):
+            options += ["--perms", hidden_mode(mount.target, targets), "--tmpfs", mount.target]
+            read_only_at_the_end.append(mount.target)
+        else:
+            options += _options_for(mount)
+    for target in read_only_at_the_end:
+        options += ["--remount-ro", target]
+    return options
+
+
+def _options_for(mount: Mount) -> list[str]:
+    if mount.kind in _BIND_OPTIONS:
+        return [_BIND_OPTIONS[mount.kind], mount.source, mount.target]
+    if mount.kind == "tmpfs":
+        return ["--size", str(mount.size), "--tmpfs", mount.target]
+    if mount.kind == "proc":
+        options = ["--proc", mount.target]
+        for name in PROC_READ_ONLY:  # bwrap leaves these writable for root
+            options += ["--ro-bind-try", f"/proc/{name}", f"{mount.target}/{name}"]
+        return options
+    if mount.kind == "hide":
+        return ["--ro-bind", os.devnull, mount.target]
+    if mount.kind in _GUARD_OPTIONS and not os.path.islink(mount.source):
+        return [_GUARD_OPTIONS[mount.kind], mount.source, mount.target]
+    # bwrap cannot guard a symlink or a device. The host adds such guards before the first
+    # command, as it does any guard that is missing.
+    return []

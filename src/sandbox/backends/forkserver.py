@@ -1,12 +1,12 @@
-"""This process's one fork server: started on first use, and ended by our own end.
+"""This module starts the process's one fork server on first use. The server ends when we do.
 
-It needs no Trio, so a command line can start it while its other imports are still loading.
+It needs no Trio, so a command line can start the server while its other imports still load.
+The server's own code is in `inside/server.py`.
 """
 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import socket
 import sys
@@ -14,50 +14,64 @@ import threading
 
 from ..inside import syscalls
 
+
+class _Server:
+    def __init__(self, pid: int, control: socket.socket) -> None:
+        self.pid = pid
+        self.control = control
+
+
 _lock = threading.Lock()
-_server: tuple[int, socket.socket] | None = None
+_server: _Server | None = None
 
 
 def python_arguments(module: str, package_folder: str) -> list[str]:
-    """Arguments that make Python run `main` in one module of `inside`, and little else."""
+    """Return the arguments that make Python run `main` in a module of `inside`, and little else."""
     code = f"import sys; sys.path.append({package_folder!r}); import inside.{module} as m; m.main()"
     return ["-P", "-s", "-S", "-c", code]
 
 
 def connection() -> socket.socket:
-    """The server's control socket. A server that has died is replaced."""
+    """Return the server's control socket. If no server is running, start one."""
     global _server
     with _lock:
-        if _server and not _is_running(_server[0]):
-            _forget()
-        _server = _server or _spawn()
-        return _server[1]
+        if _server is not None and not _is_running(_server.pid):
+            _disconnect()
+        if _server is None:
+            _server = _spawn()
+        return _server.control
 
 
 def _is_running(pid: int) -> bool:
-    with contextlib.suppress(ChildProcessError):
-        return os.waitpid(pid, os.WNOHANG)[0] == 0
-    return False
+    try:
+        ended_pid, _ = os.waitpid(pid, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return ended_pid == 0
 
 
-def _spawn() -> tuple[int, socket.socket]:
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+def _spawn() -> _Server:
     # Sandboxes are forks of this server, so it must never hold a secret: not in its
     # environment, and not among its descriptors.
-    needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-    argv = [sys.executable, *python_arguments("server", os.path.dirname(os.path.dirname(__file__)))]
-    with theirs, open(os.devnull, "r+b", buffering=0) as nothing:
-        stdio = [theirs.fileno(), nothing.fileno(), nothing.fileno()]
-        pid = syscalls.spawn_session(argv, needed, stdio)
-    return pid, ours
+    environment = {}
+    if "LD_LIBRARY_PATH" in os.environ:
+        environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    package_folder = os.path.dirname(os.path.dirname(__file__))
+    argv = [sys.executable, *python_arguments("server", package_folder)]
+
+    host_end, server_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with server_end, open(os.devnull, "r+b", buffering=0) as devnull:
+        stdio = [server_end.fileno(), devnull.fileno(), devnull.fileno()]
+        pid = syscalls.spawn_session(argv, environment, stdio)
+    return _Server(pid, host_end)
 
 
-def _forget() -> None:
+def _disconnect() -> None:
     global _server
-    if _server:
-        _server[1].close()
+    if _server is not None:
+        _server.control.close()
     _server = None
 
 
-os.register_at_fork(after_in_child=_forget)
-atexit.register(_forget)
+os.register_at_fork(after_in_child=_disconnect)
+atexit.register(_disconnect)

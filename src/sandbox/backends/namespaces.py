@@ -1,4 +1,4 @@
-"""The two backends that the fork server provides."""
+"""These two backends have the fork server start init, with isolation or without."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from . import forkserver
 
 
 class Namespaces:
+    """This is the default backend. It makes the namespaces itself, and needs no other program."""
+
     name = "namespaces"
     isolates = True
-    _works = False  # once seen, for the whole process
+    _works = False  # one successful probe serves the whole process
 
     async def probe(self) -> None:
         if Namespaces._works:
             return
-        ours, theirs = channel.socket_pair()
-        ours.close()  # so that init ends as soon as it has started
+        host_end, init_end = channel.socket_pair()
+        host_end.close()  # so that init ends as soon as it has started
         try:
-            with theirs:
-                await self.launch([], False, theirs)
+            with init_end:
+                await self.launch([], False, init_end)
         except SandboxError as error:
             from .restrictions import diagnose
 
@@ -38,6 +40,8 @@ class Namespaces:
 
 
 class NoIsolation:
+    """This backend runs init as an ordinary process of the host, and ignores the mounts."""
+
     name = "none"
     isolates = False
 

@@ -1,4 +1,7 @@
-"""The system calls that no sandbox may make, as one BPF program for every backend."""
+"""This module lists the system calls that no sandbox may make, and compiles the list to BPF.
+
+Every backend uses the same program.
+"""
 
 from __future__ import annotations
 
@@ -6,72 +9,106 @@ import errno
 import socket
 import termios
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...base.errors import SandboxError
 from ..inside import kernel, syscalls
 
-_NEW_NAMESPACE = tuple(v for name, v in vars(kernel).items() if name.startswith("CLONE_NEW"))
-_SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+_NAMESPACE_FLAGS = (
+    kernel.CLONE_NEWNS,
+    kernel.CLONE_NEWCGROUP,
+    kernel.CLONE_NEWUTS,
+    kernel.CLONE_NEWIPC,
+    kernel.CLONE_NEWUSER,
+    kernel.CLONE_NEWPID,
+    kernel.CLONE_NEWNET,
+)
+_ALLOWED_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 _TIOCLINUX = 0x541C
+_LOWER_HALF = 0xFFFF_FFFF
+
+
+class _Condition(NamedTuple):
+    """A condition tests one argument of a call, in libseccomp's terms."""
+
+    argument: int
+    comparison: Literal["EQ", "GT", "MASKED_EQ"]
+    operand: int  # for MASKED_EQ, this is the mask
+    masked_value: int = 0
 
 
 class SyscallRule(NamedTuple):
     why: str
-    calls: str
+    calls: str  # their names, with spaces between
     error: int
     # The call is refused if any one of these holds, or always if there are none.
-    conditions: tuple[tuple[int, str, int, int], ...] = ()
+    conditions: tuple[_Condition, ...] = ()
+
+
+def _has_flag(flag: int) -> _Condition:
+    return _Condition(0, "MASKED_EQ", flag, flag)
+
+
+def _is_ioctl_request(request: int) -> _Condition:
+    # The kernel ignores the upper half of the request, so the filter must too.
+    return _Condition(1, "MASKED_EQ", _LOWER_HALF, request)
+
+
+def _other_socket_families() -> tuple[_Condition, ...]:
+    """libseccomp cannot say "none of these", so name all the rest."""
+    highest = max(_ALLOWED_FAMILIES)
+    conditions = [_Condition(0, "GT", highest)]
+    for family in range(highest):
+        if family not in _ALLOWED_FAMILIES:
+            conditions.append(_Condition(0, "EQ", family))
+    return tuple(conditions)
 
 
 RULES = (
     SyscallRule(
-        "changing mounts or namespaces",
-        "mount umount2 pivot_root chroot setns open_tree open_tree_attr move_mount "
+        why="changing mounts or namespaces",
+        calls="mount umount2 pivot_root chroot setns open_tree open_tree_attr move_mount "
         "fsopen fsconfig fsmount fspick mount_setattr",
-        errno.EPERM,
+        error=errno.EPERM,
     ),
     SyscallRule(
-        "making a namespace",
-        "unshare clone",
-        errno.EPERM,
-        tuple((0, "MASKED_EQ", flag, flag) for flag in _NEW_NAMESPACE),
+        why="making a namespace",
+        calls="unshare clone",
+        error=errno.EPERM,
+        conditions=tuple(map(_has_flag, _NAMESPACE_FLAGS)),
     ),
     # A filter cannot see clone3's flags. Told that there is no such call, libc uses clone.
-    SyscallRule("flags that cannot be checked", "clone3", errno.ENOSYS),
+    SyscallRule(why="flags that cannot be checked", calls="clone3", error=errno.ENOSYS),
     SyscallRule(
-        "large kernel interfaces that programs can do without",
-        "io_uring_setup io_uring_enter io_uring_register bpf perf_event_open userfaultfd "
+        why="large kernel interfaces that programs can do without",
+        calls="io_uring_setup io_uring_enter io_uring_register bpf perf_event_open userfaultfd "
         "keyctl add_key request_key",
-        errno.ENOSYS,
+        error=errno.ENOSYS,
     ),
     SyscallRule(
-        "running the machine",
-        "init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff "
-        "syslog acct quotactl open_by_handle_at settimeofday clock_settime",
-        errno.EPERM,
+        why="running the machine",
+        calls="init_module finit_module delete_module kexec_load kexec_file_load reboot swapon "
+        "swapoff syslog acct quotactl open_by_handle_at settimeofday clock_settime",
+        error=errno.EPERM,
     ),
     SyscallRule(
-        "typing into a terminal (TIOCSTI, TIOCLINUX)",
-        "ioctl",
-        errno.EPERM,
-        # The kernel ignores the upper half of the request, so the filter must too.
-        tuple((1, "MASKED_EQ", 0xFFFF_FFFF, request) for request in (termios.TIOCSTI, _TIOCLINUX)),
+        why="typing into a terminal (TIOCSTI, TIOCLINUX)",
+        calls="ioctl",
+        error=errno.EPERM,
+        conditions=(_is_ioctl_request(termios.TIOCSTI), _is_ioctl_request(_TIOCLINUX)),
     ),
     SyscallRule(
-        "sockets other than unix, IP and netlink (vsock, packet and so on)",
-        "socket socketpair",
-        errno.EPERM,
-        (
-            (0, "GT", max(_SOCKET_FAMILIES), 0),
-            *((0, "EQ", n, 0) for n in range(max(_SOCKET_FAMILIES)) if n not in _SOCKET_FAMILIES),
-        ),
+        why="sockets other than unix, IP and netlink (vsock, packet and so on)",
+        calls="socket socketpair",
+        error=errno.EPERM,
+        conditions=_other_socket_families(),
     ),
 )
 
 
 @cache
 def program() -> bytes:
+    """Return the rules as a BPF program, which init loads."""
     try:
         import pyseccomp
     except (RuntimeError, OSError) as error:
@@ -79,18 +116,19 @@ def program() -> bytes:
             f"libseccomp could not be loaded ({error}). Install it: apt install libseccomp2."
         ) from error
 
-    calls = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-    calls.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    syscall_filter = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+    syscall_filter.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
     for rule in RULES:
         action = pyseccomp.ERRNO(rule.error)
         for name in rule.calls.split():
             call = kernel.NUMBERS.get(name, name)  # libseccomp may be too old to know the name
-            for index, comparison, first, second in rule.conditions:
-                condition = pyseccomp.Arg(index, getattr(pyseccomp, comparison), first, second)
-                calls.add_rule(action, call, condition)
             if not rule.conditions:
-                calls.add_rule(action, call)
+                syscall_filter.add_rule(action, call)
+            for argument, comparison, *operands in rule.conditions:
+                condition = pyseccomp.Arg(argument, getattr(pyseccomp, comparison), *operands)
+                syscall_filter.add_rule(action, call, condition)
+
     with open(syscalls.memfd_create("seccomp"), "w+b", buffering=0) as file:
-        calls.export_bpf(file)
+        syscall_filter.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -1,5 +1,6 @@
-"""The code that runs outside the host process: the fork server and each sandbox's init.
+"""This code runs outside the host process, in the fork server and in each sandbox's init.
 
-It runs under `python -I -S`, so it imports only the standard library and itself, and it
-imports everything at the start: once inside a sandbox, Python's own files are out of reach.
+It runs without site-packages, so it imports only the standard library and itself. It imports
+everything at the start, because Python's own files are out of reach inside a sandbox. Each
+import costs start-up time and memory in every sandbox, so there are few.
 """

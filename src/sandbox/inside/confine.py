@@ -1,4 +1,4 @@
-"""What init gives up, for itself and for all that it starts, before it runs anything."""
+"""Init gives up these powers before it runs anything, for itself and for all that it starts."""
 
 from __future__ import annotations
 
@@ -10,54 +10,93 @@ import struct
 from . import kernel
 from .kernel import call, prctl
 
+_MAX_CAPABILITIES = 64
 _SECCOMP_MODE_FILTER = 2
+_BPF_INSTRUCTION_BYTES = 8
 
-# Landlock's rights, by the version of its interface that added them. Reading is left to the
-# mounts. These close what mounts leave open: sockets, and descriptors reopened through /proc.
-_WRITE_FILE, _REFER, _TRUNCATE, _RESOLVE_UNIX = 1 << 1, 1 << 13, 1 << 14, 1 << 16
+_LANDLOCK_ASK_VERSION = 1
+_LANDLOCK_RULE_PATH_BENEATH = 1
+_OLDEST_LANDLOCK = 2  # version 1 would forbid renames across folders
+
+# Landlock leaves reading to the mounts. It closes what mounts leave open: sockets, and
+# descriptors that are opened again through /proc.
+_WRITE_FILE = 1 << 1
 _MAKE_AND_REMOVE = 0x1FF0
-_RIGHTS = {2: _WRITE_FILE | _MAKE_AND_REMOVE | _REFER, 3: _TRUNCATE, 9: _RESOLVE_UNIX}
-_FILE_RIGHTS = _WRITE_FILE | _TRUNCATE | _RESOLVE_UNIX
-_SCOPES = {6: 0b11}  # abstract sockets and signals
+_REFER = 1 << 13
+_TRUNCATE = 1 << 14
+_RESOLVE_UNIX = 1 << 16
+_FILE_RIGHTS = _WRITE_FILE | _TRUNCATE | _RESOLVE_UNIX  # the others apply only to folders
+_SCOPE_ABSTRACT_SOCKETS = 1 << 0
+_SCOPE_SIGNALS = 1 << 1
+
+# The key is the version of Landlock that added the flags.
+_RIGHTS_SINCE = {2: _WRITE_FILE | _MAKE_AND_REMOVE | _REFER, 3: _TRUNCATE, 9: _RESOLVE_UNIX}
+_SCOPES_SINCE = {6: _SCOPE_ABSTRACT_SOCKETS | _SCOPE_SIGNALS}
 
 
 def drop_capabilities() -> None:
-    with contextlib.suppress(OSError):  # ends past the last one, or at once if there are none
-        for capability in range(64):
+    # The loop fails past the kernel's last capability, or at once if we have none.
+    with contextlib.suppress(OSError):
+        for capability in range(_MAX_CAPABILITIES):
             prctl(kernel.PR_CAPBSET_DROP, capability)
     kernel.set_capabilities(kernel.NO_CAPABILITIES)
 
 
 def landlock_version() -> int:
-    """0 without Landlock, and for version 1, which would forbid renames across folders."""
+    """Return the kernel's version of Landlock, or 0 if it has none that we can use."""
     try:
-        version = call("landlock_create_ruleset", None, 0, 1)
+        version = call("landlock_create_ruleset", None, 0, _LANDLOCK_ASK_VERSION)
     except OSError:
         return 0
-    return version if version >= 2 else 0
+    if version < _OLDEST_LANDLOCK:
+        return 0
+    return version
 
 
 def apply_landlock(writable: dict[str, bool]) -> None:
-    """`writable` says for each path whether sockets that the host made there may be used."""
-    if not (version := landlock_version()):
+    """Forbid changes outside the paths in `writable`.
+
+    Each path's value says whether sockets that the host made there may be used.
+    """
+    version = landlock_version()
+    if not version:
         return
-    rights = sum(bits for since, bits in _RIGHTS.items() if since <= version)
-    scopes = sum(bits for since, bits in _SCOPES.items() if since <= version)
-    handled = struct.pack("3Q", rights, 0, scopes)
-    ruleset = call("landlock_create_ruleset", handled, len(handled), 0)
-    for path, sockets in writable.items():
+    rights = _supported(_RIGHTS_SINCE, version)
+    network_rights = 0
+    scopes = _supported(_SCOPES_SINCE, version)
+    attributes = struct.pack("3Q", rights, network_rights, scopes)
+    ruleset = call("landlock_create_ruleset", attributes, len(attributes), 0)
+
+    for path, allows_sockets in writable.items():
         if not os.path.exists(path):
             continue
-        beneath = os.open(path, os.O_PATH)
-        allowed = rights if os.path.isdir(path) else rights & _FILE_RIGHTS
-        allowed &= ~0 if sockets else ~_RESOLVE_UNIX
-        call("landlock_add_rule", ruleset, 1, struct.pack("=Qi", allowed, beneath), 0)
-        os.close(beneath)
+        allowed = rights
+        if not os.path.isdir(path):
+            allowed &= _FILE_RIGHTS
+        if not allows_sockets:
+            allowed &= ~_RESOLVE_UNIX
+        _allow_beneath(ruleset, path, allowed)
     call("landlock_restrict_self", ruleset, 0)
     os.close(ruleset)
 
 
+def _supported(flags_since: dict[int, int], version: int) -> int:
+    supported = 0
+    for since, flags in flags_since.items():
+        if since <= version:
+            supported |= flags
+    return supported
+
+
+def _allow_beneath(ruleset: int, path: str, rights: int) -> None:
+    descriptor = os.open(path, os.O_PATH)
+    rule = struct.pack("=Qi", rights, descriptor)
+    call("landlock_add_rule", ruleset, _LANDLOCK_RULE_PATH_BENEATH, rule, 0)
+    os.close(descriptor)
+
+
 def apply_seccomp(program: bytes) -> None:
     instructions = ctypes.create_string_buffer(program)
-    header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
-    prctl(kernel.PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header)
+    count = len(program) // _BPF_INSTRUCTION_BYTES
+    sock_fprog = struct.pack("HP", count, ctypes.addressof(instructions))
+    prctl(kernel.PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, sock_fprog)

@@ -1,4 +1,7 @@
-"""A sandbox's first process, under every backend. It ends when its control socket does."""
+"""Init is a sandbox's first process, under every backend. It ends when its control socket does.
+
+The host's first request says how init must confine itself. Later ones run commands.
+"""
 
 from __future__ import annotations
 
@@ -12,40 +15,40 @@ from .wire import InitRequest, receive
 
 
 def main() -> None:
-    """The entry for backends that start a new interpreter, with the socket as its stdin."""
+    """Run init in a new interpreter, which a backend started with the control socket as stdin."""
     control = socket.socket(fileno=os.dup(0))
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for descriptor in range(3):
-        os.dup2(nothing, descriptor)
-    os.close(nothing)
+    devnull = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(devnull, descriptor)
+    os.close(devnull)
     syscalls.close_range(3, control.fileno() - 1)
     syscalls.close_range(control.fileno() + 1)
     serve(control)
 
 
 def serve(control: socket.socket) -> None:
-    if (request := receive(control)) is None:
+    setup = receive(control)
+    if setup is None:
         return
     try:
         kernel.prctl(kernel.PR_SET_NAME, "oarlock-init")
-        handles = [os.open("/", os.O_PATH), syscalls.pidfd_open(os.getpid())]
-        keeper = Subreaper()
-        _confine(**request.arguments)
+        root = os.open("/", os.O_PATH)
+        pidfd = syscalls.pidfd_open(os.getpid())
+        subreaper = Subreaper()
+        _confine(**setup.arguments)
     except (OSError, ValueError) as error:
-        request.fail(error)
+        setup.fail(error)
         return
-    request.reply("ok", handles)
-    request.close()
-    keeper.serve(control, _hand_over)
+    setup.reply("ok", [root, pidfd])
+    setup.close()
+    subreaper.serve(control, _send_descriptors)
 
 
 def _confine(
     guards: list[str], writable: dict[str, bool], seccomp: bytes, rlimits: dict[int, int]
 ) -> None:
-    for which, value in rlimits.items():
-        hard = resource.getrlimit(which)[1]
-        lowest = value if hard == resource.RLIM_INFINITY else min(value, hard)
-        resource.setrlimit(which, (lowest, lowest))
+    for kind, limit in rlimits.items():
+        _lower_rlimit(kind, limit)
     if guards:
         kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
     if "capabilities" in guards:
@@ -58,14 +61,23 @@ def _confine(
         confine.apply_seccomp(seccomp)
 
 
-def _hand_over(request: InitRequest) -> None:
-    """Give the host something that only a process inside can make."""
+def _lower_rlimit(kind: int, limit: int) -> None:
+    _, hard_limit = resource.getrlimit(kind)
+    if hard_limit != resource.RLIM_INFINITY:
+        limit = min(limit, hard_limit)
+    resource.setrlimit(kind, (limit, limit))
+
+
+def _send_descriptors(request: InitRequest) -> None:
+    """Give the host a descriptor that only a process inside the sandbox can make."""
     if request.operation == "socket":
-        request.reply("ok", [socket.socket(*request.arguments).detach()])
+        new_socket = socket.socket(*request.arguments)
+        request.reply("ok", [new_socket.detach()])
     elif request.operation == "terminal":
         leader, follower = os.openpty()
         request.reply(f"ok {os.ttyname(follower)}", [leader, follower])
     elif request.operation == "mounts":
-        request.reply("ok", [os.open("/proc/self/ns/mnt", os.O_RDONLY)])
+        namespace = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+        request.reply("ok", [namespace])
     else:
         raise ValueError(f"unknown operation {request.operation}")

@@ -1,4 +1,4 @@
-"""The system calls that the standard library lacks. Each raises OSError, naming itself."""
+"""This module makes the system calls that Python lacks. A failure is an OSError that names one."""
 
 from __future__ import annotations
 
@@ -44,24 +44,33 @@ NUMBERS = {
 _CAPABILITY_HEADER = struct.pack("Ii", 0x2008_0522, 0)  # version 3, the calling thread
 NO_CAPABILITIES = bytes(24)
 
+_STATX_BYTES = 256
+_STATX_ATTRIBUTES_OFFSET = 8
+_STATX_ATTR_MOUNT_ROOT = 0x2000
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 
 def call(name: str, *arguments: object) -> int:
     """Call libc's function `name`, or the system call if libc may be too old to have it."""
-    converted = [
-        ctypes.c_long(a) if isinstance(a, int) else os.fsencode(a) if isinstance(a, str) else a
-        for a in arguments
-    ]
+    c_arguments = [_to_c(argument) for argument in arguments]
     if name in NUMBERS:
-        result = libc.syscall(ctypes.c_long(NUMBERS[name]), *converted)
+        result = libc.syscall(ctypes.c_long(NUMBERS[name]), *c_arguments)
     else:
-        result = getattr(libc, name)(*converted)
+        result = getattr(libc, name)(*c_arguments)
     if result < 0:
-        number = ctypes.get_errno()
-        paths = [a for a in arguments if isinstance(a, str) and a]
-        raise OSError(number, os.strerror(number), " ".join([name, *paths]))
+        errno = ctypes.get_errno()
+        paths = [argument for argument in arguments if isinstance(argument, str) and argument]
+        raise OSError(errno, os.strerror(errno), " ".join([name, *paths]))
     return int(result)
+
+
+def _to_c(argument: object) -> object:
+    if isinstance(argument, int):
+        return ctypes.c_long(argument)
+    if isinstance(argument, str):
+        return os.fsencode(argument)
+    return argument
 
 
 def prctl(option: int, first: object = 0, second: object = 0) -> None:
@@ -69,7 +78,7 @@ def prctl(option: int, first: object = 0, second: object = 0) -> None:
 
 
 def capabilities() -> bytes:
-    """The calling thread's effective, permitted and inheritable sets: low words, then high."""
+    """Return this thread's effective, permitted and inheritable sets: low words, then high."""
     sets = ctypes.create_string_buffer(len(NO_CAPABILITIES))
     call("capget", ctypes.create_string_buffer(_CAPABILITY_HEADER), sets)
     return sets.raw
@@ -80,15 +89,17 @@ def set_capabilities(sets: bytes) -> None:
 
 
 def is_mount_point(root: int, path: str) -> bool:
+    """Say whether something is mounted at `path`, which starts with "/", in the folder `root`."""
     return _is_mount_root(root, "." + path, AT_SYMLINK_NOFOLLOW)
 
 
 def is_mount_root(descriptor: int) -> bool:
+    """Say whether an open file or folder is the top of a mount."""
     return _is_mount_root(descriptor, "", AT_EMPTY_PATH)
 
 
 def _is_mount_root(base: int, path: str, flags: int) -> bool:
-    statx_attr_mount_root = 0x2000
-    status = ctypes.create_string_buffer(256)
+    status = ctypes.create_string_buffer(_STATX_BYTES)
     call("statx", base, path, flags, 0, status)
-    return bool(struct.unpack_from("Q", status, 8)[0] & statx_attr_mount_root)
+    (attributes,) = struct.unpack_from("Q", status, _STATX_ATTRIBUTES_OFFSET)
+    return bool(attributes & _STATX_ATTR_MOUNT_ROOT)

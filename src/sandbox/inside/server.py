@@ -1,4 +1,7 @@
-"""The fork server. A process with threads cannot enter a user namespace, so this one does."""
+"""This is the fork server, which forks one child for each request of the host.
+
+A process with threads cannot enter a user namespace. The host has threads, and this has none.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,16 @@ from .kernel import call
 from .wire import InitRequest, receive
 
 _NS_GET_USERNS = 0xB701
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
-_PROCESS_NAMESPACES = kernel.CLONE_NEWNS | kernel.CLONE_NEWPID | kernel.CLONE_NEWIPC
+_SIOCSIFFLAGS = 0x8914
+_IFF_UP = 1
+# Every isolated init gets these, a sibling too.
+_OWN_NAMESPACES = (
+    kernel.CLONE_NEWNS | kernel.CLONE_NEWPID | kernel.CLONE_NEWIPC | kernel.CLONE_NEWUTS
+)
 
 
 def main() -> None:
+    """Serve the control socket, which is stdin. Once it closes, wait for the sandboxes to end."""
     syscalls.close_range(3)
     os.chdir("/")
     kernel.prctl(kernel.PR_SET_NAME, "oarlock-forks")
@@ -28,13 +36,18 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, _reap)
     control = socket.socket(fileno=0)
     gc.disable()  # a collection in a child would copy the pages that the children share
-    while request := receive(control):
+
+    while True:
+        request = receive(control)
+        if request is None:
+            break
         try:
             if os.fork() == 0:
-                _child(request)
+                _handle_and_exit(request)
         except OSError as error:
             request.fail(error)
         request.close()
+
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()
@@ -42,13 +55,15 @@ def main() -> None:
 
 def _reap(*_: object) -> None:
     with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while True:
+            ended_pid = os.waitpid(-1, os.WNOHANG)[0]
+            if ended_pid == 0:
+                return
 
 
-def _child(request: InitRequest) -> None:
+def _handle_and_exit(request: InitRequest) -> None:
     try:
-        os.dup2(1, 0)  # /dev/null, in place of the server's own socket
+        os.dup2(1, 0)  # this puts /dev/null in place of the server's own socket
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         _OPERATIONS[request.operation](request, **request.arguments)
     except BaseException as error:
@@ -57,57 +72,70 @@ def _child(request: InitRequest) -> None:
         os._exit(0)
 
 
-def _plain(request: InitRequest) -> None:
-    _become_init(request)
-
-
-def _isolated(request: InitRequest, rows: list[mounts.Row], host_network: bool) -> None:
-    network = 0 if host_network else kernel.CLONE_NEWNET
-    others = _PROCESS_NAMESPACES | kernel.CLONE_NEWUTS | kernel.CLONE_NEWCGROUP | network
-    _enter_user_namespace(os.geteuid(), os.getegid(), others)
+def _start_isolated(request: InitRequest, rows: list[mounts.Row], host_network: bool) -> None:
+    """Become the init of a new sandbox."""
+    namespaces = _OWN_NAMESPACES | kernel.CLONE_NEWCGROUP
+    if not host_network:
+        namespaces |= kernel.CLONE_NEWNET
+    _enter_user_namespace(os.geteuid(), os.getegid(), namespaces)
     _become_pid_1()
     mounts.build_root(rows)
-    if network:
-        with socket.socket() as handle:
-            fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    if not host_network:
+        _bring_loopback_up()
     _become_init(request)
 
 
-def _sibling(request: InitRequest) -> None:
-    """A sandbox with another's files, processes of its own, and the host's network."""
-    uid, gid = os.geteuid(), os.getegid()
-    _join_mounts(request.descriptors.pop())
-    call("unshare", _PROCESS_NAMESPACES | kernel.CLONE_NEWUTS)
+def _start_sibling(request: InitRequest) -> None:
+    """Become an init that has another sandbox's files, its own processes and the host's network."""
+    uid = os.geteuid()
+    gid = os.getegid()
+    _join_mount_namespace(request.descriptors.pop())
+    call("unshare", _OWN_NAMESPACES)
     _become_pid_1()
     mounts.mount_proc()
-    if (os.geteuid(), os.getegid()) != (uid, gid):  # bubblewrap makes its mounts as uid 0
-        _enter_user_namespace(uid, gid, 0)
+    if os.geteuid() != uid or os.getegid() != gid:  # bubblewrap makes its mounts as uid 0
+        _enter_user_namespace(uid, gid, other_namespaces=0)
     _become_init(request)
 
 
-def _guard(request: InitRequest, rows: list[mounts.Row]) -> None:
-    _join_mounts(request.descriptors.pop())
-    mounts.apply(rows, {})
+def _place_guards(request: InitRequest, rows: list[mounts.Row]) -> None:
+    """Add guards to a running sandbox, whose own init may no longer mount anything."""
+    _join_mount_namespace(request.descriptors.pop())
+    mounts.apply(rows, clones={})
     request.reply("ok")
 
 
-def _enter_user_namespace(uid: int, gid: int, others: int) -> None:
-    maps = {"uid_map": f"{uid} {os.geteuid()} 1", "gid_map": f"{gid} {os.getegid()} 1"}
-    call("unshare", kernel.CLONE_NEWUSER | others)
-    for name, text in ({"setgroups": "deny"} | maps).items():
+def _enter_user_namespace(uid: int, gid: int, other_namespaces: int) -> None:
+    """Enter new namespaces, in which we are `uid` and `gid`."""
+    files = {
+        "setgroups": "deny",  # the kernel wants this before gid_map
+        "uid_map": f"{uid} {os.geteuid()} 1",
+        "gid_map": f"{gid} {os.getegid()} 1",
+    }
+    call("unshare", kernel.CLONE_NEWUSER | other_namespaces)
+    for name, text in files.items():
         with open(f"/proc/self/{name}", "wb", buffering=0) as file:
             file.write(text.encode())
 
 
-def _join_mounts(namespace: int) -> None:
-    owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
-    for descriptor, kind in ((owner, kernel.CLONE_NEWUSER), (namespace, kernel.CLONE_NEWNS)):
-        call("setns", descriptor, kind)
-        os.close(descriptor)
+def _join_mount_namespace(mount_namespace: int) -> None:
+    """Join a mount namespace, by way of the user namespace that owns it."""
+    user_namespace = fcntl.ioctl(mount_namespace, _NS_GET_USERNS)
+    call("setns", user_namespace, kernel.CLONE_NEWUSER)
+    os.close(user_namespace)
+    call("setns", mount_namespace, kernel.CLONE_NEWNS)
+    os.close(mount_namespace)
+
+
+def _bring_loopback_up() -> None:
+    ifreq = struct.pack("16sH22x", b"lo", _IFF_UP)
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, ifreq)
 
 
 def _become_pid_1() -> None:
-    if os.fork():
+    """Continue in a child, since only children enter the new PID namespace."""
+    if os.fork() != 0:
         os._exit(0)
 
 
@@ -120,8 +148,8 @@ def _become_init(request: InitRequest) -> None:
 
 
 _OPERATIONS: dict[str, Callable[..., None]] = {
-    "plain": _plain,
-    "isolated": _isolated,
-    "sibling": _sibling,
-    "guard": _guard,
+    "plain": _become_init,
+    "isolated": _start_isolated,
+    "sibling": _start_sibling,
+    "guard": _place_guards,
 }

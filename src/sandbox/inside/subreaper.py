@@ -1,9 +1,9 @@
-"""Running commands so that each one's whole tree can be stopped, and no other's.
+"""This module runs commands so that each one's whole process tree can be stopped, and no other's.
 
-A keeper runs one command and is the subreaper of all that it starts, so a double fork or a
-`setsid` does not get away. Init is its own first keeper, which spares the usual command a
-fork of Python. While init has children, it forks another keeper for each command; that one
-stays for as long as the command's background jobs do.
+A subreaper is a process that adopts its orphaned descendants, so a double fork or a `setsid`
+does not get away from it. Each one runs one command at a time. Init is the first, which spares
+the usual command a fork of Python. While init has children, it forks another subreaper for each
+command, and that one stays for as long as the command's background jobs do.
 """
 
 from __future__ import annotations
@@ -18,128 +18,193 @@ from collections.abc import Callable
 from . import kernel, syscalls
 from .wire import InitRequest, receive
 
-_SIGNALS = {b"term": signal.SIGTERM, b"kill": signal.SIGKILL}
+_STOP_SIGNALS = {b"term": signal.SIGTERM, b"kill": signal.SIGKILL}
+_NO_SIGNAL = 0  # with this, `kill` only checks that a process exists
 _CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _BLOCKED = _CATCHABLE - {signal.SIGCHLD}  # so that a command's `pkill -f python` spares us
 _STOPPING_POLL_MS = 20
+_MAX_STOP_MESSAGE_BYTES = 16
+_WAKEUP_READ_BYTES = 4096
 
 
 class Subreaper:
+    """This runs the host's commands, stops them when told to, and reports how each one ended."""
+
     def __init__(self) -> None:
-        self._job: InitRequest | None = None
-        self._pid = 0
-        self._status: int | None = None
-        self._stopping = 0  # the signal that the host last asked for
-        self._other_keepers: set[int] = set()
-        self._wake, self._alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._running: InitRequest | None = None  # the request whose command is not yet reported
+        self._command_pid = 0  # 0 once the command's first process has ended
+        self._wait_status: int | None = None
+        self._stop_signal: int | None = None  # the one that the host last asked for
+        self._forked_subreapers: set[int] = set()
+
+        # A child's end writes to this pipe, which wakes `poll`.
+        self._wakeup, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         signal.pthread_sigmask(signal.SIG_SETMASK, _BLOCKED)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(self._alarm, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
 
-    def serve(self, control: socket.socket, other: Callable[[InitRequest], None]) -> None:
+    def serve(self, control: socket.socket, handle_other: Callable[[InitRequest], None]) -> None:
         """Run commands until the host is gone, then kill them all."""
         while True:
-            if not self._wait(control.fileno()):
+            has_request = self._wait(control.fileno())
+            if not has_request:
                 continue
-            if (request := receive(control)) is None:
+            request = receive(control)
+            if request is None:
                 break
             try:
-                if request.operation != "run":
-                    other(request)
-                elif self._job or self._reap():
-                    self._fork_keeper(request, control)
+                if request.operation == "run":
+                    self._run(request, control)
                 else:
-                    self._start(request)
+                    handle_other(request)
             except (OSError, ValueError) as error:
                 request.fail(error)
-            if request is not self._job:
+            if request is not self._running:
                 request.close()
-        self._other_keepers.clear()
-        while self._signal_tree(signal.SIGKILL):
-            self._wait(None)
 
-    def _fork_keeper(self, request: InitRequest, control: socket.socket) -> None:
-        if pid := os.fork():
-            self._other_keepers.add(pid)
+        self._forked_subreapers.clear()  # so that they are no longer spared
+        while self._signal_tree(signal.SIGKILL):
+            self._wait()
+
+    def _run(self, request: InitRequest, control: socket.socket) -> None:
+        self._reap()
+        if self._running is None and not _has_children():
+            self._start(request)
+            return
+        pid = os.fork()
+        if pid != 0:
+            self._forked_subreapers.add(pid)
             return
         try:
             control.close()
-            if self._job:
-                self._job.close()
-            keeper = Subreaper()
-            keeper._start(request)
-            while keeper._job or keeper._reap():
-                keeper._wait(None)
+            if self._running is not None:
+                self._running.close()
+            Subreaper()._run_to_the_end(request)
         except (OSError, ValueError) as error:
             request.fail(error)
         finally:
             os._exit(0)
 
+    def _run_to_the_end(self, request: InitRequest) -> None:
+        """Run one command, and stay until its background jobs have ended too."""
+        self._start(request)
+        while self._running is not None or _has_children():
+            self._wait()
+
     def _start(self, request: InitRequest) -> None:
         argv, environment, folder, terminal = request.arguments
         os.chdir(folder)
         os.putenv("PATH", environment.get("PATH", os.defpath))  # spawnp searches our own PATH
-        self._pid = syscalls.spawn_session(argv, environment, request.descriptors, terminal)
+        self._command_pid = syscalls.spawn_session(argv, environment, request.descriptors, terminal)
         request.close_descriptors()
-        self._job, self._status, self._stopping = request, None, 0
+        self._running = request
+        self._wait_status = None
+        self._stop_signal = None
 
-    def _wait(self, control: int | None) -> bool:
-        """Wait for something to happen, and see to the job. True if `control` is readable."""
-        channel = self._job.channel.fileno() if self._job else None
+    def _wait(self, control: int | None = None) -> bool:
+        """Wait for one event, and advance the command. Return whether `control` is readable."""
         poller = select.poll()
-        for descriptor in (self._wake, control, channel):
-            if descriptor is not None:
-                poller.register(descriptor, select.POLLIN)
-        ready = dict(poller.poll(_STOPPING_POLL_MS if self._job and self._stopping else None))
-        if self._wake in ready:
-            os.read(self._wake, 4096)
+        poller.register(self._wakeup, select.POLLIN)
+        if control is not None:
+            poller.register(control, select.POLLIN)
+        timeout = None
+        if self._running is not None:
+            poller.register(self._running.channel, select.POLLIN)
+            if self._stop_signal is not None:
+                timeout = _STOPPING_POLL_MS  # no signal tells us of a grandchild's end
+        ready = dict(poller.poll(timeout))
+
+        if self._wakeup in ready:
+            os.read(self._wakeup, _WAKEUP_READ_BYTES)
         self._reap()
-        if self._job:
-            self._tend(self._job, channel in ready)
+        if self._running is not None:
+            self._advance(self._running, has_stop_message=self._running.channel.fileno() in ready)
         return control in ready
 
-    def _tend(self, job: InitRequest, has_order: bool) -> None:
-        if has_order:
-            try:
-                order = job.channel.recv(16)
-            except ConnectionError:
-                order = b""
-            self._stopping = _SIGNALS.get(order, signal.SIGKILL)
-        if self._stopping:
-            again = has_order or self._stopping == signal.SIGKILL
-            if self._signal_tree(self._stopping if again else 0):
+    def _advance(self, request: InitRequest, has_stop_message: bool) -> None:
+        """Stop the command if the host wants that, and report its exit code once it has ended."""
+        if has_stop_message:
+            self._stop_signal = _receive_stop_signal(request.channel)
+        if self._stop_signal is not None:
+            # SIGTERM is sent once for each message, and SIGKILL until nothing is left.
+            number = _NO_SIGNAL
+            if has_stop_message or self._stop_signal == signal.SIGKILL:
+                number = self._stop_signal
+            has_survivors = self._signal_tree(number)
+            if has_survivors:
                 return
-        if self._status is not None:
-            job.reply(f"ok {os.waitstatus_to_exitcode(self._status)}")
-            job.close()
-            self._job = None
+        if self._wait_status is not None:
+            request.reply(f"ok {os.waitstatus_to_exitcode(self._wait_status)}")
+            request.close()
+            self._running = None
 
-    def _reap(self) -> bool:
-        """Collect the dead. True if any child is left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                self._other_keepers.discard(ended[0])
-                if ended[0] == self._pid:
-                    self._pid, self._status = 0, ended[1]
-        except ChildProcessError:
-            return False
-        return True
+    def _reap(self) -> None:
+        """Collect the children that have ended."""
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    return
+                self._forked_subreapers.discard(pid)
+                if pid == self._command_pid:
+                    self._command_pid = 0
+                    self._wait_status = status
 
     def _signal_tree(self, number: int) -> bool:
-        """Signal every descendant but the other keepers'. True if there was one."""
-        if not self._reap():
+        """Signal our descendants, but not other subreapers' trees. Return False if none is left."""
+        self._reap()
+        if not _has_children():
             return False
-        children: dict[int, list[int]] = {}
-        for name in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-                parent = int(file.read().rpartition(b")")[2].split()[1])
-                children.setdefault(parent, []).append(int(name))
-        tree = [pid for pid in children.pop(os.getpid(), []) if pid not in self._other_keepers]
-        for pid in tree:  # it grows as we go
-            tree += children.pop(pid, [])
-        # The group first: that is atomic, so it catches up with a fork bomb.
-        for target in [-self._pid, *tree] if self._pid else tree:
-            with contextlib.suppress(OSError):
-                os.kill(target, number)
-        return bool(tree)
+        descendants = _descendants(spared=self._forked_subreapers)
+        if self._command_pid:
+            # The group goes first: that is atomic, so it catches up with a fork bomb.
+            _send_signal(-self._command_pid, number)
+        for pid in descendants:
+            _send_signal(pid, number)
+        return bool(descendants)
+
+
+def _receive_stop_signal(channel: socket.socket) -> int:
+    """Return the signal that the host asks for. If it has hung up, that is SIGKILL."""
+    try:
+        message = channel.recv(_MAX_STOP_MESSAGE_BYTES)
+    except ConnectionError:
+        return signal.SIGKILL
+    return _STOP_SIGNALS.get(message, signal.SIGKILL)
+
+
+def _send_signal(target: int, number: int) -> None:
+    with contextlib.suppress(OSError):
+        os.kill(target, number)
+
+
+def _has_children() -> bool:
+    """Say whether we have a child, alive or not yet collected."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _descendants(spared: set[int]) -> list[int]:
+    """Return our descendants, parents first, without the children in `spared` and their trees."""
+    children_of = _children_by_parent()
+    found = [pid for pid in children_of.pop(os.getpid(), []) if pid not in spared]
+    for pid in found:  # the list grows as we go
+        found += children_of.pop(pid, [])
+    return found
+
+
+def _children_by_parent() -> dict[int, list[int]]:
+    children_of: dict[int, list[int]] = {}
+    for name in os.listdir("/proc"):
+        if not name.isdigit():
+            continue
+        # The process may end while we read. Its line is "PID (NAME) STATE PARENT …".
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            after_name = file.read().rpartition(b")")[2]
+            parent = int(after_name.split()[1])
+            children_of.setdefault(parent, []).append(int(name))
+    return children_of

@@ -56,10 +56,14 @@ def close_range(first: int, last: int = _HIGHEST_DESCRIPTOR) -> None:
     try:
         call("close_range", first, last, 0)
     except OSError:  # the seccomp filter of an older container runtime refuses it
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            if first <= descriptor <= last:
-                with contextlib.suppress(OSError):  # the listing's own is already closed
-                    os.close(descriptor)
+        _close_one_by_one(first, last)
+
+
+def _close_one_by_one(first: int, last: int) -> None:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if first <= descriptor <= last:
+            with contextlib.suppress(OSError):  # the listing's own descriptor is already closed
+                os.close(descriptor)
 
 
 def spawn_session(
@@ -98,7 +102,8 @@ def _string_array(strings: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
     encoded = [os.fsencode(string) for string in strings]
     if any(b"\0" in string for string in encoded):  # C would drop the rest in silence
         raise ValueError("embedded null byte")
-    return (ctypes.c_char_p * (len(encoded) + 1))(*encoded, None)
+    array_type = ctypes.c_char_p * (len(encoded) + 1)
+    return array_type(*encoded, None)
 
 
 @contextlib.contextmanager
@@ -138,6 +143,6 @@ def _session_attributes() -> Iterator[object]:
 
 
 def _check(error: int) -> None:
-    """The posix_spawn functions return their error, where others set errno."""
+    """Raise the error that a posix_spawn function returned. Those do not set errno."""
     if error:
         raise OSError(error, os.strerror(error), "posix_spawn")

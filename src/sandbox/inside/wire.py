@@ -1,4 +1,4 @@
-"""The receiving end of a control socket.
+"""This is the receiving end of a control socket. `sandbox/channel.py` is the host's end.
 
 A request is one SEQPACKET message. Its text is the operation; its descriptors are a memfd
 with the marshalled arguments (so they have no size limit), a socket for this request's
@@ -18,18 +18,22 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_DESCRIPTORS = 8
+_MAX_OPERATION_BYTES = 64
 
 
 class InitRequest:
+    """This is one request from the host. It owns its descriptors until it is closed."""
+
     def __init__(self, operation: str, descriptors: list[int]) -> None:
         payload, channel, *self.descriptors = descriptors
         self.operation = operation
-        self.arguments: Any = marshal.loads(os.pread(payload, os.fstat(payload).st_size, 0))
+        payload_size = os.fstat(payload).st_size
+        self.arguments: Any = marshal.loads(os.pread(payload, payload_size, 0))
         self.channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, channel)
         os.close(payload)
 
     def reply(self, text: str, descriptors: Sequence[int] = ()) -> None:
-        """Send `text`, and give `descriptors` away."""
+        """Send `text` and `descriptors` to the host, and close our copies of those."""
         try:
             socket.send_fds(self.channel, [os.fsencode(text)], descriptors)
         except ConnectionError:
@@ -39,11 +43,13 @@ class InitRequest:
                 os.close(descriptor)
 
     def fail(self, error: BaseException) -> None:
-        if isinstance(error, OSError) and error.strerror:
-            what = f"{error.filename}: " if error.filename else ""
-            self.reply(f"error {error.errno} {what}{error.strerror}")
-        else:
+        """Reply with `error`, its number (0 if it has none) and its message."""
+        if not isinstance(error, OSError) or not error.strerror:
             self.reply(f"error 0 {error!r}")
+        elif error.filename:
+            self.reply(f"error {error.errno} {error.filename}: {error.strerror}")
+        else:
+            self.reply(f"error {error.errno} {error.strerror}")
 
     def close_descriptors(self) -> None:
         while self.descriptors:
@@ -55,11 +61,15 @@ class InitRequest:
 
 
 def receive(control: socket.socket) -> InitRequest | None:
-    """The next request, or None once the host is gone."""
+    """Return the next request, or None once the host is gone."""
     try:
-        operation, descriptors, _, _ = socket.recv_fds(control, 64, MAX_DESCRIPTORS)
+        operation, descriptors, _, _ = socket.recv_fds(
+            control, _MAX_OPERATION_BYTES, MAX_DESCRIPTORS
+        )
     except ConnectionError:
         return None
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    return InitRequest(operation.decode(), descriptors) if operation else None
+    if not operation:
+        return None
+    return InitRequest(operation.decode(), descriptors)
