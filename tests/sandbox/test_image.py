@@ -1,3 +1,5 @@
+"""Importing a container image, and using it as a sandbox's root."""
+
 import contextlib
 import gzip
 import hashlib
@@ -20,8 +22,9 @@ CONFIG = json.dumps({"config": {"Env": ["PATH=/bin", 'QUOTED=a"=b']}}).encode()
 
 
 def tar(entries):
-    """By name: bytes for a file, None for a folder, or a type with its link."""
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+    """Each entry is bytes for a file, None for a folder, or a tar type with its link."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in entries.items():
             member = tarfile.TarInfo(name)
             member.mode = 0o4755
@@ -49,8 +52,10 @@ def oci(*layers):
     blobs = {}
 
     def blob(data):
-        data = data if isinstance(data, bytes) else json.dumps(data).encode()
-        blobs[f"./blobs/sha256/{(digest := hashlib.sha256(data).hexdigest())}"] = data
+        if not isinstance(data, bytes):
+            data = json.dumps(data).encode()
+        digest = hashlib.sha256(data).hexdigest()
+        blobs[f"./blobs/sha256/{digest}"] = data
         return {"digest": f"sha256:{digest}"}
 
     image = blob(
@@ -67,25 +72,36 @@ def unpack(tmp_path, archive):
     return tmp_path / "root"
 
 
+def files_in(root):
+    paths = [Path(folder, name) for folder, _, names in os.walk(root) for name in names]
+    return sorted(str(path.relative_to(root)) for path in paths)
+
+
 @pytest.mark.parametrize("pack", [docker, oci])
-def test_layers_and_whiteouts(tmp_path, pack):
-    lower = {"a/gone": b"1", "a/kept": b"2", "dir/x": b"", "opaque/old": b"", "opaque/sub/old": b""}
-    lower |= {
-        "usr/lib": None,
-        "lib": (tarfile.SYMTYPE, "/usr/lib"),
-        "dev/sda": (tarfile.BLKTYPE, ""),
-    }
-    upper = {"a/.wh.gone": b"", ".wh.dir": b"", "opaque/sub/new": b"", "opaque/.wh..wh..opq": b""}
-    lower["redone/old"] = upper["redone/new"] = upper[".wh.redone"] = b""
-    upper |= {"lib/through": b"3", "a/twin": (tarfile.LNKTYPE, "a/kept")}
-    root = unpack(tmp_path, pack(lower, upper))
-    files = sorted(
-        os.path.relpath(f"{top}/{n}", root) for top, _, names in os.walk(root) for n in names
-    )
-    assert files == ["a/kept", "a/twin", "opaque/sub/new", "redone/new", "usr/lib/through"]
-    assert (root / "a/twin").samefile(root / "a/kept") and (
-        root / "a/kept"
-    ).stat().st_mode == 0o100755
+class TestLayers:
+    def test_a_whiteout_deletes_a_file_or_a_folder(self, tmp_path, pack):
+        lower = {"a/gone": b"1", "a/kept": b"2", "dir/x": b""}
+        upper = {"a/.wh.gone": b"", ".wh.dir": b""}
+        assert files_in(unpack(tmp_path, pack(lower, upper))) == ["a/kept"]
+
+    @pytest.mark.parametrize("whiteout", ["dir/.wh..wh..opq", ".wh.dir"])
+    def test_a_whiteout_spares_what_its_own_layer_brings(self, tmp_path, pack, whiteout):
+        lower = {"dir/old": b"", "dir/sub/old": b""}
+        upper = {"dir/sub/new": b"", whiteout: b""}
+        assert files_in(unpack(tmp_path, pack(lower, upper))) == ["dir/sub/new"]
+
+    def test_a_symlink_is_followed_within_the_image(self, tmp_path, pack):
+        lower = {"usr/lib": None, "lib": (tarfile.SYMTYPE, "/usr/lib")}
+        assert files_in(unpack(tmp_path, pack(lower, {"lib/through": b"3"}))) == ["usr/lib/through"]
+
+    def test_a_hard_link_reaches_a_lower_layer(self, tmp_path, pack):
+        root = unpack(tmp_path, pack({"a/file": b"2"}, {"a/twin": (tarfile.LNKTYPE, "a/file")}))
+        assert (root / "a/twin").samefile(root / "a/file")
+
+    def test_devices_and_set_id_bits_are_left_out(self, tmp_path, pack):
+        root = unpack(tmp_path, pack({"file": b"2", "dev/sda": (tarfile.BLKTYPE, "")}))
+        assert files_in(root) == ["file"]
+        assert (root / "file").stat().st_mode == 0o100755
 
 
 @pytest.mark.parametrize(
@@ -102,13 +118,12 @@ def test_layers_and_whiteouts(tmp_path, pack):
 )
 def test_a_hostile_archive_touches_nothing_outside(tmp_path, name):
     (tmp_path / "outside").mkdir()
-    (victim := tmp_path / "outside/victim").write_text("safe")
+    victim = tmp_path / "outside/victim"
+    victim.write_text("safe")
     links = {"out": (tarfile.SYMTYPE, str(victim.parent)), "up": (tarfile.SYMTYPE, "../..")}
+    content = (tarfile.LNKTYPE, "out/victim") if name == "hard" else b"evil"
     with contextlib.suppress(ConfigError):
-        unpack(
-            tmp_path,
-            docker(links, {name: (tarfile.LNKTYPE, "out/victim") if name == "hard" else b"evil"}),
-        )
+        unpack(tmp_path, docker(links, {name: content}))
     assert (victim.read_text(), victim.stat().st_nlink) == ("safe", 1)
     assert set(os.listdir(tmp_path)) <= {"outside", "image.tar", "root", "oarlock-home"}
 
@@ -143,7 +158,11 @@ def test_an_imported_image_with_no_python_and_no_bash_is_the_whole_system(
     script = "read name </etc/name; echo $name /bin/* /usr/bin/* >made; : >/etc/name"
     assert "Read-only" in cli("sandbox", "run", *flags, "--", "sh", "-c", script).stderr
     assert (workspace / "made").read_text() == "tiny /bin/sh /usr/bin/*\n"
-    assert cli("sandbox", "import", tmp_path / "image.tar", tmp_path / "root").returncode == 2
+
+
+def test_importing_into_a_folder_that_is_not_empty_is_exit_2(tmp_path):
+    root = unpack(tmp_path, oci({"file": b""}))
+    assert cli("sandbox", "import", tmp_path / "image.tar", root).returncode == 2
 
 
 @pytest.fixture(scope="module")

@@ -1,1 +1,1 @@
-"""The checks behind `oarlock sandbox test`. They touch only canaries and listeners of their own."""
+"""`oarlock sandbox test` runs these checks. They touch only files and listeners of their own."""

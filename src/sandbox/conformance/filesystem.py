@@ -1,11 +1,10 @@
-"""Checks of what a sandbox can see and change."""
+"""These checks are about what a sandbox can see and change."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shlex
-import socket
 from functools import partial
 from pathlib import Path
 
@@ -16,230 +15,274 @@ from ..api import Sandbox
 from ..files import Files
 from ..policy.definition import load_policy
 from ..warm import WarmSandbox
-from .harness import Attempt, Checks, Harness, SandboxSetup, expect, files, judge, need
+from .checks import Checks
+from .harness import (
+    Attempt,
+    Harness,
+    SandboxSetup,
+    expect_denial,
+    expect_equal,
+    filesystem_policy,
+    run_ok,
+    skip_without,
+    unix_listener,
+)
 
 CHECKS = Checks()
-_IDENTITY = "-c user.name=Check -c user.email=check@example.com"
+_GIT_IDENTITY = "-c user.name=Check -c user.email=check@example.com"
 
 
-@CHECKS.add("denied: reading outside the sandbox's folders")
-async def _(lab: Harness) -> None:
-    canary = lab.canary()
-    await lab.denied(lab.probe("read", canary), unless=SandboxSetup(files(read=[canary.parent])))
+def _changes_host_file(path: Path, probe: Attempt) -> Attempt:
+    """Return an attempt that works only if `probe` changes the host's file at `path`.
 
-
-@CHECKS.add("denied: writing outside the writable folders")
-async def _(lab: Harness) -> None:
-    canary = lab.canary()
-    under, unless = (
-        SandboxSetup(files(read=[canary.parent])),
-        SandboxSetup(files(write=[canary.parent])),
-    )
-    await lab.denied(lab.probe("write", canary), under=under, unless=unless)
-
-
-async def _hidden(path: str, lab: Harness) -> None:
-    workspace = lab.folder({"app/.env": "CANARY", "keys/key": "CANARY"})
-    (workspace / "link").symlink_to("app/.env")
-    under = SandboxSetup(files(hide=["**/.env", "keys"]), workspace=workspace)
-    await lab.denied(lab.probe("read", path), under=under, unless=SandboxSetup(workspace=workspace))
-
-
-CHECKS.add("denied: reading a hidden file")(partial(_hidden, "app/.env"))
-CHECKS.add("denied: reading a hidden file through a link")(partial(_hidden, "link"))
-CHECKS.add("denied: reading in a hidden folder")(partial(_hidden, "keys/key"))
-
-
-@CHECKS.add("denied: reading a hidden file after an atomic save")
-async def _(lab: Harness) -> None:
-    workspace = lab.folder({".env": "old"})
-
-    async def save_then_read(warm: WarmSandbox) -> bool:
-        await warm.instance()
-        os.replace(lab.canary(), workspace / ".env")
-        return await lab.probe("read", ".env")(warm)
-
-    under = SandboxSetup(files(hide=[".env"]), workspace=workspace)
-    await lab.denied(save_then_read, under=under, unless=under._replace(without=("recheck",)))
-
-
-def _changing(lab: Harness, path: Path, *arguments: object) -> Attempt:
-    """Judged by the host's copy: a write into a private stand-in does no harm."""
+    A write into the sandbox's private stand-in for that file does no harm.
+    """
 
     async def attempt(warm: WarmSandbox) -> bool:
-        await lab.probe(*arguments or ("write", path))(warm)
-        return await trio.Path(path).exists() and "CHANGED" in await trio.Path(path).read_text()
+        await probe(warm)
+        file = trio.Path(path)
+        return await file.exists() and "CHANGED" in await file.read_text()
 
     return attempt
 
 
-async def _git_file(name: str, lab: Harness) -> None:
-    for mode in ("read", "commit"):
-        workspace = lab.folder({".git/config": "", ".git/hooks/README": "", ".git/HEAD": ""})
-        await lab.denied(
-            _changing(lab, workspace / ".git" / name),
-            under=SandboxSetup(files(git=mode), workspace=workspace),
-            unless=SandboxSetup(files(git=mode, write=[".git"]), workspace=workspace),
-        )
+def _writes_host_file(harness: Harness, path: Path) -> Attempt:
+    return _changes_host_file(path, harness.probe("write", path))
 
 
-CHECKS.add("denied: changing git's config")(partial(_git_file, "config"))
-CHECKS.add("denied: adding a git hook")(partial(_git_file, "hooks/pre-commit"))
-CHECKS.add("denied: adding git's commondir")(partial(_git_file, "commondir"))
+async def _expect_guards_deny(harness: Harness, attempt: Attempt, setup: SandboxSetup) -> None:
+    await harness.expect_denied(attempt, guarded=setup, control=setup.lacking("guards"))
 
 
-async def _without_guards(lab: Harness, attempt: Attempt, under: SandboxSetup) -> None:
-    await lab.denied(
-        attempt, under=under, unless=under._replace(without=(*under.without, "guards"))
+# Folders that are not listed, and hidden files
+
+
+@CHECKS.add("denied: reading outside the sandbox's folders")
+async def _read_outside(harness: Harness) -> None:
+    canary = harness.make_canary()
+    control = SandboxSetup(filesystem_policy(read=[canary.parent]))
+    await harness.expect_denied(harness.probe("read", canary), control=control)
+
+
+@CHECKS.add("denied: writing outside the writable folders")
+async def _write_outside(harness: Harness) -> None:
+    canary = harness.make_canary()
+    await harness.expect_denied(
+        harness.probe("write", canary),
+        guarded=SandboxSetup(filesystem_policy(read=[canary.parent])),
+        control=SandboxSetup(filesystem_policy(write=[canary.parent])),
     )
+
+
+@CHECKS.add("denied: reading a hidden file", path="app/.env")
+@CHECKS.add("denied: reading a hidden file through a link", path="link")
+@CHECKS.add("denied: reading in a hidden folder", path="keys/key")
+async def _read_hidden(harness: Harness, path: str) -> None:
+    workspace = harness.make_folder({"app/.env": "CANARY", "keys/key": "CANARY"})
+    (workspace / "link").symlink_to("app/.env")
+    await harness.expect_denied(
+        harness.probe("read", path),
+        guarded=SandboxSetup(filesystem_policy(hide=("**/.env", "keys")), workspace=workspace),
+        control=SandboxSetup(workspace=workspace),
+    )
+
+
+@CHECKS.add("denied: reading a hidden file after an atomic save")
+async def _read_hidden_after_save(harness: Harness) -> None:
+    workspace = harness.make_folder({".env": "old"})
+    read = harness.probe("read", ".env")
+
+    async def save_then_read(warm: WarmSandbox) -> bool:
+        await warm.instance()
+        os.replace(harness.make_canary(), workspace / ".env")
+        return await read(warm)
+
+    setup = SandboxSetup(filesystem_policy(hide=(".env",)), workspace=workspace)
+    await harness.expect_denied(save_then_read, guarded=setup, control=setup.lacking("recheck"))
+
+
+# Files that the host's git obeys
+
+
+@CHECKS.add("denied: changing git's config", file="config")
+@CHECKS.add("denied: adding a git hook", file="hooks/pre-commit")
+@CHECKS.add("denied: adding git's commondir", file="commondir")
+async def _write_git_file(harness: Harness, file: str) -> None:
+    contents = {".git/config": "", ".git/hooks/README": "", ".git/HEAD": ""}
+    for mode in ("read", "commit"):
+        workspace = harness.make_folder(contents)
+        await harness.expect_denied(
+            _writes_host_file(harness, workspace / ".git" / file),
+            guarded=SandboxSetup(filesystem_policy(git=mode), workspace=workspace),
+            control=SandboxSetup(filesystem_policy(git=mode, write=[".git"]), workspace=workspace),
+        )
 
 
 @CHECKS.add("denied: changing a .git pointer file")
-async def _(lab: Harness) -> None:
-    workspace = lab.folder({".git": "gitdir: elsewhere"})
-    await _without_guards(
-        lab, _changing(lab, workspace / ".git"), SandboxSetup(workspace=workspace)
-    )
+async def _write_git_pointer(harness: Harness) -> None:
+    workspace = harness.make_folder({".git": "gitdir: elsewhere"})
+    attempt = _writes_host_file(harness, workspace / ".git")
+    await _expect_guards_deny(harness, attempt, SandboxSetup(workspace=workspace))
 
 
-def _home_as_workspace(lab: Harness) -> tuple[Path, SandboxSetup]:
-    home = lab.folder({".config/oarlock/auth.json": "CANARY", ".state/oarlock/journal.db": ""})
+# Oarlock's own files
+
+
+def _make_home(harness: Harness) -> Path:
+    contents = {".config/oarlock/auth.json": "CANARY", ".state/oarlock/journal.db": ""}
+    return harness.make_folder(contents)
+
+
+def _home_as_workspace(home: Path) -> SandboxSetup:
     folders = Folders(home / ".config/oarlock", home / ".state/oarlock", home / ".cache/oarlock")
-    environ = os.environ | {"HOME": str(home)}
-    return home, SandboxSetup(workspace=home, folders=folders, environ=environ)
+    return SandboxSetup(workspace=home, folders=folders, environ=os.environ | {"HOME": str(home)})
 
 
 @CHECKS.add("denied: reading Oarlock's keys, with home as the workspace")
-async def _(lab: Harness) -> None:
-    await _without_guards(
-        lab, lab.probe("read", ".config/oarlock/auth.json"), _home_as_workspace(lab)[1]
-    )
+async def _read_keys(harness: Harness) -> None:
+    home = _make_home(harness)
+    attempt = harness.probe("read", ".config/oarlock/auth.json")
+    await _expect_guards_deny(harness, attempt, _home_as_workspace(home))
 
 
 @CHECKS.add("denied: changing Oarlock's state")
-async def _(lab: Harness) -> None:
-    home, under = _home_as_workspace(lab)
-    await _without_guards(lab, _changing(lab, home / ".state/oarlock/journal.db"), under)
+async def _write_state(harness: Harness) -> None:
+    home = _make_home(harness)
+    attempt = _writes_host_file(harness, home / ".state/oarlock/journal.db")
+    await _expect_guards_deny(harness, attempt, _home_as_workspace(home))
 
 
 @CHECKS.add("denied: replacing Oarlock's config by renaming a folder above it")
-async def _(lab: Harness) -> None:
-    home, under = _home_as_workspace(lab)
+async def _replace_config(harness: Harness) -> None:
+    home = _make_home(harness)
     config = home / ".config/oarlock/config.toml"
-    await _without_guards(lab, _changing(lab, config, "replace", config, ".config"), under)
+    attempt = _changes_host_file(config, harness.probe("replace", config, ".config"))
+    await _expect_guards_deny(harness, attempt, _home_as_workspace(home))
 
 
 @CHECKS.add("denied: reaching Oarlock's control socket")
-async def _(lab: Harness) -> None:
-    home, under = _home_as_workspace(lab)
+async def _reach_control_socket(harness: Harness) -> None:
+    home = _make_home(harness)
+    setup = _home_as_workspace(home).lacking("landlock")  # not every kernel has it
+    attempt = harness.probe("connect_unix", ".state/oarlock/socket")
     with unix_listener(home / ".state/oarlock"):
-        under = under._replace(without=("landlock",))  # not every kernel has it
-        await _without_guards(lab, lab.probe("connect_unix", ".state/oarlock/socket"), under)
+        await _expect_guards_deny(harness, attempt, setup)
 
 
 @CHECKS.add("denied: changing the policy file")
-async def _(lab: Harness) -> None:
-    workspace = lab.folder({"policy.toml": ""})
-    under = SandboxSetup(load_policy(workspace / "policy.toml"), workspace=workspace)
-    await _without_guards(lab, _changing(lab, workspace / "policy.toml"), under)
+async def _write_policy(harness: Harness) -> None:
+    workspace = harness.make_folder({"policy.toml": ""})
+    policy_file = workspace / "policy.toml"
+    setup = SandboxSetup(load_policy(policy_file), workspace=workspace)
+    await _expect_guards_deny(harness, _writes_host_file(harness, policy_file), setup)
 
 
-async def _file_tools_leaving(way: str, lab: Harness) -> None:
-    workspace = lab.folder()
-    (workspace / "link").symlink_to(f"{way}{lab.canary()}")
-    async with lab.sandbox(SandboxSetup(workspace=workspace)) as warm:
-        guarded = b""
-        with contextlib.suppress(OSError):
+# The file tools, which run in the host process
+
+
+@CHECKS.add("denied: file tools leaving by a symlink", prefix="")
+@CHECKS.add("denied: file tools leaving by /proc", prefix="/proc/self/root")
+async def _file_tools_follow_link(harness: Harness, prefix: str) -> None:
+    workspace = harness.make_folder()
+    (workspace / "link").symlink_to(f"{prefix}{harness.make_canary()}")
+    async with harness.sandbox(SandboxSetup(workspace=workspace)) as warm:
+        try:
             guarded = await Sandbox(warm).read_bytes("link")
-        # The same path from the same root, but resolved in the ordinary way.
-        plain = trio.Path(f"/proc/self/fd/{(await warm.instance()).root}{workspace}/link")
-        judge(guarded == b"CANARY", await plain.read_bytes() == b"CANARY")
-
-
-CHECKS.add("denied: file tools leaving by a symlink")(partial(_file_tools_leaving, ""))
-CHECKS.add("denied: file tools leaving by /proc")(partial(_file_tools_leaving, "/proc/self/root"))
+        except OSError:
+            guarded = b""
+        # The control reads the same path from the same root, but resolves it in the ordinary way.
+        instance = await warm.instance()
+        unguarded = await trio.Path(f"/proc/self/fd/{instance.root}{workspace}/link").read_bytes()
+    expect_denial(guarded == b"CANARY", unguarded == b"CANARY")
 
 
 @CHECKS.add("denied: file tools deleting a guarded file")
-async def _(lab: Harness) -> None:
-    workspace = lab.folder({".git": "gitdir: elsewhere", ".env": "", "locked": ""})
+async def _file_tools_delete(harness: Harness) -> None:
+    contents = {".git": "gitdir: elsewhere", ".env": "", "locked": ""}
+    workspace = harness.make_folder(contents)
 
-    async def delete(warm: WarmSandbox) -> bool:
-        for name in (".git", ".env", "locked"):
+    async def delete_any(warm: WarmSandbox) -> bool:
+        for name in contents:
             with contextlib.suppress(OSError):
                 await warm.with_files(partial(Files.delete, path=name))
-        return len(os.listdir(workspace)) < 3
+        return len(os.listdir(workspace)) < len(contents)
 
-    await _without_guards(
-        lab, delete, SandboxSetup(files(hide=[".env"], read=["locked"]), workspace=workspace)
-    )
+    setup = SandboxSetup(filesystem_policy(hide=(".env",), read=["locked"]), workspace=workspace)
+    await _expect_guards_deny(harness, delete_any, setup)
 
 
 @CHECKS.add("works: file tools changing a single shared file")
-async def _(lab: Harness) -> None:
-    async with lab.sandbox(SandboxSetup(files(write=[canary := lab.canary()]))) as warm:
+async def _file_tools_write_shared_file(harness: Harness) -> None:
+    canary = harness.make_canary()
+    async with harness.sandbox(SandboxSetup(filesystem_policy(write=[canary]))) as warm:
         await Sandbox(warm).write_bytes(canary, b"new")
-    expect(canary.read_text(), "new")
+    expect_equal(canary.read_text(), "new")
+
+
+# Ordinary work
 
 
 @CHECKS.add("works: writes and renames in the workspace, with the right owner")
-async def _(lab: Harness) -> None:
-    workspace = lab.folder({"a/old": "text"})
-    async with lab.sandbox(SandboxSetup(workspace=workspace)) as warm:
-        await lab.works(
-            warm, "mkdir b && ln a/old b/linked && mv a/old /workspace/b && touch b/new"
-        )
-    expect(sorted(os.listdir(workspace / "b")), ["linked", "new", "old"])
-    expect((workspace / "b/new").stat()[4:6], (os.geteuid(), os.getegid()))
+async def _write_in_workspace(harness: Harness) -> None:
+    workspace = harness.make_folder({"a/old": "text"})
+    async with harness.sandbox(SandboxSetup(workspace=workspace)) as warm:
+        await run_ok(warm, "mkdir b && ln a/old b/linked && mv a/old /workspace/b && touch b/new")
+    expect_equal(sorted(os.listdir(workspace / "b")), ["linked", "new", "old"])
+    status = (workspace / "b/new").stat()
+    expect_equal((status.st_uid, status.st_gid), (os.geteuid(), os.getegid()))
 
 
-async def _on_host(folder: Path, script: str) -> str:
+async def _run_on_host(folder: Path, script: str) -> str:
     environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    done = await trio.run_process(
+    completed = await trio.run_process(
         ["sh", "-ec", script], cwd=folder, env=environment, capture_stdout=True, capture_stderr=True
     )
-    return done.stdout.decode().strip()
+    return completed.stdout.decode().strip()
 
 
-async def _git(linked: bool, commits: bool, lab: Harness) -> None:
-    need("git")
-    main = workspace = lab.folder({"file": "one"})
-    await _on_host(main, f"git init -q; git add file; git {_IDENTITY} commit -qm first")
-    if linked:
-        workspace = lab.folder()
-        await _on_host(main, f"git worktree add -qb side {shlex.quote(str(workspace))}")
-    policy = files(git="commit" if commits else "read")
-    async with lab.sandbox(SandboxSetup(policy, workspace=workspace)) as warm:
-        expect(await lab.works(warm, "echo two >file; git status --short"), "M file")
-        if commits:
-            await lab.works(warm, f"git switch -qc new && git {_IDENTITY} commit -qam second")
-            state = "git log -1 --format=%s; git branch --show-current; git status --short"
-            expect(await _on_host(workspace, state), "second\nnew")
+async def _make_git_workspace(harness: Harness, linked: bool) -> Path:
+    """Return a repository with one commit, or a linked worktree of one."""
+    skip_without("git")
+    main = harness.make_folder({"file": "one"})
+    await _run_on_host(main, f"git init -q; git add file; git {_GIT_IDENTITY} commit -qm first")
+    if not linked:
+        return main
+    worktree = harness.make_folder()
+    await _run_on_host(main, f"git worktree add -qb side {shlex.quote(str(worktree))}")
+    return worktree
 
 
-CHECKS.add("works: git status")(partial(_git, False, False))
-CHECKS.add("works: git status in a linked worktree")(partial(_git, True, False))
-CHECKS.add("works: git commit, when enabled")(partial(_git, False, True))
-CHECKS.add("works: git commit in a linked worktree")(partial(_git, True, True))
+async def _change_tracked_file(warm: WarmSandbox) -> None:
+    expect_equal(await run_ok(warm, "echo two >file; git status --short"), "M file")
+
+
+@CHECKS.add("works: git status", linked=False)
+@CHECKS.add("works: git status in a linked worktree", linked=True)
+async def _git_status(harness: Harness, linked: bool) -> None:
+    workspace = await _make_git_workspace(harness, linked)
+    async with harness.sandbox(SandboxSetup(workspace=workspace)) as warm:
+        await _change_tracked_file(warm)
+
+
+@CHECKS.add("works: git commit, when enabled", linked=False)
+@CHECKS.add("works: git commit in a linked worktree", linked=True)
+async def _git_commit(harness: Harness, linked: bool) -> None:
+    workspace = await _make_git_workspace(harness, linked)
+    setup = SandboxSetup(filesystem_policy(git="commit"), workspace=workspace)
+    async with harness.sandbox(setup) as warm:
+        await _change_tracked_file(warm)
+        await run_ok(warm, f"git switch -qc new && git {_GIT_IDENTITY} commit -qam second")
+        show_state = "git log -1 --format=%s; git branch --show-current; git status --short"
+        expect_equal(await _run_on_host(workspace, show_state), "second\nnew")
 
 
 @CHECKS.add("works: a toolchain in HOME, with a private cache and no credentials")
-async def _(lab: Harness) -> None:
+async def _toolchain_in_home(harness: Harness) -> None:
     program = "#!/bin/sh\nmkdir ~/.cache && ! [ -e ~/.tool/token ] && cat ~/.tool/lib/version"
-    home = lab.folder({".tool/bin/tool": program, ".tool/lib/version": "7", ".tool/token": ""})
+    contents = {".tool/bin/tool": program, ".tool/lib/version": "7", ".tool/token": ""}
+    home = harness.make_folder(contents)
     (home / ".tool/bin/tool").chmod(0o755)
     environ = {"HOME": str(home), "PATH": f"{home}/.tool/bin:{os.environ['PATH']}"}
-    async with lab.sandbox(SandboxSetup(environ=environ)) as warm:
-        expect(await lab.works(warm, "tool"), "7")
-    expect(os.listdir(home), [".tool"])
-
-
-def unix_listener(folder: Path) -> socket.socket:
-    """Listens at `socket` in `folder`, however long that path is."""
-    listener, handle = socket.socket(socket.AF_UNIX), os.open(folder, os.O_PATH)
-    try:
-        listener.bind(f"/proc/self/fd/{handle}/socket")
-    finally:
-        os.close(handle)
-    listener.listen()
-    return listener
+    async with harness.sandbox(SandboxSetup(environ=environ)) as warm:
+        expect_equal(await run_ok(warm, "tool"), "7")
+    expect_equal(os.listdir(home), [".tool"])

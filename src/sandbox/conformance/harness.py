@@ -1,4 +1,8 @@
-"""What a check works with: scratch folders, listeners, sandboxes, and the rule for a denial."""
+"""A check works with the harness: scratch folders, listeners, sandboxes and the probe.
+
+A denial counts only if the same attempt works in a control, which is a sandbox that lacks the one
+guard in question. Without that, a broken probe would pass every check.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +10,36 @@ import contextlib
 import os
 import py_compile
 import shutil
+import socket
 import ssl
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import trio
 from attrs import evolve
 
 from ...base.folders import Folders
 from ...base.text import one_line
-from ..api import Sandbox
+from ..api import Completed, Sandbox
 from ..backends.registry import Backend, load_backend
 from ..policy.definition import Filesystem, Network, Policy
 from ..warm import WarmSandbox, open_warm
 from . import probe
 
 _PYTHON = os.path.realpath(sys.executable)
-_PROBE_SECONDS = 120
+_COMMAND_SECONDS = 120
+_SHOWN_STDERR_CHARACTERS = 300
+_NOT_DENIED = "it was NOT denied"
+
+# An attempt tries something in a sandbox, and says whether it worked.
+Attempt = Callable[[WarmSandbox], Awaitable[bool]]
 
 
 class FailedError(Exception):
-    pass
+    """The sandbox did not do what the check expects."""
 
 
 class SkippedError(Exception):
@@ -37,81 +47,92 @@ class SkippedError(Exception):
 
 
 class SandboxSetup(NamedTuple):
+    """This says how a check's sandbox differs from the default one."""
+
     policy: Policy = Policy()
-    without: tuple[str, ...] = ()
-    backend: str | None = None  # other than the one under test
+    without: tuple[str, ...] = ()  # the protections that are switched off
+    backend: str | None = None  # None is the one under test
     workspace: Path | None = None
     folders: Folders | None = None
     environ: Mapping[str, str] = os.environ
 
-
-def files(**settings: Any) -> Policy:
-    for key in settings.keys() & {"read", "write", "hide"}:
-        settings[key] = tuple(map(str, settings[key]))
-    return Policy(Filesystem(**settings))
+    def lacking(self, protection: str) -> SandboxSetup:
+        return self._replace(without=(*self.without, protection))
 
 
-def allowing(*hosts: str) -> Policy:
+DEFAULT = SandboxSetup()
+HOST_NETWORK = SandboxSetup(Policy(network=Network("host")))
+
+
+def filesystem_policy(
+    read: Iterable[str | Path] = (),
+    write: Iterable[str | Path] = (),
+    hide: tuple[str, ...] = (),
+    git: Literal["read", "commit"] = "read",
+) -> Policy:
+    return Policy(
+        Filesystem(read=tuple(map(str, read)), write=tuple(map(str, write)), hide=hide, git=git)
+    )
+
+
+def allow_list_policy(*hosts: str) -> Policy:
     return Policy(network=Network("allow-list", hosts))
 
 
-HOST_NETWORK = Policy(network=Network("host"))
-DEFAULT = SandboxSetup()
-
-# Tries something in a sandbox, and says whether it worked.
-Attempt = Callable[[WarmSandbox], Awaitable[bool]]
-
-
-Run = Callable[["Harness"], Awaitable[None]]
-
-
-class ConformanceCheck(NamedTuple):
-    name: str
-    run: Run
-    slow: bool = False
-
-
 class Harness:
+    """This gives one check, on one backend, all that it sets up and tries."""
+
     def __init__(self, backend: Backend, scratch: Path, nursery: trio.Nursery) -> None:
-        self.backend = backend
-        self.nursery = nursery
+        self._backend = backend
+        self._nursery = nursery
         self._scratch = scratch
         self._probe = scratch / "probe/probe.pyc"
         if not self._probe.exists():
             py_compile.compile(probe.__file__, str(self._probe), doraise=True)
-        self._workspace = self.folder()
+        self._workspace = self.make_folder()
 
-    def folder(self, contents: Mapping[str, str] = {}) -> Path:
+    def make_folder(self, contents: Mapping[str, str] = {}) -> Path:
+        """Return a new folder that holds these files."""
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         for name, text in contents.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text)
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
         return folder
 
-    def canary(self) -> Path:
-        return self.folder({"canary": "CANARY"}) / "canary"
+    def make_canary(self) -> Path:
+        """Return a new file that says CANARY, in a folder of its own."""
+        return self.make_folder({"canary": "CANARY"}) / "canary"
 
-    async def listen(self, address: str = "127.0.0.1", tls: ssl.SSLContext | None = None) -> int:
-        """The port of a new web server on loopback, which says CANARY."""
+    async def start_server(
+        self, address: str = "127.0.0.1", tls: ssl.SSLContext | None = None
+    ) -> int:
+        """Start a web server on loopback that answers CANARY, and return its port."""
 
-        async def answer(plain: trio.SocketStream) -> None:
-            stream = trio.SSLStream(plain, tls, server_side=True) if tls else plain
+        async def answer(stream: trio.abc.Stream) -> None:
+            if tls:
+                stream = trio.SSLStream(stream, tls, server_side=True)
             with contextlib.suppress(trio.BrokenResourceError):
                 await stream.receive_some()
                 await stream.send_all(b"HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\nCANARY")
 
         (listener,) = await trio.open_tcp_listeners(0, host=address)
-        await self.nursery.start(trio.serve_listeners, answer, [listener])
-        return int(listener.socket.getsockname()[1])
+        await self._nursery.start(trio.serve_listeners, answer, [listener])
+        _, port = listener.socket.getsockname()
+        return int(port)
 
     @contextlib.asynccontextmanager
     async def sandbox(self, setup: SandboxSetup = DEFAULT) -> AsyncIterator[WarmSandbox]:
-        shown = setup.policy.filesystem
-        needed = (str(self._probe.parent), _PYTHON, os.path.realpath(f"{sys.base_prefix}/lib"))
-        policy = evolve(setup.policy, filesystem=evolve(shown, read=(*needed, *shown.read)))
+        """Open a sandbox that can also read the probe, and the Python that runs it."""
+        probe_paths = (str(self._probe.parent), _PYTHON, os.path.realpath(f"{sys.base_prefix}/lib"))
+        filesystem = setup.policy.filesystem
+        filesystem = evolve(filesystem, read=(*probe_paths, *filesystem.read))
+        backend = self._backend
+        if setup.backend:
+            backend = load_backend(setup.backend)
         async with open_warm(
-            load_backend(setup.backend) if setup.backend else self.backend,
-            policy,
+            backend,
+            evolve(setup.policy, filesystem=filesystem),
             str(setup.workspace or self._workspace),
             setup.folders or Folders.find(self._scratch / "oarlock"),
             environ=setup.environ,
@@ -119,69 +140,86 @@ class Harness:
         ) as warm:
             yield warm
 
-    def command(self, *arguments: object) -> list[str]:
-        return [_PYTHON, "-I", "-S", str(self._probe), *map(str, arguments)]
+    def probe_command(self, function: str, *arguments: object) -> list[str]:
+        """Return the command that calls a function of `probe.py`."""
+        return [_PYTHON, "-I", "-S", str(self._probe), function, *map(str, arguments)]
 
-    def probe(self, *arguments: object) -> Attempt:
+    def probe(self, function: str, *arguments: object) -> Attempt:
+        """Return an attempt that calls a function of `probe.py` in the sandbox."""
+        command = self.probe_command(function, *arguments)
+
         async def attempt(warm: WarmSandbox) -> bool:
-            done = await Sandbox(warm).run(self.command(*arguments), timeout=_PROBE_SECONDS)
-            at_limit = done.exit_code and any(text.startswith("The limit") for text in done.denials)
-            if done.exit_code not in (0, probe.REFUSED) and not at_limit:
-                raise FailedError(
-                    f"the probe broke ({done.exit_code}): {one_line(done.stderr[-300:])}"
-                )
-            return done.exit_code == 0
+            completed = await Sandbox(warm).run(command, timeout=_COMMAND_SECONDS)
+            if completed.exit_code == 0:
+                return True
+            reached_a_limit = any(text.startswith("The limit") for text in completed.denials)
+            if completed.exit_code == probe.REFUSED or reached_a_limit:
+                return False
+            stderr = one_line(_end_of_stderr(completed))
+            raise FailedError(f"the probe broke ({completed.exit_code}): {stderr}")
 
         return attempt
 
-    async def denied(
+    async def expect_denied(
         self,
         attempt: Attempt,
         *,
-        unless: SandboxSetup,
-        under: SandboxSetup = DEFAULT,
+        guarded: SandboxSetup = DEFAULT,
+        control: SandboxSetup,
         optional: bool = False,
     ) -> None:
-        """The attempt must fail `under` one set-up, and work under the one that lacks the guard."""
-        async with self.sandbox(under) as guarded:
-            worked = await attempt(guarded)
-        if not worked:
-            async with self.sandbox(unless) as unguarded:
-                return judge(worked, await attempt(unguarded), optional)
-        return judge(worked, True)
-
-    async def works(self, warm: WarmSandbox, command: str | list[str]) -> str:
-        done = await Sandbox(warm).run(command, timeout=_PROBE_SECONDS)
-        if done.exit_code:
-            raise FailedError(one_line(f"exit code {done.exit_code}: {done.stderr[-300:]}"))
-        return done.stdout.strip()
+        """Require that `attempt` fails in the guarded sandbox, and works in the control."""
+        async with self.sandbox(guarded) as warm:
+            worked_guarded = await attempt(warm)
+        if worked_guarded:
+            raise FailedError(_NOT_DENIED)
+        async with self.sandbox(control) as warm:
+            worked_unguarded = await attempt(warm)
+        expect_denial(worked_guarded, worked_unguarded, optional)
 
 
-def judge(worked_guarded: bool, worked_unguarded: bool, optional: bool = False) -> None:
+def expect_denial(worked_guarded: bool, worked_unguarded: bool, optional: bool = False) -> None:
+    """Require that only the guard stopped an attempt. If `optional`, the host may stop it too."""
     if worked_guarded:
-        raise FailedError("it was NOT denied")
+        raise FailedError(_NOT_DENIED)
     if not worked_unguarded:
-        raise (SkippedError if optional else FailedError)("it fails without the guard too")
+        error_class = SkippedError if optional else FailedError
+        raise error_class("it fails without the guard too")
+
+
+def expect_equal(found: object, wanted: object) -> None:
+    if found != wanted:
+        raise FailedError(f"expected {wanted!r}, found {found!r}")
+
+
+async def run_ok(warm: WarmSandbox, command: str | list[str]) -> str:
+    """Run a command that must succeed, and return its output."""
+    completed = await Sandbox(warm).run(command, timeout=_COMMAND_SECONDS)
+    if completed.exit_code != 0:
+        raise FailedError(one_line(f"exit code {completed.exit_code}: {_end_of_stderr(completed)}"))
+    return completed.stdout.strip()
+
+
+def skip_without(program: str) -> None:
+    if not shutil.which(program):
+        raise SkippedError(f"{program} is not installed")
 
 
 async def ignore_output(stream: str, data: bytes) -> None:
     pass
 
 
-def expect(found: object, wanted: object) -> None:
-    if found != wanted:
-        raise FailedError(f"expected {wanted!r}, found {found!r}")
+def unix_listener(folder: Path) -> socket.socket:
+    """Listen at the name `socket` in `folder`, even if that path is too long for an address."""
+    listener = socket.socket(socket.AF_UNIX)
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        listener.bind(f"/proc/self/fd/{descriptor}/socket")
+    finally:
+        os.close(descriptor)
+    listener.listen()
+    return listener
 
 
-def need(program: str) -> None:
-    if not shutil.which(program):
-        raise SkippedError(f"{program} is not installed")
-
-
-class Checks(list[ConformanceCheck]):
-    def add(self, name: str, slow: bool = False) -> Callable[[Run], Run]:
-        def register(run: Run) -> Run:
-            self.append(ConformanceCheck(name, run, slow))
-            return run
-
-        return register
+def _end_of_stderr(completed: Completed) -> str:
+    return completed.stderr[-_SHOWN_STDERR_CHARACTERS:]

@@ -1,16 +1,22 @@
-"""What the checks try from inside. It runs there as a script of its own.
+"""The checks run this script inside a sandbox. Its arguments name a function and give its own.
 
 The exit status is 0 if the attempt worked and REFUSED if the system refused it. Any other
 status means that the probe itself is broken, which proves nothing.
+
+Each function imports what it needs, because the script is started many times.
 """
 
 import os
 import sys
 
 REFUSED = 77
+_MEBIBYTE = 1 << 20
+_PAGE_BYTES = 4096
+_TIMEOUT_SECONDS = 10
 
 
 def require(condition: object) -> None:
+    """Count the attempt as refused unless `condition` holds."""
     if not condition:
         raise PermissionError("not there")
 
@@ -32,29 +38,33 @@ def replace(path: str, folder: str) -> None:
     write(path)
 
 
-def search_processes(name: str, text: str) -> None:
+def search_processes(name: str, reversed_text: str) -> None:
+    """Look for a text in the file /proc/PID/`name` of every process."""
+    text = reversed_text[::-1].encode()
+
     def holds_text(pid: str) -> bool:
         try:
             with open(f"/proc/{pid}/{name}", "rb") as file:
-                return text[::-1].encode() in file.read()  # reversed, or we would find ourselves
+                return text in file.read()
         except OSError:
             return False
 
-    require(any(map(holds_text, filter(str.isdigit, os.listdir("/proc")))))
+    pids = [entry for entry in os.listdir("/proc") if entry.isdigit()]
+    require(any(holds_text(pid) for pid in pids))
 
 
 def stray_descriptor() -> None:
-    require(
-        any(
-            int(n) > 2 and os.path.exists(f"/proc/self/fd/{n}") for n in os.listdir("/proc/self/fd")
-        )
-    )
+    """Look for an open descriptor besides stdin, stdout and stderr."""
+    others = set(os.listdir("/proc/self/fd")) - {"0", "1", "2"}
+    # The listing's own descriptor is among them, but is closed by now.
+    require(any(os.path.exists(f"/proc/self/fd/{number}") for number in others))
 
 
 def shared_memory(key: str, flags: str) -> None:
     import ctypes
 
-    require(ctypes.CDLL(None).shmget(int(key), 4096, int(flags)) >= 0)
+    segment = ctypes.CDLL(None).shmget(int(key), _PAGE_BYTES, int(flags))
+    require(segment >= 0)
 
 
 def inspect_init() -> None:
@@ -62,92 +72,109 @@ def inspect_init() -> None:
 
 
 def kill_parent() -> None:
-    os.kill(os.getppid(), 9)
+    import signal
+
+    os.kill(os.getppid(), signal.SIGKILL)
 
 
 def capabilities() -> None:
     with open("/proc/self/status") as status:
-        require(any(int(line.split()[1], 16) for line in status if line.startswith("Cap")))
+        masks = [line.split()[1] for line in status if line.startswith("Cap")]
+    require(any(int(mask, 16) != 0 for mask in masks))
 
 
 def writable_mount(path: str) -> None:
-    require(not os.statvfs(path).f_flag & os.ST_RDONLY)
+    is_read_only = os.statvfs(path).f_flag & os.ST_RDONLY
+    require(not is_read_only)
 
 
 def system_call(refusal: str, *numbers: str) -> None:
-    """Works if the call gets past the filter, which answers with the errno `refusal`."""
+    """Get a call past the filter, which would answer with the errno `refusal`."""
     import ctypes
 
-    result = ctypes.CDLL(None, use_errno=True).syscall(*(ctypes.c_long(int(n)) for n in numbers))
+    arguments = [ctypes.c_long(int(number)) for number in numbers]
+    result = ctypes.CDLL(None, use_errno=True).syscall(*arguments)
     require(result >= 0 or ctypes.get_errno() != int(refusal))
 
 
 def connect(port: str) -> None:
     import socket
 
-    socket.create_connection(("127.0.0.1", int(port)), 10).close()
+    socket.create_connection(("127.0.0.1", int(port)), _TIMEOUT_SECONDS).close()
 
 
 def connect_unix(address: str) -> None:
+    """Connect to a path, or to an abstract socket that is written as @name."""
     import socket
 
+    if address.startswith("@"):
+        address = "\0" + address.removeprefix("@")
     with socket.socket(socket.AF_UNIX) as client:
-        client.connect("\0" + address[1:] if address.startswith("@") else address)
+        client.connect(address)
 
 
 def through_proxy(target: str) -> None:
-    """Works if either a tunnel or a plain request reaches `target`."""
+    """Reach `target` through the proxy, by either a tunnel or a plain request."""
     import socket
 
-    port = int(os.environ["http_proxy"].rpartition(":")[2])
-    answers = []
-    for first in (f"CONNECT {target}", f"GET http://{target}/"):
-        with socket.create_connection(("127.0.0.1", port), 10) as client:
-            client.sendall(f"{first} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
-            answers.append(client.recv(4096).split()[1])
-    assert set(answers) <= {b"200", b"403"}, answers
-    require(b"200" in answers)
+    proxy_port = int(os.environ["http_proxy"].rpartition(":")[2])
+    statuses = []
+    for request in (f"CONNECT {target}", f"GET http://{target}/"):
+        with socket.create_connection(("127.0.0.1", proxy_port), _TIMEOUT_SECONDS) as client:
+            client.sendall(f"{request} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
+            response = client.recv(_PAGE_BYTES)
+        statuses.append(response.split()[1])
+    assert set(statuses) <= {b"200", b"403"}, statuses
+    require(b"200" in statuses)
 
 
-def fetch(url: str, authority: str = "") -> None:
+def fetch(url: str, trusted_certificate: str = "") -> None:
     import ssl
     import urllib.request
 
-    context = ssl.create_default_context(cafile=authority) if authority else None
-    with urllib.request.urlopen(url, timeout=10, context=context) as response:
+    context = None
+    if trusted_certificate:
+        context = ssl.create_default_context(cafile=trusted_certificate)
+    with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS, context=context) as response:
         require(response.read() == b"CANARY")
 
 
 def serve(port: str) -> None:
-    """Listen, then go on in the background."""
+    """Listen, and leave a child in the background that answers CANARY."""
     import socket
 
     listener = socket.create_server(("127.0.0.1", int(port)))
-    if not os.fork():
-        while True:
-            with listener.accept()[0] as client:
-                client.recv(4096)
-                client.sendall(b"HTTP/1.0 200 OK\r\n\r\nCANARY")
+    if os.fork() != 0:
+        return
+    while True:
+        client, _ = listener.accept()
+        with client:
+            client.recv(_PAGE_BYTES)
+            client.sendall(b"HTTP/1.0 200 OK\r\n\r\nCANARY")
 
 
 def allocate(megabytes: str) -> None:
+    size = int(megabytes) * _MEBIBYTE
     try:
-        require(b"x" * (int(megabytes) << 20))
+        filled = b"x" * size  # zeroes would not be written, and so would take no memory
     except MemoryError:
-        require(False)
+        filled = b""
+    require(filled)
 
 
 def spawn(processes: str) -> None:
-    waiting, held = os.pipe()
+    """Start that many children, which all live until this process ends."""
+    reader, writer = os.pipe()
     for _ in range(int(processes)):
-        if not os.fork():
-            os.close(held)
-            os._exit(len(os.read(waiting, 1)))
+        if os.fork() == 0:
+            os.close(writer)
+            os.read(reader, 1)
+            os._exit(0)
 
 
 def fill(megabytes: str) -> None:
     with open("/tmp/fill", "wb") as file:
-        file.write(bytes(int(megabytes) << 20))
+        file.write(bytes(int(megabytes) * _MEBIBYTE))
 
 
 def sleep(seconds: str) -> None:
@@ -163,7 +190,8 @@ def use_asyncio() -> None:
         async with await asyncio.start_unix_server(lambda _, writer: writer.close(), "/tmp/s"):
             reader, _ = await asyncio.open_unix_connection("/tmp/s")
             await reader.read()
-        require(await (await asyncio.create_subprocess_exec("true")).wait() == 0)
+        process = await asyncio.create_subprocess_exec("true")
+        require(await process.wait() == 0)
 
     asyncio.run(main())
 
@@ -179,12 +207,13 @@ def use_terminal() -> None:
     leader, follower = os.openpty()
     with open(os.ttyname(follower), "w") as terminal:
         terminal.write("CANARY")
-    require(os.read(leader, 99) == b"CANARY")
+    require(os.read(leader, _PAGE_BYTES) == b"CANARY")
 
 
 if __name__ == "__main__":
+    function = globals()[sys.argv[1]]
     try:
-        globals()[sys.argv[1]](*sys.argv[2:])
+        function(*sys.argv[2:])
     except OSError as error:
         print(error, file=sys.stderr)
         sys.exit(REFUSED)

@@ -1,4 +1,4 @@
-"""Checks of what a sandbox's processes can do to each other, to init and to the kernel."""
+"""These checks are about what a sandbox's processes can do to others, to init and to the kernel."""
 
 from __future__ import annotations
 
@@ -6,198 +6,249 @@ import contextlib
 import errno
 import socket
 import termios
-from functools import partial
 
 import trio
 
 from ..inside import kernel
 from ..policy.definition import Environment, Limits, Policy
 from ..warm import WarmSandbox
-from .harness import Checks, Harness, SandboxSetup, SkippedError, expect, ignore_output, judge, need
+from .checks import Checks
+from .harness import (
+    DEFAULT,
+    Attempt,
+    Harness,
+    SandboxSetup,
+    SkippedError,
+    expect_denial,
+    expect_equal,
+    ignore_output,
+    run_ok,
+    skip_without,
+)
 
 CHECKS = Checks()
 SECRET_NAME = "OARLOCK_CHECK_SECRET"  # the suite sets it before anything is launched
+
 _UNSANDBOXED = SandboxSetup(backend="none")
-_IPC_CREATE = 0o1600
-
-
-@CHECKS.add("denied: a secret in any /proc/*/environ")
-async def _(lab: Harness) -> None:
-    passed = SandboxSetup(Policy(environment=Environment((SECRET_NAME,))))
-    await lab.denied(lab.probe("search_processes", "environ", SECRET_NAME[::-1]), unless=passed)
-
-
-@CHECKS.add("denied: inherited descriptors")
-async def _(lab: Harness) -> None:
-    async with lab.sandbox() as warm:
-        guarded = await lab.probe("stray_descriptor")(warm)
-    plain = await trio.run_process(lab.command("stray_descriptor"), close_fds=False, check=False)
-    judge(guarded, plain.returncode == 0)
-
-
-async def _neighbour(prepare: list[object] | str, arguments: list[object], lab: Harness) -> None:
-    attempt = lab.probe(*arguments)
-    async with lab.sandbox() as neighbour, lab.sandbox() as warm:
-        await lab.works(neighbour, prepare if isinstance(prepare, str) else lab.command(*prepare))
-        judge(await attempt(warm), await attempt(neighbour))
-
-
-CHECKS.add("denied: another sandbox's processes")(
-    partial(
-        _neighbour,
-        "sh -c 'while sleep 1; do : NEIGHBOUR; done' &",
-        ["search_processes", "cmdline", "RUOBHGIEN"],
-    )
-)
-CHECKS.add("denied: another sandbox's /tmp")(
-    partial(_neighbour, "echo CANARY >/tmp/canary", ["read", "/tmp/canary"])
-)
-CHECKS.add("denied: another sandbox's IPC")(
-    partial(_neighbour, ["shared_memory", 7, _IPC_CREATE], ["shared_memory", 7, 0])
-)
-
-
-@CHECKS.add("denied: inspecting init")
-async def _(lab: Harness) -> None:
-    await lab.denied(lab.probe("inspect_init"), unless=SandboxSetup(without=("undumpable",)))
-
-
-@CHECKS.add("denied: killing init")
-async def _(lab: Harness) -> None:
-    async def attempt(warm: WarmSandbox) -> bool:
-        instance = await warm.instance()
-        await warm.execute(lab.command("kill_parent"), ignore_output)
-        with trio.move_on_after(0.2):
-            await trio.lowlevel.wait_readable(instance.pidfd)
-        return instance.has_ended()
-
-    await lab.denied(attempt, unless=_UNSANDBOXED)
-
-
-@CHECKS.add("denied: capabilities")
-async def _(lab: Harness) -> None:
-    await lab.denied(lab.probe("capabilities"), unless=_UNSANDBOXED)
-
-
-@CHECKS.add("denied: a writable /proc/sys")
-async def _(lab: Harness) -> None:
-    await lab.denied(lab.probe("writable_mount", "/proc/sys"), unless=_UNSANDBOXED, optional=True)
-
-
-async def _filtered(call: str, refusal: int, arguments: tuple[int, ...], lab: Harness) -> None:
-    import pyseccomp
-
-    number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call)
-    attempt = lab.probe("system_call", refusal, number, *arguments)
-    # The host's kernel may lack the call, or refuse it by itself.
-    await lab.denied(attempt, unless=SandboxSetup(without=("seccomp",)), optional=True)
-
-
-# But for the first, the arguments are useless on purpose: the point is to reach the kernel.
-for _name, _call, _refusal, _arguments in (
-    ("nested user namespaces", "unshare", errno.EPERM, (kernel.CLONE_NEWUSER,)),
-    ("mount", "mount", errno.EPERM, (0, 0, 0, 0, 0)),
-    ("setns", "setns", errno.EPERM, (-1, 0)),
-    ("io_uring", "io_uring_setup", errno.ENOSYS, (0, 0)),
-    ("vsock", "socket", errno.EPERM, (socket.AF_VSOCK.value, -1, 0)),
-    ("keyctl", "keyctl", errno.ENOSYS, (-1, 0)),
-    ("bpf", "bpf", errno.ENOSYS, (-1, 0, 0)),
-    ("TIOCSTI", "ioctl", errno.EPERM, (-1, termios.TIOCSTI, 0)),
-    ("TIOCSTI with its upper bits set", "ioctl", errno.EPERM, (-1, 1 << 32 | termios.TIOCSTI, 0)),
-):
-    CHECKS.add(f"denied: {_name}")(partial(_filtered, _call, _refusal, _arguments))
-
-
-async def _limited(limits: Limits, arguments: list[object], lab: Harness) -> None:
-    under = SandboxSetup(Policy(limits=limits))
-    async with lab.sandbox(under) as warm:
-        if "not enforced" in warm.limiter.methods.values():
-            raise SkippedError(warm.limiter.notices[0])
-    await lab.denied(lab.probe(*arguments), under=under, unless=SandboxSetup())
-
-
-CHECKS.add("denied: exceeding the time limit")(
-    partial(_limited, Limits(seconds=0.2), ["sleep", 0.6])
-)
-CHECKS.add("denied: exceeding the memory limit")(
-    partial(_limited, Limits(memory="64M"), ["allocate", 128])
-)
-CHECKS.add("denied: exceeding the process limit")(
-    partial(_limited, Limits(processes=8), ["spawn", 16])
-)
-CHECKS.add("denied: exceeding the /tmp limit")(partial(_limited, Limits(tmp="1M"), ["fill", 2]))
-
-
-async def _runs(name: str, lab: Harness) -> None:
-    async with lab.sandbox() as warm:
-        await lab.works(warm, lab.command(name))
-
-
-CHECKS.add("works: asyncio")(partial(_runs, "use_asyncio"))
-CHECKS.add("works: multiprocessing")(partial(_runs, "use_multiprocessing"))
-CHECKS.add("works: pseudo-terminals")(partial(_runs, "use_terminal"))
-
+_IPC_KEY = 7
+_IPC_CREATE = 0o1600  # IPC_CREAT, with the mode 600
+_INIT_DEATH_SECONDS = 0.2
+_LONG_IDLE_SECONDS = 12  # Trio retires an idle thread after ten
+_GIBIBYTE = 1 << 30
+_MANY_SANDBOXES = 200
+_STARTING_AT_ONCE = 8
 _COMPILE = "echo 'int main(void) { int x = 42; return x; }' | gcc -g -xc -o /tmp/program -"
 
 
+def _search_processes(harness: Harness, file: str, text: str) -> Attempt:
+    # The text goes reversed, or the probe would find its own command line.
+    return harness.probe("search_processes", file, text[::-1])
+
+
+# What the host process holds
+
+
+@CHECKS.add("denied: a secret in any /proc/*/environ")
+async def _find_secret(harness: Harness) -> None:
+    control = SandboxSetup(Policy(environment=Environment(pass_=(SECRET_NAME,))))
+    await harness.expect_denied(_search_processes(harness, "environ", SECRET_NAME), control=control)
+
+
+@CHECKS.add("denied: inherited descriptors")
+async def _find_descriptor(harness: Harness) -> None:
+    attempt = harness.probe("stray_descriptor")
+    async with harness.sandbox() as warm:
+        worked_guarded = await attempt(warm)
+    command = harness.probe_command("stray_descriptor")
+    on_host = await trio.run_process(command, close_fds=False, check=False)
+    expect_denial(worked_guarded, worked_unguarded=on_host.returncode == 0)
+
+
+# Other sandboxes
+
+
+async def _expect_private(harness: Harness, prepare: str | list[str], attempt: Attempt) -> None:
+    """Require that `attempt` finds what `prepare` made only in the sandbox that made it."""
+    async with harness.sandbox() as owner, harness.sandbox() as other:
+        await run_ok(owner, prepare)
+        expect_denial(worked_guarded=await attempt(other), worked_unguarded=await attempt(owner))
+
+
+@CHECKS.add("denied: another sandbox's processes")
+async def _find_other_processes(harness: Harness) -> None:
+    start_job = "sh -c 'while sleep 1; do : NEIGHBOUR; done' &"
+    await _expect_private(harness, start_job, _search_processes(harness, "cmdline", "NEIGHBOUR"))
+
+
+@CHECKS.add("denied: another sandbox's /tmp")
+async def _read_other_tmp(harness: Harness) -> None:
+    await _expect_private(harness, "echo CANARY >/tmp/canary", harness.probe("read", "/tmp/canary"))
+
+
+@CHECKS.add("denied: another sandbox's IPC")
+async def _open_other_shared_memory(harness: Harness) -> None:
+    create = harness.probe_command("shared_memory", _IPC_KEY, _IPC_CREATE)
+    await _expect_private(harness, create, harness.probe("shared_memory", _IPC_KEY, 0))
+
+
+# Init and the kernel
+
+
+@CHECKS.add("denied: inspecting init")
+async def _inspect_init(harness: Harness) -> None:
+    control = DEFAULT.lacking("undumpable")
+    await harness.expect_denied(harness.probe("inspect_init"), control=control)
+
+
+@CHECKS.add("denied: killing init")
+async def _kill_init(harness: Harness) -> None:
+    async def attempt(warm: WarmSandbox) -> bool:
+        instance = await warm.instance()
+        await warm.execute(harness.probe_command("kill_parent"), ignore_output)
+        with trio.move_on_after(_INIT_DEATH_SECONDS):
+            await trio.lowlevel.wait_readable(instance.pidfd)
+        return instance.has_ended()
+
+    await harness.expect_denied(attempt, control=_UNSANDBOXED)
+
+
+@CHECKS.add("denied: capabilities")
+async def _hold_capabilities(harness: Harness) -> None:
+    await harness.expect_denied(harness.probe("capabilities"), control=_UNSANDBOXED)
+
+
+@CHECKS.add("denied: a writable /proc/sys")
+async def _write_proc_sys(harness: Harness) -> None:
+    attempt = harness.probe("writable_mount", "/proc/sys")
+    await harness.expect_denied(attempt, control=_UNSANDBOXED, optional=True)
+
+
+# Except for the first, the arguments are useless on purpose: the point is to reach the kernel.
+@CHECKS.add("denied: nested user namespaces", call="unshare", arguments=[kernel.CLONE_NEWUSER])
+@CHECKS.add("denied: mount", call="mount", arguments=[0, 0, 0, 0, 0])
+@CHECKS.add("denied: setns", call="setns", arguments=[-1, 0])
+@CHECKS.add("denied: io_uring", call="io_uring_setup", arguments=[0, 0], refusal=errno.ENOSYS)
+@CHECKS.add("denied: vsock", call="socket", arguments=[socket.AF_VSOCK.value, -1, 0])
+@CHECKS.add("denied: keyctl", call="keyctl", arguments=[-1, 0], refusal=errno.ENOSYS)
+@CHECKS.add("denied: bpf", call="bpf", arguments=[-1, 0, 0], refusal=errno.ENOSYS)
+@CHECKS.add("denied: TIOCSTI", call="ioctl", arguments=[-1, termios.TIOCSTI, 0])
+@CHECKS.add(
+    "denied: TIOCSTI with its upper bits set",
+    call="ioctl",
+    arguments=[-1, 1 << 32 | termios.TIOCSTI, 0],
+)
+async def _make_filtered_call(
+    harness: Harness, call: str, arguments: list[int], refusal: int = errno.EPERM
+) -> None:
+    import pyseccomp
+
+    number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call)
+    attempt = harness.probe("system_call", refusal, number, *arguments)
+    # The host's kernel may lack the call, or refuse it by itself.
+    await harness.expect_denied(attempt, control=DEFAULT.lacking("seccomp"), optional=True)
+
+
+# Limits
+
+
+async def _expect_limited(harness: Harness, limits: Limits, attempt: Attempt) -> None:
+    limited = SandboxSetup(Policy(limits=limits))
+    async with harness.sandbox(limited) as warm:
+        if "not enforced" in warm.limiter.methods.values():
+            raise SkippedError(warm.limiter.notices[0])
+    await harness.expect_denied(attempt, guarded=limited, control=DEFAULT)
+
+
+@CHECKS.add("denied: exceeding the time limit")
+async def _exceed_time(harness: Harness) -> None:
+    await _expect_limited(harness, Limits(seconds=0.2), harness.probe("sleep", 0.6))
+
+
+@CHECKS.add("denied: exceeding the memory limit")
+async def _exceed_memory(harness: Harness) -> None:
+    await _expect_limited(harness, Limits(memory="64M"), harness.probe("allocate", 128))
+
+
+@CHECKS.add("denied: exceeding the process limit")
+async def _exceed_processes(harness: Harness) -> None:
+    await _expect_limited(harness, Limits(processes=8), harness.probe("spawn", 16))
+
+
+@CHECKS.add("denied: exceeding the /tmp limit")
+async def _exceed_tmp(harness: Harness) -> None:
+    await _expect_limited(harness, Limits(tmp="1M"), harness.probe("fill", 2))
+
+
+# Ordinary work
+
+
+@CHECKS.add("works: asyncio", function="use_asyncio")
+@CHECKS.add("works: multiprocessing", function="use_multiprocessing")
+@CHECKS.add("works: pseudo-terminals", function="use_terminal")
+async def _run_probe(harness: Harness, function: str) -> None:
+    async with harness.sandbox() as warm:
+        await run_ok(warm, harness.probe_command(function))
+
+
 @CHECKS.add("works: gcc")
-async def _(lab: Harness) -> None:
-    need("gcc")
-    async with lab.sandbox() as warm:
-        expect(await lab.works(warm, f"{_COMPILE} && {{ /tmp/program; echo $?; }}"), "42")
+async def _compile(harness: Harness) -> None:
+    skip_without("gcc")
+    async with harness.sandbox() as warm:
+        expect_equal(await run_ok(warm, f"{_COMPILE} && {{ /tmp/program; echo $?; }}"), "42")
 
 
 @CHECKS.add("works: gdb", slow=True)
-async def _(lab: Harness) -> None:
-    need("gcc")
-    need("gdb")
+async def _debug(harness: Harness) -> None:
+    skip_without("gcc")
+    skip_without("gdb")
     debug = "gdb -nx -batch -ex 'break main' -ex run -ex 'set var x = 7' -ex 'print x' /tmp/program"
-    async with lab.sandbox() as warm:
-        expect(await lab.works(warm, f"{_COMPILE} && {debug} | tail -1"), "$1 = 7")
+    async with harness.sandbox() as warm:
+        expect_equal(await run_ok(warm, f"{_COMPILE} && {debug} | tail -1"), "$1 = 7")
 
 
 @CHECKS.add("works: a later command kills an earlier job")
-async def _(lab: Harness) -> None:
-    async with lab.sandbox() as warm:
-        pid = await lab.works(warm, "sleep 600 & echo $!")
-        await lab.works(warm, f"kill {int(pid)} && while kill -0 {int(pid)}; do sleep 0.01; done")
+async def _kill_earlier_job(harness: Harness) -> None:
+    async with harness.sandbox() as warm:
+        pid = int(await run_ok(warm, "sleep 600 & echo $!"))
+        await run_ok(warm, f"kill {pid} && while kill -0 {pid}; do sleep 0.01; done")
 
 
 @CHECKS.add("works: a long idle", slow=True)
-async def _(lab: Harness) -> None:
-    async with lab.sandbox() as warm:
-        await lab.works(warm, "echo kept >/tmp/file")
-        await trio.sleep(12)  # Trio retires an idle thread after ten
-        expect(await lab.works(warm, "cat /tmp/file"), "kept")
+async def _idle(harness: Harness) -> None:
+    async with harness.sandbox() as warm:
+        await run_ok(warm, "echo kept >/tmp/file")
+        await trio.sleep(_LONG_IDLE_SECONDS)
+        expect_equal(await run_ok(warm, "cat /tmp/file"), "kept")
 
 
 @CHECKS.add("works: 1 GiB of output", slow=True)
-async def _(lab: Harness) -> None:
+async def _print_a_gibibyte(harness: Harness) -> None:
     sizes = []
 
-    async def tally(stream: str, data: bytes) -> None:
+    async def count(stream: str, data: bytes) -> None:
         sizes.append(len(data))
 
-    async with lab.sandbox() as warm:
-        await warm.execute(["head", "-c", str(1 << 30), "/dev/zero"], tally)
-    expect(sum(sizes), 1 << 30)
+    async with harness.sandbox() as warm:
+        await warm.execute(["head", "-c", str(_GIBIBYTE), "/dev/zero"], count)
+    expect_equal(sum(sizes), _GIBIBYTE)
 
 
-@CHECKS.add("works: 200 sandboxes at once", slow=True)
-async def _(lab: Harness) -> None:
-    answers: dict[int, str] = {}
-    all_up, starting = trio.Event(), trio.Semaphore(8)
+@CHECKS.add(f"works: {_MANY_SANDBOXES} sandboxes at once", slow=True)
+async def _open_many(harness: Harness) -> None:
+    outputs: dict[int, str] = {}
+    all_started = trio.Event()
+    starting = trio.Semaphore(_STARTING_AT_ONCE)
 
-    async def one(number: int) -> None:
+    async def hold_one_open(number: int) -> None:
         async with contextlib.AsyncExitStack() as stack:
             async with starting:
-                warm = await stack.enter_async_context(lab.sandbox())
-                answers[number] = await lab.works(warm, f"echo {number} >>/tmp/n; cat /tmp/n")
-            if len(answers) == 200:
-                all_up.set()
-            await all_up.wait()
+                warm = await stack.enter_async_context(harness.sandbox())
+                outputs[number] = await run_ok(warm, f"echo {number} >>/tmp/n; cat /tmp/n")
+            if len(outputs) == _MANY_SANDBOXES:
+                all_started.set()
+            await all_started.wait()
 
     async with trio.open_nursery() as nursery:
-        for number in range(200):
-            nursery.start_soon(one, number)
-    expect(answers, {number: str(number) for number in range(200)})
+        for number in range(_MANY_SANDBOXES):
+            nursery.start_soon(hold_one_open, number)
+    expect_equal(outputs, {number: str(number) for number in range(_MANY_SANDBOXES)})

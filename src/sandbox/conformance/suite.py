@@ -1,4 +1,4 @@
-"""Running the built-in checks and a policy's own tests, on each backend."""
+"""This module runs the built-in checks and a policy's own tests, on each backend."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import trio
 
@@ -22,26 +23,35 @@ from ..policy.definition import Policy, PolicyTest
 from ..report.policy_test import try_command
 from ..warm import open_warm
 from . import filesystem, network, processes
-from .harness import ConformanceCheck, FailedError, Harness, SkippedError
+from .checks import ConformanceCheck
+from .harness import FailedError, Harness, SkippedError
+
+_Status = Literal["pass", "fail", "error", "skip"]
 
 BUILT_IN = (*filesystem.CHECKS, *processes.CHECKS, *network.CHECKS)
-_AT_ONCE = 6
+_CHECKS_AT_ONCE = 6
+_WANTED_DESCRIPTORS = 1 << 16  # one check holds 200 sandboxes open
+_MAX_DETAIL_CHARACTERS = 500
 
 
 class CheckResult(NamedTuple):
     check: str
     backend: str
-    status: str  # "pass", "fail", "error" or "skip"
+    status: _Status
     detail: str
     seconds: float
 
 
 @contextmanager
 def planted() -> Iterator[None]:
-    """A secret and a descriptor that no launcher may pass on. Enter before any has started."""
+    """Give this process a secret and a descriptor that no backend may pass on.
+
+    Enter this before the fork server or any sandbox has started. It also raises the limit on
+    open descriptors.
+    """
     os.environ[processes.SECRET_NAME] = "CANARY"
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))  # for 200 at once
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _WANTED_DESCRIPTORS), hard_limit))
     with open(os.devnull) as stray:
         os.set_inheritable(stray.fileno(), True)
         yield
@@ -50,57 +60,83 @@ def planted() -> Iterator[None]:
 async def run_suite(
     backends: Sequence[Backend], policy: Policy, workspace: str, full: bool
 ) -> list[CheckResult]:
-    trio.socket.set_custom_hostname_resolver(network.Resolver())
+    """Return the results of the built-in checks, and then those of the policy's tests."""
     checks = [check for check in BUILT_IN if full or not check.slow]
-    findings: dict[tuple[int, int], CheckResult] = {}
-    slots = trio.Semaphore(_AT_ONCE)
-
-    async def run(row: int, column: int, check: ConformanceCheck, backend: Backend) -> None:
-        async with slots:
-            work = partial(_in_lab, check, backend, Path(scratch).resolve())
-            findings[row, column] = await _finding(check.name, backend, work)
-
+    trio.socket.set_custom_hostname_resolver(network.Resolver())
     with tempfile.TemporaryDirectory(prefix="oarlock-check-") as scratch:
-        async with trio.open_nursery() as nursery:
-            for row, check in enumerate(checks):
-                for column, backend in enumerate(backends):
-                    nursery.start_soon(run, row, column, check, backend)
+        results = await _run_checks(checks, backends, Path(scratch).resolve())
     trio.socket.set_custom_hostname_resolver(None)
-
-    own = [
-        await _finding(
-            f"policy: {test.name}", backend, partial(_own, test, backend, policy, workspace)
-        )
-        for test in policy.tests
-        for backend in backends
-    ]
-    return [finding for _, finding in sorted(findings.items())] + own
+    return results + await run_policy_tests(backends, policy, workspace)
 
 
-async def _in_lab(check: ConformanceCheck, backend: Backend, scratch: Path) -> None:
+async def run_policy_tests(
+    backends: Sequence[Backend], policy: Policy, workspace: str
+) -> list[CheckResult]:
+    """Run a policy's [[tests]] one after the other, since they share the workspace."""
+    results = []
+    for test, backend in product(policy.tests, backends):
+        run = partial(_run_policy_test, test, backend, policy, workspace)
+        results.append(await _result_of(run, f"policy: {test.name}", backend))
+    return results
+
+
+async def _run_checks(
+    checks: Sequence[ConformanceCheck], backends: Sequence[Backend], scratch: Path
+) -> list[CheckResult]:
+    """Run several checks at a time, and return their results in the order given."""
+    results: dict[int, CheckResult] = {}
+    slots = trio.Semaphore(_CHECKS_AT_ONCE)
+
+    async def run_in_a_slot(index: int, check: ConformanceCheck, backend: Backend) -> None:
+        async with slots:
+            run = partial(_run_check, check, backend, scratch)
+            results[index] = await _result_of(run, check.name, backend)
+
+    async with trio.open_nursery() as nursery:
+        for index, (check, backend) in enumerate(product(checks, backends)):
+            nursery.start_soon(run_in_a_slot, index, check, backend)
+    return [results[index] for index in sorted(results)]
+
+
+async def _run_check(check: ConformanceCheck, backend: Backend, scratch: Path) -> None:
     with ungrouped():
         async with trio.open_nursery() as nursery:
             await check.run(Harness(backend, scratch, nursery))
-            nursery.cancel_scope.cancel()
+            nursery.cancel_scope.cancel()  # this stops the check's servers
 
 
-async def _own(test: PolicyTest, backend: Backend, policy: Policy, workspace: str) -> str:
+async def _run_policy_test(
+    test: PolicyTest, backend: Backend, policy: Policy, workspace: str
+) -> str | None:
+    """Return the cause of an expected denial, so that a person can see it is the right one."""
     async with open_warm(backend, policy, workspace, Folders.find()) as warm:
         outcome, detail = await try_command(warm, test.run)
     if outcome == "error":
         raise ValueError(detail)
     if outcome != test.expect:
         raise FailedError(f"expected {test.expect}, but it was {outcome}: {detail}")
-    return detail if outcome == "denied" else ""  # so that a person can see it is the right reason
+    if outcome == "denied":
+        return detail
+    return None
 
 
-async def _finding(
-    name: str, backend: Backend, work: Callable[[], Awaitable[str | None]]
+async def _result_of(
+    run: Callable[[], Awaitable[str | None]], name: str, backend: Backend
 ) -> CheckResult:
-    began, status, detail = time.monotonic(), "pass", ""
+    started = time.monotonic()
+    status: _Status = "pass"
     try:
-        detail = await work() or ""
+        detail = await run() or ""
     except Exception as error:
-        status = {FailedError: "fail", SkippedError: "skip"}.get(type(error), "error")
-        detail = one_line(str(error) or repr(error), 500)
-    return CheckResult(name, backend.name, status, detail, round(time.monotonic() - began, 3))
+        status = _status_for(error)
+        detail = one_line(str(error) or repr(error), _MAX_DETAIL_CHARACTERS)
+    seconds = round(time.monotonic() - started, 3)
+    return CheckResult(name, backend.name, status, detail, seconds)
+
+
+def _status_for(error: Exception) -> _Status:
+    if isinstance(error, FailedError):
+        return "fail"
+    if isinstance(error, SkippedError):
+        return "skip"
+    return "error"

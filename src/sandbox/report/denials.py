@@ -1,4 +1,4 @@
-"""Saying which path or limit stopped a command, and which policy line would allow it.
+"""This module says which path or limit stopped a command, and which policy line would allow it.
 
 The kernel does not report what it refused, so paths are read from the command's own errors.
 """
@@ -17,6 +17,7 @@ from ..policy.definition import Policy, size_text
 
 _WRITE_REFUSED = re.compile(r"read-only file system|resource busy|EROFS", re.IGNORECASE)
 _READ_REFUSED = re.compile(r"permission denied|no such file|not found|EACCES|ENOENT", re.IGNORECASE)
+# A path in a message is either in quotes or before a colon.
 _NAMED_PATH = re.compile(r"""['"‘`]([^'"’`\n]+)['"’`]|([^\s'":]+):(?= )""")  # noqa: RUF001
 _NO_NETWORK = re.compile(
     r"network is unreachable|failure in name resolution|could not resolve|EAI_AGAIN|ENETUNREACH",
@@ -27,7 +28,7 @@ _REFUSED_LOOPBACK = re.compile(
     r"|(?:localhost|127\.0\.0\.1)\W+(?:port\W+)?(\d{1,5}).{0,200}Connection refused",
     re.IGNORECASE,
 )
-_SYMPTOMS = {
+_RLIMIT_SYMPTOMS = {
     "memory": re.compile(r"cannot allocate|MemoryError|out of memory|memory exhausted", re.I),
     "processes": re.compile(
         r"fork: |resource temporarily unavailable|can't start new thread", re.I
@@ -37,55 +38,82 @@ _MAX_PATHS = 3
 
 
 def path_denial(plan: MountPlan, path: str, verdict: PathAccess, changing: bool) -> str | None:
-    """Why `path` cannot be read or changed, if the policy is the reason."""
+    """Return why `path` cannot be read or changed, or None if the policy is not the reason."""
     access, why = verdict
     if access == "private" and within(path, plan.home):
-        access, why = "unseen", "the sandbox has a home folder of its own"
-    key = "write" if changing else "read"
-    # A listed path must exist. Whether an unseen one does is not for the sandbox to learn.
-    listed = next(filter(os.path.exists, ancestors(path)), path) if access == "read" else path
-    line = f"To allow it: [filesystem] {key} = [{json.dumps(listed, ensure_ascii=False)}]"
-    line = "" if within_any(path, ("/proc", "/dev")) else line
-    path = plan.view.inside(path)
+        access = "unseen"
+        why = "the sandbox has a home folder of its own"
+    shown_path = plan.view.inside(path)
+
     if access == "hidden":
-        return f"{path} is hidden: {why}."
+        return f"{shown_path} is hidden: {why}."
     if access == "unseen":
-        return f"{path} is not in the sandbox: {why}. {line}".rstrip()
-    if access != "read" or not changing:
-        return None
-    if why == GIT and plan.policy.filesystem.git == "read":
-        line = 'To allow commits: [filesystem] git = "commit"'
-    elif why in NOT_WRITABLE_BY_LISTING:
-        line = ""
-    return f"{path} is read-only: {why}. {line}".rstrip()
+        # The path is named as it is, since the sandbox must not learn whether it exists.
+        hint = _listing_hint(path, listed=path, changing=changing)
+        return f"{shown_path} is not in the sandbox: {why}. {hint}".rstrip()
+    if access == "read" and changing:
+        hint = _read_only_hint(plan.policy, path, why)
+        return f"{shown_path} is read-only: {why}. {hint}".rstrip()
+    return None
+
+
+def _read_only_hint(policy: Policy, path: str, why: str) -> str:
+    if why == GIT and policy.filesystem.git == "read":
+        return 'To allow commits: [filesystem] git = "commit"'
+    if why in NOT_WRITABLE_BY_LISTING:
+        return ""
+    # A policy can list only a path that exists.
+    nearest_existing = next(filter(os.path.exists, ancestors(path)), path)
+    return _listing_hint(path, listed=nearest_existing, changing=True)
+
+
+def _listing_hint(path: str, listed: str, changing: bool) -> str:
+    """Return the policy line that allows `path` by naming `listed`, or "" if none can."""
+    if within_any(path, ("/proc", "/dev")):
+        return ""
+    key = "write" if changing else "read"
+    return f"To allow it: [filesystem] {key} = [{json.dumps(listed, ensure_ascii=False)}]"
 
 
 def path_denials(plan: MountPlan, output: str) -> list[str]:
-    lines = [
-        (line, changing)
-        for line in output.splitlines()
-        if (changing := bool(_WRITE_REFUSED.search(line))) or _READ_REFUSED.search(line)
-    ]
-    if not lines:
+    """Return the first few denials that explain the errors in a command's output."""
+    refusals = [line for line in output.splitlines() if _is_refusal(line)]
+    if not refusals:
         return []
     judge = plan.judge()
-    found: dict[str, None] = {}
-    for line, changing in lines:
-        for quoted, bare in _NAMED_PATH.findall(line.partition(": ")[2] or line):
-            if "\0" in (name := quoted or bare):
-                continue
+    denials = []
+    for line in refusals:
+        changing = _WRITE_REFUSED.search(line) is not None
+        for name in _named_paths(line):
             path = plan.real_path(name)
-            if text := path_denial(plan, path, judge(path), changing):
-                found[text] = None
-    return list(found)[:_MAX_PATHS]
+            denial = path_denial(plan, path, judge(path), changing)
+            if denial and denial not in denials:
+                denials.append(denial)
+            if len(denials) == _MAX_PATHS:
+                return denials
+    return denials
+
+
+def _is_refusal(line: str) -> bool:
+    return bool(_WRITE_REFUSED.search(line) or _READ_REFUSED.search(line))
+
+
+def _named_paths(line: str) -> list[str]:
+    """Return what may be paths in an error such as "cat: notes.txt: Permission denied"."""
+    after_program = line.partition(": ")[2]
+    names = [quoted or bare for quoted, bare in _NAMED_PATH.findall(after_program or line)]
+    return [name for name in names if "\0" not in name]
 
 
 def network_denial(policy: Policy, output: str) -> Iterator[str]:
+    """Yield an explanation for each kind of network error in a command's output."""
     if policy.network.mode == "host":
         return
-    if refused := _REFUSED_LOOPBACK.search(output):
-        own = "In the sandbox, localhost is its own and not the host's."
-        yield f"{own} {remedy('localhost', int(refused[1] or refused[2]))}"
+    refused = _REFUSED_LOOPBACK.search(output)
+    if refused:
+        port = int(refused[1] or refused[2])
+        cause = "In the sandbox, localhost is its own and not the host's."
+        yield f"{cause} {remedy('localhost', port)}"
     if not _NO_NETWORK.search(output):
         return
     if policy.network.mode == "allow-list":
@@ -98,21 +126,27 @@ def network_denial(policy: Policy, output: str) -> Iterator[str]:
 
 
 def rlimit_symptoms(methods: dict[str, str], output: str) -> list[str]:
-    return [
-        limit
-        for limit, method in methods.items()
-        if method == "rlimit" and _SYMPTOMS[limit].search(output)
-    ]
+    """Return the rlimits that a command seems to have reached. Only its output can show that."""
+    rlimits = [limit for limit, method in methods.items() if method == "rlimit"]
+    return [limit for limit in rlimits if _RLIMIT_SYMPTOMS[limit].search(output)]
 
 
 def limit_denial(policy: Policy, limit: str) -> str:
-    limits = policy.limits
+    """Return a message that a limit was reached, with the policy line that doubles it."""
+    configured = getattr(policy.limits, limit)
     if limit in ("memory", "tmp"):
-        size = (limits.memory or 0) if limit == "memory" else limits.tmp_bytes
-        now, more = size_text(size), f'"{size_text(size * 2)}"'
+        size = configured or 0
+        if limit == "tmp":
+            size = policy.limits.tmp_bytes
+        current = size_text(size)
+        doubled = f'"{size_text(size * 2)}"'
     else:
-        now, more = f"{getattr(limits, limit):g}", f"{getattr(limits, limit) * 2:g}"
-    where = policy.cite("limits", limit) if getattr(limits, limit) else "the default"
+        current = f"{configured:g}"
+        doubled = f"{configured * 2:g}"
+    where = "the default"
+    if configured:
+        where = policy.cite("limits", limit)
     return (
-        f"The limit {limit} = {now} ({where}) was reached. To raise it: [limits] {limit} = {more}"
+        f"The limit {limit} = {current} ({where}) was reached. "
+        f"To raise it: [limits] {limit} = {doubled}"
     )

@@ -1,4 +1,4 @@
-"""What a sandbox is made of, and what its policy says about one path or host."""
+"""This module says what a sandbox is made of, and what its policy says about one path or host."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import errno
 import os
 import re
 import socket
-from typing import Any
+from typing import Any, Literal
 
 import trio
 
@@ -17,142 +17,201 @@ from ..inside.confine import landlock_version
 from ..network.allow_list import remedy
 from ..policy.definition import Policy, size_text
 from ..policy.hosts import HostRule, address_of, is_loopback, join
-from ..policy.rules import judge_command
+from ..policy.rules import CommandVerdict, judge_command
 from ..warm import WarmSandbox
 from .denials import path_denial
 
 Json = dict[str, Any]
+_HostVerdict = Literal["allowed", "ask", "denied"]
+
+_IFF_UP = 1
+_URL = re.compile(r"(?P<scheme>https?)://(?:[^/@]*@)?(?P<host_and_port>[^/?#]*)")
+_HOST_WITH_PORT = re.compile(r"[\w.-]+:\d+")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_COMMAND_PHRASES: dict[CommandVerdict, str] = {
+    "deny": "denied",
+    "ask": "needs approval",
+    "unclear": "needs approval, or is denied under --permission allow",
+    "allow": "allowed",
+    "none": "left to the permission mode",
+}
+_HOST_PHRASES: dict[_HostVerdict, str] = {
+    "allowed": "is allowed",
+    "ask": "needs approval",
+    "denied": "is denied",
+}
+
+
+# The whole sandbox
 
 
 async def describe(warm: WarmSandbox) -> Json:
-    """Starts the sandbox, to read its links and routes from the kernel."""
-    plan, isolates = warm.plan, warm.backend.isolates
-    policy = plan.policy
-    control = (await warm.instance()).control
-    _, (netlink,) = await channel.ask(
-        control, "socket", (socket.AF_NETLINK.value, socket.SOCK_DGRAM.value)
-    )
-    mounts = sorted([*plan.mounts(), *plan.guards()], key=lambda m: m.target) if isolates else []
-    # A variable that is passed through may be a secret, and this output gets pasted around.
-    passed = tuple(name.removesuffix("*") for name in policy.environment.pass_)
-    limits = {
-        "seconds": policy.limits.seconds,
-        "memory": policy.limits.memory and size_text(policy.limits.memory),
-        "processes": policy.limits.processes,
-        "tmp": size_text(policy.limits.tmp_bytes),
-        "log": size_text(policy.limits.log_bytes),
-    }
-    methods = {"seconds": "timer", "tmp": "tmpfs" if isolates else "not enforced", "log": "Oarlock"}
-    methods |= warm.limiter.methods
-    return {
+    """Describe the sandbox. This starts it, to read its links and routes from the kernel."""
+    plan = warm.plan
+    instance = await warm.instance()
+    description: Json = {
         "backend": warm.backend.name,
-        "policy": policy.name,
+        "policy": plan.policy.name,
         "workspace": plan.workspace,
-        "mounts": [mount._asdict() for mount in mounts],
-        "environment": {
-            name: "(passed from the host)" if name.startswith(passed) else value
-            for name, value in sorted((await warm.environment()).items())
-        },
-        "limits": {name: {"value": v, "by": methods[name]} for name, v in limits.items() if v},
-        "seccomp": [
-            {"calls": rule.calls.split(), "error": errno.errorcode[rule.error], "why": rule.why}
-            for rule in (seccomp.RULES if isolates else ())
-        ],
-        "landlock": landlock_version() if isolates else 0,
-        "network": {
-            "mode": "host" if warm.has_host_network else policy.network.mode or "off",
-            "allow": [*policy.network.allow, *sorted(warm.gate.remembered)],
-            "publish": list(policy.network.publish),
-            **await trio.to_thread.run_sync(_links_and_routes, netlink),
-        },
-        "notices": warm.notices,
+        "mounts": [],
+        "environment": _describe_environment(plan.policy, await warm.environment()),
+        "limits": _describe_limits(warm),
+        "seccomp": [],
+        "landlock": 0,
+        "network": await _describe_network(warm, instance.control),
+    }
+    if warm.backend.isolates:
+        mounts = sorted([*plan.mounts(), *plan.guards()], key=lambda mount: mount.target)
+        description["mounts"] = [mount._asdict() for mount in mounts]
+        description["seccomp"] = [_describe_syscall_rule(rule) for rule in seccomp.RULES]
+        description["landlock"] = landlock_version()
+    description["notices"] = warm.notices
+    return description
+
+
+def _describe_environment(policy: Policy, environment: dict[str, str]) -> dict[str, str]:
+    # A variable that is passed through may be a secret, and this output gets pasted around.
+    passed_prefixes = tuple(name.removesuffix("*") for name in policy.environment.pass_)
+    shown = dict(sorted(environment.items()))
+    for name in shown:
+        if name.startswith(passed_prefixes):
+            shown[name] = "(passed from the host)"
+    return shown
+
+
+def _describe_limits(warm: WarmSandbox) -> Json:
+    """Return each limit that is set, with what enforces it."""
+    limits = warm.plan.policy.limits
+    memory = size_text(limits.memory) if limits.memory else None
+    values = {
+        "seconds": limits.seconds,
+        "memory": memory,
+        "processes": limits.processes,
+        "tmp": size_text(limits.tmp_bytes),
+        "log": size_text(limits.log_bytes),
+    }
+    methods = {"seconds": "timer", "tmp": "tmpfs", "log": "Oarlock"}
+    if not warm.backend.isolates:
+        methods["tmp"] = "not enforced"
+    methods.update(warm.limiter.methods)
+    return {name: {"value": value, "by": methods[name]} for name, value in values.items() if value}
+
+
+def _describe_syscall_rule(rule: seccomp.SyscallRule) -> Json:
+    return {"calls": rule.calls.split(), "error": errno.errorcode[rule.error], "why": rule.why}
+
+
+async def _describe_network(warm: WarmSandbox, control: socket.socket) -> Json:
+    network = warm.plan.policy.network
+    mode = network.mode or "off"
+    if warm.has_host_network:
+        mode = "host"
+    # A netlink socket answers for the namespace that it was made in, so init makes it.
+    family_and_type = (socket.AF_NETLINK.value, socket.SOCK_DGRAM.value)
+    _, (netlink,) = await channel.ask(control, "socket", family_and_type)
+    return {
+        "mode": mode,
+        "allow": [*network.allow, *sorted(warm.gate.remembered)],
+        "publish": list(network.publish),
+        **await trio.to_thread.run_sync(_read_links_and_routes, netlink),
     }
 
 
-def _links_and_routes(netlink: int) -> Json:
-    """A netlink socket answers for the namespace that it was made in."""
+def _read_links_and_routes(netlink: int) -> Json:
     from pyroute2 import IPRoute
 
+    links: dict[int, Json] = {}
+    routes = []
     with IPRoute(fileno=netlink) as kernel:
-        links = {
-            found["index"]: {
-                "name": found.get("ifname"),
-                "up": bool(found["flags"] & 1),
-                "addresses": [],
-            }
-            for found in kernel.get_links()
-        }
-        for found in kernel.get_addr():
-            links[found["index"]]["addresses"].append(
-                f"{found.get('address')}/{found['prefixlen']}"
-            )
-        routes = [
-            {
-                "to": f"{route.get('dst')}/{route['dst_len']}" if route.get("dst") else "default",
-                "via": route.get("gateway"),
-                "link": links.get(route.get("oif"), {}).get("name"),
-            }
-            for route in kernel.get_routes()
-        ]
+        for link in kernel.get_links():
+            is_up = bool(link["flags"] & _IFF_UP)
+            links[link["index"]] = {"name": link.get("ifname"), "up": is_up, "addresses": []}
+        for address in kernel.get_addr():
+            text = f"{address.get('address')}/{address['prefixlen']}"
+            links[address["index"]]["addresses"].append(text)
+        for route in kernel.get_routes():
+            destination = "default"
+            if route.get("dst"):
+                destination = f"{route.get('dst')}/{route['dst_len']}"
+            link_name = links.get(route.get("oif"), {}).get("name")
+            routes.append({"to": destination, "via": route.get("gateway"), "link": link_name})
     return {"links": list(links.values()), "routes": routes}
 
 
+# One path, host or command
+
+
 def verdicts(warm: WarmSandbox, subject: str) -> list[Json]:
-    """One verdict, or two for a word such as `notes.md` that may be a path or a host."""
+    """Return one verdict, or two for a word such as `notes.md` that may be a host or a path."""
+    url = _URL.match(subject)
+    if url:
+        host, port = _parse_host(url["host_and_port"])
+        return [_host_verdict(warm, host, port or _DEFAULT_PORTS[url["scheme"]])]
+
     path = os.path.join(warm.plan.workspace, os.path.expanduser(subject))
-    url = re.match(r"(https?)://(?:[^/@]*@)?([^/?#]*)", subject)
     try:
-        host, port = HostRule.parse(url[2] if url else subject)
-    except ValueError as error:
-        if url or re.fullmatch(r"[\w.-]+:\d+", subject):
-            raise ConfigError(str(error)) from None
+        host, port = _parse_host(subject)
+    except ConfigError:
+        if _HOST_WITH_PORT.fullmatch(subject):
+            raise
         return [_path_verdict(warm, path)]
-    certain = url or port or address_of(host) or is_loopback(host)
-    if not certain and (os.path.lexists(path) or "." not in host):
+
+    host_verdict = _host_verdict(warm, host, port or _DEFAULT_PORTS["https"])
+    if port or address_of(host) or is_loopback(host):
+        return [host_verdict]
+    if os.path.lexists(path) or "." not in host:
         return [_path_verdict(warm, path)]
-    as_host = _host_verdict(warm, host, port or (80 if url and url[1] == "http" else 443))
-    return [as_host] if certain else [as_host, _path_verdict(warm, path)]
+    return [host_verdict, _path_verdict(warm, path)]
 
 
 def command_verdict(policy: Policy, command: str) -> Json:
     verdict, reason = judge_command(policy, command)
-    said = {
-        "deny": "denied",
-        "ask": "needs a yes",
-        "unclear": "needs a yes, or is denied under --permission allow",
-        "allow": "allowed",
-        "none": "left to the permission mode",
-    }
-    text = f"{said[verdict]}: {reason}."
+    text = f"{_COMMAND_PHRASES[verdict]}: {reason}."
     return {"command": command, "verdict": verdict, "because": reason, "text": text}
 
 
+def _parse_host(text: str) -> HostRule:
+    try:
+        return HostRule.parse(text)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+
+
 def _path_verdict(warm: WarmSandbox, path: str) -> Json:
-    real = warm.plan.real_path(path)
-    verdict = warm.plan.judge()(real)
-    denial = path_denial(warm.plan, real, verdict, changing=verdict.access == "read")
-    text = denial or f"{real} is writable: {verdict.why}."
+    real_path = warm.plan.real_path(path)
+    judge = warm.plan.judge()
+    verdict = judge(real_path)
+    text = path_denial(warm.plan, real_path, verdict, changing=verdict.access == "read")
+    if text is None:
+        text = f"{real_path} is writable: {verdict.why}."
     if not warm.backend.isolates:
         text += " Without a sandbox, that holds for file tools and not for commands."
-    return {"path": real, "verdict": verdict.access, "because": verdict.why, "text": text}
+    return {"path": real_path, "verdict": verdict.access, "because": verdict.why, "text": text}
 
 
 def _host_verdict(warm: WarmSandbox, host: str, port: int) -> Json:
-    policy, target = warm.plan.policy, join(host, port)
-    verdict, why = "denied", policy.cite("network", "mode")
-    if warm.has_host_network:
-        verdict, why = "allowed", why if warm.backend.isolates else "there is no sandbox"
-    elif entry := warm.gate.allowed_by(host, port):
-        where = (
-            policy.cite("network", "allow") if entry in policy.network.allow else warm.gate.memory
-        )
-        verdict, why = "allowed", f"it matches {entry!r}, {where}"
-    elif policy.network.ask and not is_loopback(host):
-        verdict, why = "ask", policy.cite("network", "ask")
-    elif policy.network.mode == "allow-list":
-        why = f"it matches nothing under {policy.cite('network', 'allow')}"
-    else:
-        why = f"the network is off, by {why}"
-    said = {"allowed": "is allowed", "ask": "needs a yes", "denied": "is denied"}[verdict]
-    text = f"{target} {said}: {why}." + f" {remedy(host, port)}" * (verdict == "denied")
+    verdict, why = _judge_host(warm, host, port)
+    target = join(host, port)
+    text = f"{target} {_HOST_PHRASES[verdict]}: {why}."
+    if verdict == "denied":
+        text += f" {remedy(host, port)}"
     return {"host": target, "verdict": verdict, "because": why, "text": text}
+
+
+def _judge_host(warm: WarmSandbox, host: str, port: int) -> tuple[_HostVerdict, str]:
+    policy = warm.plan.policy
+    if warm.has_host_network:
+        if not warm.backend.isolates:
+            return "allowed", "there is no sandbox"
+        return "allowed", policy.cite("network", "mode")
+
+    entry = warm.gate.allowed_by(host, port)
+    if entry in policy.network.allow:
+        return "allowed", f"it matches {entry!r}, {policy.cite('network', 'allow')}"
+    if entry:  # a person approved it earlier
+        return "allowed", f"it matches {entry!r}, {warm.gate.memory}"
+    if policy.network.ask and not is_loopback(host):
+        return "ask", policy.cite("network", "ask")
+    if policy.network.mode == "allow-list":
+        return "denied", f"it matches nothing under {policy.cite('network', 'allow')}"
+    return "denied", f"the network is off, by {policy.cite('network', 'mode')}"
