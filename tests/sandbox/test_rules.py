@@ -11,7 +11,7 @@ from support import cli, run_agent
 
 from oarlock.sandbox import ConfigError, load_policy
 from oarlock.sandbox.policy.rules import judge_command
-from oarlock.sandbox.policy.shell import MAX_PIPES, MAX_STEPS, analyse
+from oarlock.sandbox.policy.shell import MAX_BYTES, MAX_PIPES, MAX_STEPS, analyse
 from oarlock.testing import Call
 
 RULES = {
@@ -110,6 +110,8 @@ COSTLY = {
     "evals": "eval " * 1_000 + "ls",
     "nested substitutions": "echo $(" * 3_000 + "ls" + ")" * 3_000,
     "many commands": "ls;" * MAX_STEPS,
+    "one word of many parts": "echo " + "{" * MAX_STEPS,
+    "a very long line": "echo " + "a" * MAX_BYTES,
     "a broken pipeline": "ls|" * (MAX_PIPES + 1),
     "text that the parser reads again and again": ")" * 50_000,
 }
@@ -138,7 +140,7 @@ def test_a_denied_command_in_plain_sight_is_found_beside_a_costly_one(verdict_of
 
 def test_long_but_ordinary_commands_are_read_in_full(verdict_of):
     assert verdict_of(" && ".join(["git add a/file.py"] * 1_000)) == "allow"
-    assert verdict_of("cat >file <<'E'\n" + "a line of text, é\n" * 20_000 + "E") == "none"
+    assert verdict_of("cat >file <<'E'\n" + "a line of text, é\n" * 10_000 + "E") == "none"
 
 
 WRAPPERS = [

@@ -15,14 +15,14 @@ import threading
 from ..inside import syscalls
 
 
-class _Server:
+class _ForkServer:
     def __init__(self, pid: int, control: socket.socket) -> None:
         self.pid = pid
         self.control = control
 
 
 _lock = threading.Lock()
-_server: _Server | None = None
+_server: _ForkServer | None = None
 
 
 def python_arguments(module: str, package_folder: str) -> list[str]:
@@ -50,7 +50,7 @@ def _is_running(pid: int) -> bool:
     return ended_pid == 0
 
 
-def _spawn() -> _Server:
+def _spawn() -> _ForkServer:
     # Sandboxes are forks of this server, so it must never hold a secret: not in its
     # environment, and not among its descriptors.
     environment = {}
@@ -63,7 +63,7 @@ def _spawn() -> _Server:
     with server_end, open(os.devnull, "r+b", buffering=0) as devnull:
         stdio = [server_end.fileno(), devnull.fileno(), devnull.fileno()]
         pid = syscalls.spawn_session(argv, environment, stdio)
-    return _Server(pid, host_end)
+    return _ForkServer(pid, host_end)
 
 
 def _disconnect() -> None:

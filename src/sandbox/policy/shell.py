@@ -23,6 +23,7 @@ _CHARACTERS_PER_STEP = 200
 _CHAIN_NODES = ("list", "pipeline", "redirected_statement")
 # The parser takes quadratic time and memory on a pipeline that ends in a syntax error.
 MAX_PIPES = 2_000
+MAX_BYTES = 256 << 10  # even a linear parse takes half a second on this much dense code
 
 
 class Script(NamedTuple):
@@ -122,13 +123,15 @@ class _Analysis:
 
     def _spend_on_parsing(self, data: bytes) -> bool:
         """Count the parser's work on `data`. Return False if it is too much."""
-        if data.count(b"|") > MAX_PIPES:
+        if len(data) > MAX_BYTES or data.count(b"|") > MAX_PIPES:
             return False
         self._steps += syntax.count_reads(data, limit=MAX_STEPS - self._steps)
         return not self._is_exhausted()
 
     def _count_node(self, node: Node) -> None:
         self._steps += 1
+        if node.type == "command":  # working out its words visits these too
+            self._steps += node.descendant_count
         if node.type not in _CHAIN_NODES:
             self._steps += (node.end_byte - node.start_byte) // _CHARACTERS_PER_STEP
 
