@@ -17,7 +17,7 @@ import trio
 
 from ... import __version__
 from ...base.crashes import describe_crash
-from ...base.errors import OarlockError, RefusedError, ungrouped
+from ...base.errors import OarlockError, RefusedError
 from ...base.folders import Folders
 from ...base.text import one_line
 from ...base.waiting import Notifier
@@ -84,12 +84,12 @@ class RpcChannel(Generic[Remote, Local]):
         self.is_lost = False
 
     async def exchange_versions(self) -> None:
-        """Raise VersionMismatchError unless both ends are the same, or else ConnectionLostError."""
+        """Check that the two ends match. Raises VersionMismatchError or ConnectionLostError."""
         try:
             await self._stream.send_all(_framed(VERSION.encode()))
-            frame = await self._receive_frame()
         except _DISCONNECTED as error:
             raise ConnectionLostError from error
+        frame = await self._receive_frame()
         if frame is None:
             raise ConnectionLostError
         if frame != VERSION.encode():
@@ -135,13 +135,10 @@ class RpcChannel(Generic[Remote, Local]):
     async def serve(self, service: Local, handlers: trio.Nursery) -> None:
         """Run the other end's calls on `service`, as tasks in `handlers`, until the stream ends."""
         try:
-            with ungrouped():
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._write_frames)
-                    await self._read_frames(service, handlers)
-                    nursery.cancel_scope.cancel()
-        except _DISCONNECTED:
-            pass
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._write_frames)
+                await self._read_frames(service, handlers)
+                nursery.cancel_scope.cancel()
         finally:
             self.is_lost = True
             for caller in self._callers.values():
@@ -159,7 +156,7 @@ class RpcChannel(Generic[Remote, Local]):
             self._unsent_frames.clear()
             try:
                 await self._stream.send_all(data)
-            except trio.BrokenResourceError:
+            except _DISCONNECTED:
                 return  # the reader will see the stream end
 
     async def _read_frames(self, service: Local, handlers: trio.Nursery) -> None:
@@ -187,7 +184,10 @@ class RpcChannel(Generic[Remote, Local]):
 
     async def _receive_at_least(self, size: int) -> bool:
         while len(self._received) < size:
-            data = await self._stream.receive_some(_RECEIVE_BYTES)
+            try:
+                data = await self._stream.receive_some(_RECEIVE_BYTES)
+            except _DISCONNECTED:
+                return False
             if not data:
                 return False
             self._received += data
