@@ -1,4 +1,8 @@
-"""Batches for tests. A prompt is its own script: `$ COMMAND` lines are run, then it is echoed."""
+"""These helpers run batches in tests.
+
+A prompt is its own script. The model runs each of its lines that starts with `$ `, and answers
+with the last command's output. If there is no such line, it answers with the prompt.
+"""
 
 import contextlib
 import json
@@ -8,30 +12,43 @@ from support import cli, started, user_messages
 from oarlock.testing import Call, ScriptedModel
 
 
-def obedient(request):
-    commands = [
-        line[2:] for text in user_messages(request) for line in text.split("\n") if line[:2] == "$ "
-    ]
+def follow_prompt(request):
+    lines = "\n".join(user_messages(request)).split("\n")
+    commands = [line.removeprefix("$ ") for line in lines if line.startswith("$ ")]
     outputs = [message["content"] for message in request["messages"] if message["role"] == "tool"]
     if len(outputs) < len(commands):
         return Call("execute", command=commands[len(outputs)])
-    return outputs[-1] if outputs else user_messages(request)[-1]
+    if outputs:
+        return outputs[-1]
+    return user_messages(request)[-1]
+
+
+def write_tasks(path, tasks):
+    """Write a tasks file. A task without a prompt says hello, and one without a source is empty."""
+    with path.open("w") as file:
+        for task in tasks:
+            defaults = {"prompt": "hello"}
+            if task.keys().isdisjoint({"workspace", "repo", "inputs"}):
+                defaults["inputs"] = {}
+            file.write(json.dumps(defaults | task) + "\n")
 
 
 class Batch:
+    """This is `oarlock batch` with a scripted model, and with its files in `folder`."""
+
     def __init__(self, folder, model):
-        self.tasks, self.out, self.model = folder / "tasks.jsonl", folder / "out", model
+        self.tasks = folder / "tasks.jsonl"
+        self.out = folder / "out"
+        self.model = model
 
     def write(self, *tasks):
-        def filled(task):
-            has_source = {"workspace", "repo", "inputs"} & task.keys()
-            return {"prompt": "hello"} | task | ({} if has_source else {"inputs": {}})
-
-        self.tasks.write_text("".join(json.dumps(filled(task)) + "\n" for task in tasks))
+        write_tasks(self.tasks, tasks)
 
     def flags(self, *more):
-        model = [] if "--model" in more else ["--model", "m"]
-        return ["batch", self.tasks, "--out", self.out, "--base-url", self.model.url, *model, *more]
+        flags = ["batch", self.tasks, "--out", self.out, "--base-url", self.model.url]
+        if "--model" not in more:
+            flags += ["--model", "m"]
+        return [*flags, *more]
 
     def run(self, *flags, **options):
         return cli(*self.flags(*flags), **options)
@@ -41,8 +58,10 @@ class Batch:
 
     def lines(self):
         path = self.out / "results.jsonl"
-        text = path.read_text() if path.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        if not path.exists():
+            return []
+        *whole_lines, _unfinished = path.read_text().split("\n")
+        return [json.loads(line) for line in whole_lines]
 
     def results(self):
         results = {result["id"]: result for result in self.lines()}
@@ -54,10 +73,11 @@ class Batch:
 
 
 @contextlib.contextmanager
-def open_batch(folder, script=obedient):
+def open_batch(folder, script=follow_prompt):
     with ScriptedModel(script) as model:
         yield Batch(folder, model)
 
 
 def sessions():
+    """Return the entries of `oarlock ps`, by name."""
     return {session["name"]: session for session in json.loads(cli("ps", "--json").stdout)}

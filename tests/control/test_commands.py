@@ -1,4 +1,4 @@
-"""The second channel, from other processes."""
+"""Control commands, as another process sends them."""
 
 import json
 import signal
@@ -10,9 +10,11 @@ import pytest
 from support import cli, parse_events, read_until, run_flags, started, user_messages, wait_until
 from terminal import in_terminal
 
+from oarlock.control.target import SessionTarget
 from oarlock.testing import Call, Reply, ScriptedModel
 
 WAIT = Call("execute", command="until [ -e go ]; do sleep 0.01; done")
+QUESTION = Call("request_human_input", question="Which?")
 FORM = Call(
     "request_human_input",
     question="How?",
@@ -31,21 +33,25 @@ def ps():
     return json.loads(cli("ps", "--json").stdout)
 
 
-def test_ps_steer_list_and_withdraw(live, workspace):
-    process, model = live([WAIT, "one", "two"], "tool_start")
+def test_ps_shows_what_a_session_is_doing(live):
+    process, _ = live([WAIT], "tool_start")
     (session,) = ps()
     facts = [session[key] for key in ("name", "state", "step", "tool", "pid")]
-    assert facts == ["job", "tool", 1, "execute", process.pid] and session["usage"]["total_tokens"]
-    assert cli("ps").stdout.splitlines()[1].split()[:5] == [
-        session["id"],
-        "job",
-        "tool",
-        "1",
-        "execute",
-    ]
+    assert facts == ["job", "tool", 1, "execute", process.pid]
+    assert session["usage"]["total_tokens"]
+    _header, row = cli("ps").stdout.splitlines()
+    assert row.split()[:5] == [session["id"], "job", "tool", "1", "execute"]
 
+
+def test_an_unknown_session_cannot_be_steered():
+    assert cli("steer", "nobody", "hi").returncode == 2
+
+
+def test_messages_arrive_once_and_in_order_unless_withdrawn(live, workspace):
+    process, model = live([WAIT, "one", "two"], "tool_start")
+    session_id = SessionTarget("job").id
     assert cli("steer", "job", "--follow-up", "later").returncode == 0
-    regret = cli("steer", session["id"][:4], "regret").stdout.strip()
+    regret = cli("steer", session_id[:4], "regret").stdout.strip()
     for _ in range(2):
         assert cli("steer", "job", "--id", "key", "-", input="piped").stdout == "key\n"
     assert [m["text"] for m in json.loads(cli("steer", "job", "--list", "--json").stdout)] == [
@@ -55,7 +61,7 @@ def test_ps_steer_list_and_withdraw(live, workspace):
     ]
     assert [cli("steer", "job", "--withdraw", regret).returncode for _ in range(2)] == [0, 1]
     with started("steer", "job", "--wait", "awaited") as waiting:
-        wait_until(lambda: len(ps()[0]["queue"]) == 3)
+        wait_until(lambda: len(SessionTarget("job").waiting()["queue"]) == 3)
         assert waiting.poll() is None
         (workspace / "go").touch()
         assert waiting.wait() == 0
@@ -65,7 +71,7 @@ def test_ps_steer_list_and_withdraw(live, workspace):
     late = cli("steer", "job", "late")
     assert late.returncode == 1 and "--resume" in late.stderr
     assert cli("steer", "job", "--id", "key", "piped").returncode == 0
-    assert (cli("steer", "nobody", "hi").returncode, ps()) == (2, [])
+    assert ps() == []
 
 
 def test_pause_continue_and_cancel(live, workspace):
@@ -73,7 +79,7 @@ def test_pause_continue_and_cancel(live, workspace):
     process, model = live(script, "tool_start")
     cli("pause", "job")
     (workspace / "go").touch()
-    wait_until(lambda: ps()[0]["state"] == "paused")
+    wait_until(lambda: SessionTarget("job").live["state"] == "paused")
     assert len(model.requests) == 1
     cli("continue", "job")
     kinds = [event["kind"] for event in read_until(process, "text_delta")]
@@ -155,15 +161,15 @@ def test_answering_a_form(live, how):
     assert json.loads(model.requests[-1]["messages"][-1]["content"]) == VALUES
 
 
-def test_a_plain_question_and_no_one_to_ask(live, workspace):
-    question = Call("request_human_input", question="Which?")
-    process, model = live([question, "done"], "input_request", "--on-ask", "wait")
+def test_a_plain_question_takes_any_text_as_its_answer(live):
+    process, model = live([QUESTION, "done"], "input_request", "--on-ask", "wait")
     cli("answer", "job", "x = 1")
-    assert (
-        process.wait() == 0
-        and model.requests[-1]["messages"][-1]["content"] == '{"answer":"x = 1"}'
-    )
-    with ScriptedModel([question, "done"]) as model:
+    assert process.wait() == 0
+    assert model.requests[-1]["messages"][-1]["content"] == '{"answer":"x = 1"}'
+
+
+def test_the_model_is_told_when_there_is_no_one_to_ask(workspace):
+    with ScriptedModel([QUESTION, "done"]) as model:
         assert cli(*run_flags(model, workspace), "go").returncode == 0
     assert "no one is there" in model.requests[-1]["messages"][-1]["content"]
 
@@ -215,7 +221,7 @@ def test_a_steer_during_compaction_comes_before_the_next_request(live, workspace
     assert summary.endswith("SUMMARY") and rest == ["meanwhile"]
 
 
-def test_steering_loads_neither_trio_nor_httpx(live):
+def test_steering_loads_no_trio_httpx_or_attrs(live):
     live([WAIT], "tool_start")
     for arguments in (["ps"], ["steer", "job", "hi"], ["approve", "job"]):
         command = [sys.executable, "-X", "importtime", "-m", "oarlock", *arguments]
@@ -231,7 +237,9 @@ def test_steering_loads_neither_trio_nor_httpx(live):
         ("--sandbox none", 5),
     ],
 )
-def test_a_stored_yes_does_not_outrank_the_terms_of_the_resume(live, workspace, flags, status):
+def test_a_stored_approval_does_not_outrank_the_options_of_the_resume(
+    live, workspace, flags, status
+):
     script = [Call("execute", command="touch ran"), "done"]
     live(script, "agent_end", "--permission", "ask", "--on-ask", "park")[0].wait()
     (workspace / "deny.toml").write_text('[[rules]]\ncommand = "touch"\ndecision = "deny"')

@@ -59,7 +59,8 @@ def test_a_stalled_watcher_holds_nothing_up(live, home, workspace):
 
 
 def test_a_long_state_path_and_a_stale_socket(live, home, monkeypatch):
-    monkeypatch.setenv("OARLOCK_HOME", str(deep := home / ("d" * 200)))
+    deep = home / ("d" * 200)
+    monkeypatch.setenv("OARLOCK_HOME", str(deep))
     process, _ = live([WAIT], "tool_start")
     assert cli("steer", "job", "hi").returncode == 0
     assert (deep / "control").stat().st_mode & 0o777 == 0o700

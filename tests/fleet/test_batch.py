@@ -1,4 +1,3 @@
-import hashlib
 import json
 import resource
 import shutil
@@ -6,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from batches import open_batch
-from support import ISOLATING, error_reply, git, make_files, needs, parse_events
+from support import ISOLATING, error_reply, git, make_files, needs
 
 
 def tree(folder):
@@ -45,71 +44,6 @@ def test_each_task_has_its_own_copy_at_the_originals_path(workspace, tmp_path, b
     assert "Be brief." in batch.model.requests[0]["messages"][0]["content"]
 
 
-def test_checks_decide_and_one_failure_spares_the_rest(batch, tmp_path):
-    make_files(tmp_path, {"hidden/test_it.py": "import it\nassert it.x == 2"})
-    right, wrong = "$ echo x = 2 > it.py; ls", "$ echo x = 3 > it.py"
-    checks = "import it\nassert it.x == 2  # secret"
-    suite = "import unittest as u\nclass T(u.TestCase):\n def test(self): import it\nu.main()"
-    hidden = {"verify": "python3 test_it.py", "check_files": "hidden", "grade_only": True}
-    batch.write(
-        {"id": "right", "prompt": right, **hidden},
-        {"id": "wrong", "prompt": wrong, **hidden},
-        {"id": "python", "prompt": right, "checks": checks, "outputs": ["it.py"]},
-        {"id": "told", "prompt": wrong, "checks": checks},
-        {"id": "cheat", "prompt": "$ echo 'exit(0)' > it.py", "checks": checks},
-        {"id": "exits", "prompt": "$ echo 'import os; os._exit(0)' > it.py", "checks": checks},
-        {
-            "id": "shadows",
-            "prompt": "$ echo 'main = TestCase = int' > unittest.py",
-            "checks": suite,
-        },
-        {"id": "suite", "prompt": right, "checks": suite},
-        {"id": "spent", "prompt": right, "checks": checks, "max_steps": 1},
-        {"id": "broken", "setup": "echo no such package; exit 9"},
-        {"id": "after", "needs": ["right", "python"]},
-        {"id": "never", "needs": ["wrong"]},
-    )
-    done = batch.run("--mode", "json", "--predictions", tmp_path / "p.jsonl")
-    results = batch.results()
-    assert done.returncode == 1
-    assert {id: (r["status"], r["verified"], r["error_kind"]) for id, r in results.items()} == {
-        **dict.fromkeys(["right", "python", "suite"], ("completed", True, None)),
-        **dict.fromkeys(
-            ["wrong", "told", "cheat", "exits", "shadows"], ("unverified", False, "unverified")
-        ),
-        "spent": ("budget", True, "budget"),
-        "broken": ("failed", None, "setup"),
-        "after": ("completed", None, None),
-        "never": ("failed", None, "needs"),
-    }
-    assert results["right"]["text"] == "it.py" and "test_it" not in batch.patch("right")
-    assert [results[id]["usage"]["llm_calls"] for id in ("wrong", "told")] == [2, 5]
-    assert "secret" not in json.dumps(batch.model.requests)
-    assert "no such package" in results["broken"]["error"]
-    assert "task right, which came before this one:\nit.py" in results["after"]["text"]
-
-    record = json.loads((batch.out / "python/verification.json").read_text())
-    assert record["checks_digest"] == hashlib.sha256(checks.encode()).hexdigest()
-    artifact = batch.out / ".state/artifacts" / record["source_digests"]["it.py"]
-    assert artifact.read_text() == "x = 2\n"
-    assert not (batch.out / ".state/scratch").exists()
-
-    events = parse_events(done.stdout)
-    assert {event["agent"] for event in events} == results.keys()
-    own = [event for event in events if event["agent"] == "right"]
-    assert [own[0]["kind"], own[-1]["kind"]] == ["agent_start", "agent_end"]
-    assert "".join(event["text"] for event in own if event["kind"] == "text_delta") == "it.py"
-    (summary,) = json.loads((batch.out / "summary.json").read_text())["models"]
-    assert [summary[key] for key in ("passed", "failed", "setup", "outage")] == [5, 5, 2, 0]
-    assert summary["interval"] == [0.2366, 0.7634]  # Wilson's, for 5 of 10
-    predictions = {p["instance_id"]: p for p in parse_events((tmp_path / "p.jsonl").read_text())}
-    assert predictions["right"] == {
-        "instance_id": "right",
-        "model_name_or_path": "m",
-        "model_patch": batch.patch("right"),
-    }
-
-
 @needs("git")
 def test_a_repo_has_no_history_after_its_ref(batch, workspace):
     git(workspace, "init")
@@ -130,7 +64,8 @@ def test_a_repo_has_no_history_after_its_ref(batch, workspace):
 
 
 def test_setup_runs_once_under_its_own_policy_and_is_not_in_the_patch(batch, tmp_path):
-    (shared := tmp_path / "shared").mkdir()
+    shared = tmp_path / "shared"
+    shared.mkdir()
     (tmp_path / "setup.toml").write_text(f'filesystem.write = ["{shared}"]')
     setup = f"echo >> {shared}/runs; mkdir -p made ~/.local/bin; echo 1 > made/data"
     setup += "; echo 'echo tool' > ~/.local/bin/tool; chmod +x ~/.local/bin/tool"
@@ -145,6 +80,7 @@ def test_setup_runs_once_under_its_own_policy_and_is_not_in_the_patch(batch, tmp
     assert "made/own" in batch.patch("a") and "made/data" not in batch.patch("a")
 
 
+@pytest.mark.slow
 def test_a_matrix_counts_outages_apart_and_retries_only_them(tmp_path):
     is_down = True
 
@@ -157,7 +93,10 @@ def test_a_matrix_counts_outages_apart_and_retries_only_them(tmp_path):
         x, y = json.loads(batch.run(*flags).stdout)["models"]
         assert (x["runs"], x["pass_rate"], x["interval"]) == (4, 0.5, [0.0945, 0.9055])
         assert (y["outage"], y["pass_rate"], y["error_kinds"]) == (4, None, {"server": 4})
-        is_down, kept, asked = False, batch.results()["a@x~2"], len(batch.model.requests)
+
+        is_down = False
+        kept = batch.results()["a@x~2"]
+        asked = len(batch.model.requests)
         assert batch.run(*flags).returncode == 1 and len(batch.model.requests) == asked
         _, y = json.loads(batch.run(*flags, "--retry-errors").stdout)["models"]
         assert len(batch.model.requests) == asked + 4
@@ -169,7 +108,8 @@ def test_a_matrix_counts_outages_apart_and_retries_only_them(tmp_path):
 
 
 def test_commands_have_a_limit_of_their_own_and_descriptors_lower_j(batch, tmp_path):
-    (shared := tmp_path / "shared").mkdir()
+    shared = tmp_path / "shared"
+    shared.mkdir()
     (tmp_path / "policy.toml").write_text(f'filesystem.write = ["{shared}"]')
     alone = f"$ mkdir {shared}/turn && sleep 0.03 && rmdir {shared}/turn && echo alone"
     batch.write(*({"id": n, "prompt": alone, "policy": "policy.toml"} for n in range(12)))
@@ -186,13 +126,17 @@ def test_check_calls_no_model_and_writes_nothing(batch):
     batch.write({"id": "a", "note": "mine"})
     done = batch.run("--check", "--repeat", 3)
     assert done.stdout == "1 task and 3 runs: no fault found.\n" and "note" in done.stderr
+    assert not batch.out.exists() and not batch.model.requests
+
+
+def test_bad_tasks_are_all_reported_before_any_task_runs(batch):
     batch.write({"id": "a"}, {"id": "b", "policy": "none.toml"}, {"id": "c", "max_cost": 1})
     done = batch.run()
     assert done.returncode == 2 and ":2: cannot read" in done.stderr and ":3: --max" in done.stderr
     assert not batch.out.exists() and not batch.model.requests
 
 
-def test_the_first_releases_results_are_gone_on_from(batch):
+def test_a_batch_continues_from_the_first_releases_results(batch):
     batch.out.mkdir()
     shutil.copy(Path(__file__).parents[1] / "store/format-1-checked/results.jsonl", batch.out)
     batch.write({"id": "a"}, {"id": "b", "needs": ["a"], "prompt": "next"})

@@ -22,7 +22,6 @@ def test_one_task_or_all_can_be_reached(batch):
             ("one", "two", "three"), "tool"
         )
         assert cli("cancel", sessions()["all"]["id"][:2]).returncode == 2  # it may be a queued id
-        assert "another batch" in batch.run().stderr
         assert cli("steer", "slow", "hi").returncode == 1
         assert cli("cancel", "slow").returncode == cli("cancel", "three").returncode == 0
         with started("watch", "one", "--json") as one, started("watch", "all", "--json") as all_:
@@ -41,8 +40,9 @@ def test_one_task_or_all_can_be_reached(batch):
 
 
 @pytest.mark.slow
-def test_the_same_command_goes_on_after_any_kind_of_end(batch, tmp_path):
-    (gate := tmp_path / "gate").mkdir()
+def test_the_same_command_continues_after_any_kind_of_end(batch, tmp_path):
+    gate = tmp_path / "gate"
+    gate.mkdir()
     (tmp_path / "policy.toml").write_text(f'filesystem.read = ["{gate}"]')
     job = unique_sleep()
     held = {"prompt": f"$ test -e {gate}/open || {job}", "policy": "policy.toml"}
@@ -50,6 +50,7 @@ def test_the_same_command_goes_on_after_any_kind_of_end(batch, tmp_path):
 
     with batch.start() as process:
         wait_until(lambda: is_running(job) and batch.lines())
+        assert "another batch" in batch.run().stderr
         assert cli("steer", "held", "$ echo remembered").returncode == 0
         process.kill()
     wait_until(lambda: not is_running(job))

@@ -21,7 +21,8 @@ RAY = str(Path(sys.executable).with_name("ray"))
 def test_a_lost_nodes_tasks_run_again_elsewhere(tmp_path):
     """A PID namespace ends all that Ray starts, and a private /run holds Ray's sockets."""
     unshare = ["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
-    unshare += ["--map-root-user"] * (os.geteuid() != 0)
+    if os.geteuid() != 0:
+        unshare.append("--map-root-user")
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "OARLOCK_DEBUG": "1"}
     environment |= {"PYTHONPATH": str(Path(__file__).parents[1]), "RAY_USAGE_STATS_ENABLED": "0"}
     inside = 'ip link set lo up && mount -t tmpfs tmpfs /run && "$@"'
@@ -35,7 +36,8 @@ def test_a_lost_nodes_tasks_run_again_elsewhere(tmp_path):
 @contextlib.contextmanager
 def node(folder, name, *flags):
     """It cannot see the batch's folder, and its PID namespace makes one kill end all of it."""
-    (home := folder / name).mkdir()
+    home = folder / name
+    home.mkdir()
     hide = f'mount -t tmpfs tmpfs {folder / "driver"} && exec "$@"'
     argv = ["unshare", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child", "sh", "-c"]
     argv += [hide, "-", RAY, "start", "--block", "--num-cpus=1", "--disable-usage-stats"]

@@ -90,7 +90,8 @@ async def test_a_csv_row_with_a_stray_comma_is_refused_with_its_line(tmp_path):
 
 async def test_memory_holds_ids_and_not_tasks(tmp_path):
     rows = [{"id": f"t{n}", "prompt": "é" * (5000 + n)} for n in range(500)]
-    (path := tmp_path / "t.json").write_text(json.dumps(rows))  # one line of 16 MB
+    path = tmp_path / "t.json"
+    path.write_text(json.dumps(rows))  # one line of 16 MB
     tracemalloc.start()
     with contextlib.closing(TaskStore()) as store:
         await store.load(path, accept)
