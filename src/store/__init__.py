@@ -1,1 +1,1 @@
-"""What lasts between runs."""
+"""This package keeps what lasts between runs: sessions, their records, and artifacts."""

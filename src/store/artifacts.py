@@ -1,4 +1,4 @@
-"""Files kept by the SHA-256 of their content: images, and what a check has tested."""
+"""Artifacts are files named by the SHA-256 of their content: images, and what a check tested."""
 
 from __future__ import annotations
 
@@ -13,46 +13,50 @@ from pathlib import Path
 from ..base.errors import StoreError
 from ..base.folders import private_folder
 
-_UNRECORDED_SECONDS = 3600  # how long one may wait for the record that refers to it
+# An artifact is stored before the record that refers to it, so a new one is never deleted.
+_GRACE_SECONDS = 3600
 
 
 class Artifacts:
-    """Every method blocks, and raises StoreError."""
+    """This is the folder of artifacts. Every method blocks, and raises StoreError."""
 
     def __init__(self, state: Path) -> None:
         self.folder = state / "artifacts"
 
-    def put(self, pieces: Iterable[bytes]) -> str:
+    def put(self, chunks: Iterable[bytes]) -> str:
+        """Store some content, and return its digest. An error from `chunks` is raised as it is."""
         digest = hashlib.sha256()
-        with tempfile.NamedTemporaryFile(dir=private_folder(self.folder), prefix=".") as file:
-            for piece in pieces:
-                digest.update(piece)
-                with self._errors():
-                    file.write(piece)
+        # The name is known only at the end, which is why this cannot use `write_atomically`.
+        with tempfile.NamedTemporaryFile(dir=private_folder(self.folder), prefix=".") as draft:
+            for chunk in chunks:
+                digest.update(chunk)
+                with self._explaining_errors():
+                    draft.write(chunk)
             path = self.folder / digest.hexdigest()
-            with self._errors():
-                file.flush()
+            with self._explaining_errors():
+                draft.flush()
                 if path.exists():
-                    path.touch()
+                    path.touch()  # this renews its grace period
                 else:
-                    os.fsync(file.fileno())
+                    os.fsync(draft.fileno())
                     with contextlib.suppress(FileExistsError):
-                        os.link(file.name, path)
+                        os.link(draft.name, path)
         return path.name
 
     def get(self, digest: str) -> bytes:
-        with self._errors():
+        with self._explaining_errors():
             return (self.folder / digest).read_bytes()
 
     def collect(self, referenced: Collection[str]) -> None:
-        settled = time.time() - _UNRECORDED_SECONDS
+        """Delete the artifacts that are neither `referenced` nor new."""
+        cutoff = time.time() - _GRACE_SECONDS
         for path in self.folder.glob("*"):
             with contextlib.suppress(OSError):
-                if path.name not in referenced and path.stat().st_mtime < settled:
+                if path.name not in referenced and path.stat().st_mtime < cutoff:
                     path.unlink()
 
     @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

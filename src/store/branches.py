@@ -1,4 +1,4 @@
-"""A session's branches, as the points that one can go back to."""
+"""This module shows a session's branches as a tree of the points that one can go back to."""
 
 from __future__ import annotations
 
@@ -9,22 +9,55 @@ from ..core import records as r
 from ..core.messages import Json
 from .offline import OfflineSession
 
+_ROOT = 0
+
 
 def points_of(stored: OfflineSession) -> list[Json]:
-    """The entries worth going back to, each with the nearest such entry before it."""
-    labels, current = stored.labels(), {entry.seq for entry in stored.branch}
-    nearest, found = {0: 0}, []
+    """Return the entries worth going back to. The `parent` of each is the nearest such entry."""
+    labels = stored.labels()
+    current_branch = {entry.seq for entry in stored.branch}
+    nearest_point: dict[int, int] = {}  # at or above each seq
+    points = []
     for entry in stored.entries:
-        kind, text = _describe(entry.record)
-        nearest[entry.seq] = parent = nearest.get(entry.parent, 0)
-        if kind or entry.seq in labels:
-            nearest[entry.seq] = entry.seq
-            place = {"seq": entry.seq, "parent": parent, "current": entry.seq in current}
-            found.append(place | {"kind": kind, "text": text, "label": labels.get(entry.seq)})
-    return found
+        kind, text = _kind_and_text(entry.record)
+        parent = nearest_point.get(entry.parent, _ROOT)
+        if not kind and entry.seq not in labels:
+            nearest_point[entry.seq] = parent
+            continue
+        nearest_point[entry.seq] = entry.seq
+        points.append(
+            {
+                "seq": entry.seq,
+                "parent": parent,
+                "current": entry.seq in current_branch,
+                "kind": kind,
+                "text": text,
+                "label": labels.get(entry.seq),
+            }
+        )
+    return points
 
 
-def _describe(record: r.Record) -> tuple[str, str]:
+def outline(points: Sequence[Json]) -> Iterator[tuple[Json, int]]:
+    """Yield the points in reading order, each with how far it is indented."""
+    children = defaultdict(list)
+    for point in points:
+        children[point["parent"]].append(point)
+
+    stack = [(point, 0) for point in reversed(children[_ROOT])]
+    while stack:
+        point, depth = stack.pop()
+        yield point, depth
+        below = sorted(children[point["seq"]], key=lambda child: (child["current"], child["seq"]))
+        if below:
+            # The current branch, or else the newest, comes last and is not indented further.
+            *side_branches, main_branch = below
+            stack.append((main_branch, depth))
+            stack += [(child, depth + 1) for child in reversed(side_branches)]
+
+
+def _kind_and_text(record: r.Record) -> tuple[str, str]:
+    """The kind is empty for a record that is not worth going back to."""
     match record:
         case r.Prompted(text) | r.SteerApplied(r.SteerQueued(text=text)):
             return "user", text
@@ -39,17 +72,3 @@ def _describe(record: r.Record) -> tuple[str, str]:
         case r.TurnEnded(status):
             return "end", status
     return "", ""
-
-
-def outline(points: Sequence[Json]) -> Iterator[tuple[Json, int]]:
-    """The points in reading order, each with how far it is indented."""
-    children = defaultdict(list)
-    for point in points:
-        children[point["parent"]].append(point)
-    waiting = [(point, 0) for point in reversed(children[0])]
-    while waiting:
-        point, depth = waiting.pop()
-        yield point, depth
-        # The current branch, or else the newest, keeps the margin. The others are indented.
-        below = sorted(children[point["seq"]], key=lambda p: (p["current"], p["seq"]), reverse=True)
-        waiting += [(child, depth + bool(index)) for index, child in enumerate(below)]

@@ -1,4 +1,4 @@
-"""Records as rows."""
+"""This module turns records into the journal's rows, and back."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from ..base.text import to_json
 from ..core.records import KINDS, Record
 
 RECORD_VERSION = 1
-_KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 
 
 def encode(record: Record) -> tuple[str, int, str]:
-    return _KIND_OF[type(record)], RECORD_VERSION, to_json(attrs.asdict(record))
+    """Return the record's kind, version and body."""
+    return record.KIND, RECORD_VERSION, to_json(attrs.asdict(record))
 
 
 def decode(kind: str, version: int, body: str) -> Record:
@@ -26,11 +26,12 @@ def decode(kind: str, version: int, body: str) -> Record:
             f"this session has a {kind!r} record of version {version}, which a newer Oarlock "
             "wrote. Upgrade Oarlock to open it."
         )
-    return _structure()(json.loads(body), KINDS[kind])
+    structure = _load_converter()
+    return structure(json.loads(body), KINDS[kind])
 
 
 @cache
-def _structure() -> Callable[[object, type[Record]], Record]:
+def _load_converter() -> Callable[[object, type[Record]], Record]:
     import cattrs  # a new session reads nothing, and need not pay for this
 
     return cattrs.Converter(detailed_validation=False).structure

@@ -1,4 +1,4 @@
-"""A session's events as a document. What people, models and tools wrote stays text."""
+"""This module exports a session as a document. What people, models and tools wrote stays text."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..base.errors import OarlockError, require_choice
 from ..base.text import printable, visible
 from ..core.events import Event
 from .offline import OfflineSession
 
-_TITLES = {
+_NOT_IN_A_TOOL_NAME = re.compile(r"[^\w.-]")
+_ASCII_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+_SHORTEST_FENCE = 3
+_HEADINGS = {
     "user_message": "User",
     "steer_applied": "User, steering",
     "assistant_message": "Assistant",
@@ -44,61 +48,85 @@ pre {{ white-space: pre-wrap; overflow-wrap: anywhere; margin: .3rem 0; font-siz
 """
 
 
-def _blocks(events: Sequence[Event]) -> Iterator[tuple[str, str, str]]:
-    """Each block's kind, title and text."""
-    for event in events:
-        tool = re.sub(r"[^\w.-]", "_", event.tool or "")
-        if event.kind == "tool_start":
-            arguments = json.dumps(event.data["args"], indent=2, ensure_ascii=False)
-            yield event.kind, f"Call: {tool}", visible(arguments)
-        elif event.kind == "tool_end":
-            yield event.kind, f"Result: {tool} ({event.data['status']})", printable(event.text)
-        elif event.kind == "approval_result":
-            yield (
-                event.kind,
-                "Approved" if event.data["approved"] else "Not approved",
-                visible(event.text),
-            )
-        elif event.kind == "agent_end":
-            yield event.kind, f"End of turn: {event.data['status']}", ""
-        elif event.kind in _TITLES and event.text:
-            yield event.kind, _TITLES[event.kind], visible(event.text.replace("\r\n", "\n"))
-
-
-def _jsonl(title: str, events: Sequence[Event]) -> str:
-    return "".join(f"{event.to_json()}\n" for event in events)
-
-
-def _markdown(title: str, events: Sequence[Event]) -> str:
-    parts = ["# " + re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", title)]
-    for _, heading, text in _blocks(events):
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-        parts.append(f"## {heading}" + (f"\n\n{fence}text\n{text}\n{fence}" if text else ""))
-    return "\n\n".join(parts) + "\n"
-
-
-def _html(title: str, events: Sequence[Event]) -> str:
-    blocks = (
-        f'<details class="{kind}"{"" if kind == "tool_end" else " open"}>'
-        f"<summary>{html.escape(heading)}</summary><pre>{html.escape(text)}</pre></details>"
-        for kind, heading, text in _blocks(events)
-    )
-    return _PAGE.format(title=html.escape(title), body="\n".join(blocks))
-
-
-_FORMATS = {"jsonl": _jsonl, "markdown": _markdown, "html": _html}
-_BY_SUFFIX = {".md": "markdown", ".html": "html", ".htm": "html"}
+class _Section(NamedTuple):
+    kind: str  # the event's
+    heading: str
+    text: str
 
 
 def document(stored: OfflineSession, format: str = "jsonl") -> str:
-    require_choice("format", format, _FORMATS)
-    return _FORMATS[format](stored.session.name or stored.session.id, stored.events())
+    """Return the session's current branch in `format`. Raises ConfigError for an unknown one."""
+    require_choice("format", format, _RENDERERS)
+    title = stored.session.name or stored.session.id
+    return _RENDERERS[format](title, stored.events())
 
 
 def export_to(stored: OfflineSession, path: Path, format: str | None = None) -> None:
-    """By default the file's suffix chooses the format."""
-    text = document(stored, format or _BY_SUFFIX.get(path.suffix.lower(), "jsonl"))
+    """Write the document to `path`. By default the file's suffix chooses the format."""
+    if not format:
+        format = _FORMATS_BY_SUFFIX.get(path.suffix.lower(), "jsonl")
+    text = document(stored, format)
     try:
         path.write_text(text, "utf-8")
     except OSError as error:
         raise OarlockError(f"cannot write {path}: {error.strerror}. Name another file.") from error
+
+
+def _sections(events: Sequence[Event]) -> Iterator[_Section]:
+    for event in events:
+        tool = _NOT_IN_A_TOOL_NAME.sub("_", event.tool or "")
+        if event.kind == "tool_start":
+            heading = f"Call: {tool}"
+            text = visible(json.dumps(event.data["args"], indent=2, ensure_ascii=False))
+        elif event.kind == "tool_end":
+            heading = f"Result: {tool} ({event.data['status']})"
+            text = printable(event.text)
+        elif event.kind == "approval_result":
+            heading = "Approved" if event.data["approved"] else "Not approved"
+            text = visible(event.text)
+        elif event.kind == "agent_end":
+            heading = f"End of turn: {event.data['status']}"
+            text = ""
+        elif event.kind in _HEADINGS and event.text:
+            heading = _HEADINGS[event.kind]
+            text = visible(event.text.replace("\r\n", "\n"))
+        else:
+            continue
+        yield _Section(event.kind, heading, text)
+
+
+def _render_jsonl(title: str, events: Sequence[Event]) -> str:
+    return "".join(f"{event.to_json()}\n" for event in events)
+
+
+def _render_markdown(title: str, events: Sequence[Event]) -> str:
+    escaped_title = _ASCII_PUNCTUATION.sub(lambda match: "\\" + match[0], title)
+    paragraphs = [f"# {escaped_title}"]
+    for section in _sections(events):
+        paragraphs.append(f"## {section.heading}")
+        if section.text:
+            paragraphs.append(_fenced(section.text))
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _fenced(text: str) -> str:
+    """The fence is longer than any run of backticks in `text`, so the text cannot close it."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(_SHORTEST_FENCE, longest_run + 1)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _render_html(title: str, events: Sequence[Event]) -> str:
+    elements = []
+    for section in _sections(events):
+        attributes = f'class="{section.kind}"'
+        if section.kind != "tool_end":  # results are long, so they start folded
+            attributes += " open"
+        summary = f"<summary>{html.escape(section.heading)}</summary>"
+        body = f"<pre>{html.escape(section.text)}</pre>"
+        elements.append(f"<details {attributes}>{summary}{body}</details>")
+    return _PAGE.format(title=html.escape(title), body="\n".join(elements))
+
+
+_RENDERERS = {"jsonl": _render_jsonl, "markdown": _render_markdown, "html": _render_html}
+_FORMATS_BY_SUFFIX = {".md": "markdown", ".html": "html", ".htm": "html"}

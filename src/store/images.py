@@ -1,4 +1,4 @@
-"""Images: stored once, and known to a conversation only by their digest."""
+"""An image is stored once, as an artifact. A conversation knows it only by its digest."""
 
 from __future__ import annotations
 
@@ -22,11 +22,15 @@ _SIGNATURE = re.compile(
 
 
 def media_type(head: bytes) -> str | None:
-    return f"image/{match.lastgroup}" if (match := _SIGNATURE.match(head)) else None
+    """Return the type of the image that begins with `head`, or None if no model would take it."""
+    match = _SIGNATURE.match(head)
+    if match is None:
+        return None
+    return f"image/{match.lastgroup}"
 
 
 class ImageStore:
-    """Stores the images that one model is to see. Its methods block."""
+    """This stores the images that one model is to see. Its methods block."""
 
     def __init__(self, artifacts: Artifacts, endpoint: Endpoint) -> None:
         self._artifacts = artifacts
@@ -50,12 +54,12 @@ class ImageStore:
         if len(data) > MAX_IMAGE_BYTES:
             raise ValueError(f"is over {human_size(MAX_IMAGE_BYTES)}. Scale it down.")
         fitted = fit_image(data)
-        kind = media_type(fitted)
-        assert kind is not None
-        return Image(self._artifacts.put([fitted]), kind)
+        fitted_type = media_type(fitted)
+        assert fitted_type is not None
+        return Image(self._artifacts.put([fitted]), fitted_type)
 
     def attach(self, path: str | os.PathLike[str]) -> Image:
-        """A file of the user's choosing. Raises RefusedError."""
+        """Store a file that the user has named. Raises RefusedError."""
         try:
             with open_binary(os.path.expanduser(path)) as file:
                 return self.keep(file)

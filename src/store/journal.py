@@ -1,4 +1,7 @@
-"""The SQLite journal. Every method blocks; docs/journal.md describes the format."""
+"""The journal is the SQLite file that holds every session and its records.
+
+docs/internals/journal.md describes the format.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,7 @@ from . import codec
 from .database import Database
 
 FORMAT = 1
+_MAX_NAMED_IDS = 5
 _SCHEMA = (
     """CREATE TABLE sessions (
         id TEXT PRIMARY KEY,
@@ -39,6 +43,8 @@ _SCHEMA = (
 
 
 class StoredSession(NamedTuple):
+    """This is a session's row in the journal: all that is stored about it but its records."""
+
     id: str
     name: str | None
     workspace: str
@@ -51,35 +57,38 @@ class StoredSession(NamedTuple):
 
 
 class Journal(Database):
+    """This is a connection to the journal. Every method blocks, and raises StoreError."""
+
     def __init__(self, state: Path) -> None:
         super().__init__(state / "journal.db", "journal", FORMAT, _SCHEMA)
+        self.state_folder = state
         self._db.create_function("casefold", 1, str.casefold)  # SQLite's lower() knows only ASCII
-
-    @property
-    def state_folder(self) -> Path:
-        return self.path.parent
 
     def append(self, entries: Sequence[tuple[str, Entry]]) -> None:
         """Commit all of `entries`, each with its session's id, or none."""
-        rows = [(id, e.seq, e.parent, e.ts, *codec.encode(e.record)) for id, e in entries]
+        rows = [
+            (session, entry.seq, entry.parent, entry.ts, *codec.encode(entry.record))
+            for session, entry in entries
+        ]
         self.insert("INSERT INTO records", rows)
 
     def entries(self, session: str, after: int = 0) -> list[Entry]:
-        """Entries of every branch, in the order that they were written."""
+        """Return the entries of every branch beyond the seq `after`, in the order of writing."""
         rows = self.query(
             "SELECT seq, parent, ts, kind, version, body FROM records "
             "WHERE session = ? AND seq > ? ORDER BY seq",
             session,
             after,
         )
-        return [Entry(seq, parent, ts, codec.decode(*rest)) for seq, parent, ts, *rest in rows]
+        return [
+            Entry(seq, parent, ts, codec.decode(kind, version, body))
+            for seq, parent, ts, kind, version, body in rows
+        ]
 
     def save(self, session: StoredSession) -> None:
         """Add a session, or change its name, workspace and settings."""
         with self.transaction():
-            if session.name and self.query(
-                "SELECT 1 FROM sessions WHERE name = ? AND id != ?", session.name, session.id
-            ):
+            if self._is_name_taken(session):
                 raise ConfigError(
                     f"a session named {session.name!r} exists. Add a turn to it with "
                     "--resume, or choose another name."
@@ -88,14 +97,19 @@ class Journal(Database):
                 "INSERT INTO sessions VALUES (?, ?, CAST(? AS TEXT), ?, ?) ON CONFLICT (id) "
                 "DO UPDATE SET name = excluded.name, workspace = excluded.workspace, "
                 "settings = excluded.settings",
-                *(session.id, session.name, os.fsencode(session.workspace), session.created),
+                session.id,
+                session.name,
+                os.fsencode(session.workspace),  # as bytes, since a path need not be UTF-8
+                session.created,
                 json.dumps(session.settings),
             )
 
     def delete(self, session: str) -> None:
+        """Delete a session and its records."""
         self.query("DELETE FROM sessions WHERE id = ?", session)
 
     def sessions(self, where: str = "1", *values: object) -> list[StoredSession]:
+        """Return the sessions that meet the SQL condition `where`, oldest first."""
         rows = self.query(
             "SELECT id, name, CAST(workspace AS BLOB), created, settings FROM sessions "
             f"WHERE {where} ORDER BY created",
@@ -107,16 +121,23 @@ class Journal(Database):
         ]
 
     def find(self, reference: str) -> StoredSession:
-        """By id, by name, or by the start of an id."""
+        """Return the session with this id, name or start of an id. Raises ConfigError."""
         reference = well_formed(reference)
-        found = (
-            self.sessions("id = ?", reference)
-            or self.sessions("name = ?", reference)
-            or self.sessions("? != '' AND instr(id, ?) = 1", reference, reference)
-        )
+        found = self.sessions("id = ?", reference)
+        if not found:
+            found = self.sessions("name = ?", reference)
+        if not found and reference:
+            found = self.sessions("instr(id, ?) = 1", reference)
+
         if len(found) == 1:
             return found[0]
         if found:
-            ids = ", ".join(session.id for session in found[:5])
+            ids = ", ".join(session.id for session in found[:_MAX_NAMED_IDS])
             raise ConfigError(f"{reference!r} starts several ids ({ids}). Give more of the id.")
         raise ConfigError(f"there is no session {reference!r}. See `oarlock sessions list --all`.")
+
+    def _is_name_taken(self, session: StoredSession) -> bool:
+        if not session.name:
+            return False
+        statement = "SELECT 1 FROM sessions WHERE name = ? AND id != ?"
+        return bool(self.query(statement, session.name, session.id))

@@ -1,4 +1,4 @@
-"""Reading and changing a session that is not running."""
+"""This module reads and changes a stored session without starting its actors."""
 
 from __future__ import annotations
 
@@ -18,8 +18,22 @@ from . import locks
 from .journal import Journal, StoredSession
 
 
-def state_at(entries: Sequence[r.Entry]) -> State:
-    return fold(entry.record for entry in entries)
+@contextmanager
+def reading(state: Path, reference: str) -> Iterator[OfflineSession]:
+    """Open a session, which may be live, by its id or name."""
+    with closing(Journal(state)) as journal:
+        yield OfflineSession(journal, journal.find(reference))
+
+
+@contextmanager
+def editing(state: Path, reference: str) -> Iterator[OfflineSession]:
+    """Lock a session, and close a turn that a crash left open. A live one raises ConfigError."""
+    with closing(Journal(state)) as journal:
+        session = journal.find(reference)
+        with locks.hold(state, session.id):
+            stored = OfflineSession(journal, session)
+            stored.append(turn.recover(stored.state).records)
+            yield stored
 
 
 def require_label(text: str) -> None:
@@ -28,46 +42,55 @@ def require_label(text: str) -> None:
 
 
 class OfflineSession:
+    """This is a session's records, loaded from the journal. Every method blocks."""
+
     def __init__(self, journal: Journal, session: StoredSession) -> None:
         self.journal = journal
         self.session = session
-        self.entries = journal.entries(session.id)
+        self.entries = journal.entries(session.id)  # of every branch
 
     @property
     def branch(self) -> list[r.Entry]:
+        """These are the entries of the current branch."""
         return r.branch(self.entries)
 
     @property
     def state(self) -> State:
-        return state_at(self.branch)
+        return _state_after(self.branch)
 
     def events(self) -> list[Event]:
-        return list(filter(None, map(EventProjector(self.session.id).event, self.branch)))
+        projector = EventProjector(self.session.id)
+        events = [projector.event(entry) for entry in self.branch]
+        return [event for event in events if event is not None]
 
     def labels(self) -> dict[int, str]:
-        labels = {
-            e.record.seq: e.record.text for e in self.entries if isinstance(e.record, r.Labelled)
-        }
-        return {seq: text for seq, text in labels.items() if text}
+        """Return the label of each point that has one, by its seq."""
+        latest = {}
+        for entry in self.entries:
+            if isinstance(entry.record, r.Labelled):
+                latest[entry.record.seq] = entry.record.text
+        return {seq: text for seq, text in latest.items() if text}
 
     def point(self, reference: str) -> int:
-        """A `seq`, from its number or its label."""
+        """Return the seq that has this number or label. Raises ConfigError."""
         seqs = {str(entry.seq): entry.seq for entry in self.entries}
-        if seq := (seqs | {text: seq for seq, text in self.labels().items()}).get(reference):
-            return seq
-        raise ConfigError(
-            f"there is no point {reference!r}. See `oarlock sessions tree {self.session.id}`."
-        )
+        seqs |= {text: seq for seq, text in self.labels().items()}
+        seq = seqs.get(reference)
+        if not seq:
+            raise ConfigError(
+                f"there is no point {reference!r}. See `oarlock sessions tree {self.session.id}`."
+            )
+        return seq
 
     def before(self, seq: int) -> int:
-        """The point from which the message at `seq` can be said otherwise. 0 is the very start."""
-        path = r.branch(self.entries, seq)[:-1]
-        while path and isinstance(path[-1].record, r.TurnStarted):
-            path.pop()
-        return path[-1].seq if path else 0
+        """Return the point to go back to in order to replace the message at `seq`."""
+        earlier = r.branch(self.entries, seq)[:-1]
+        while earlier and isinstance(earlier[-1].record, r.TurnStarted):
+            earlier.pop()
+        return _last_seq(earlier)
 
     def unknown_outcomes(self, is_live: bool) -> list[ToolCall]:
-        """Calls that were running when a process died, and that no one has noted since."""
+        """Return the calls that were running when a process died, and that no one has noted."""
         started: dict[str, ToolCall] = {}
         unknown: dict[str, ToolCall] = {}
         for entry in self.branch:
@@ -78,56 +101,53 @@ class OfflineSession:
                     unknown[result.call_id] = started[result.call_id]
                 case r.OutcomeNoted(call_id):
                     unknown.pop(call_id, None)
-        return [*unknown.values(), *([] if is_live else self.state.running_calls)]
+        calls = list(unknown.values())
+        if not is_live:  # then these were cut off, and no recovery has recorded that yet
+            calls += self.state.running_calls
+        return calls
 
-    # What follows is for `editing`.
+    def fork(self, seq: int | None, name: str | None) -> StoredSession:
+        """Make a new session with this one's history up to `seq`. This one need not be locked."""
+        copy = StoredSession.new(name, self.session.workspace, self.session.settings)
+        entries = r.branch(self.entries, seq)
+        closing_records = turn.cut_off(_state_after(entries)).records
+        entries += r.stamped(closing_records, _last_seq(entries), copy.created)
+        with self.journal.transaction():
+            self.journal.save(copy)
+            self.journal.append([(copy.id, entry) for entry in entries])
+        return copy
+
+    # The methods below need the lock that `editing` takes.
 
     def append(self, records: Sequence[r.Record], parent: int | None = None) -> None:
-        last = self.entries[-1].seq if self.entries else 0
-        new = r.stamped(records, last, round(time.time(), 6))
+        """Add records after the newest entry, or as a new branch from `parent`."""
+        new_entries = r.stamped(records, _last_seq(self.entries), round(time.time(), 6))
         if parent is not None:
-            new[0] = new[0]._replace(parent=parent)
-        self.journal.append([(self.session.id, entry) for entry in new])
-        self.entries += new
+            new_entries[0] = new_entries[0]._replace(parent=parent)
+        self.journal.append([(self.session.id, entry) for entry in new_entries])
+        self.entries += new_entries
 
     def command(self, command: inputs.Withdraw | r.Answered) -> None:
-        """Raises RefusedError, as a live session would."""
+        """Apply a command. Raises RefusedError, as a live session would."""
         self.append(turn.step(turn.OFFLINE, self.state, command).records)
 
     def label(self, seq: int, text: str) -> None:
-        """No text removes the label."""
+        """Name the point `seq`. An empty text removes its label."""
         require_label(text)
         self.append([r.Labelled(seq, text)])
 
     def go_back(self, seq: int) -> None:
-        """Make `seq` the point to go on from. Undelivered messages come along."""
-        closing_records = turn.cut_off(state_at(r.branch(self.entries, seq))).records
+        """Make the session continue from `seq`. Undelivered steering messages come along."""
+        closing_records = turn.cut_off(_state_after(r.branch(self.entries, seq))).records
         self.append([r.Branched(), *closing_records, *self.state.queue], parent=seq)
 
-    def fork(self, seq: int | None, name: str | None) -> StoredSession:
-        """A new session with this one's history up to `seq`. This one need not be locked."""
-        path = r.branch(self.entries, seq)
-        copy = StoredSession.new(name, self.session.workspace, self.session.settings)
-        last = path[-1].seq if path else 0
-        path += r.stamped(turn.cut_off(state_at(path)).records, last, copy.created)
-        with self.journal.transaction():
-            self.journal.save(copy)
-            self.journal.append([(copy.id, entry) for entry in path])
-        return copy
+
+def _state_after(entries: Sequence[r.Entry]) -> State:
+    return fold(entry.record for entry in entries)
 
 
-@contextmanager
-def reading(state: Path, reference: str) -> Iterator[OfflineSession]:
-    with closing(Journal(state)) as journal:
-        yield OfflineSession(journal, journal.find(reference))
-
-
-@contextmanager
-def editing(state: Path, reference: str) -> Iterator[OfflineSession]:
-    """Raises ConfigError if the session is live. Closes the turn that a crash left open."""
-    with closing(Journal(state)) as journal:
-        session = journal.find(reference)
-        with locks.hold(state, session.id):
-            stored = OfflineSession(journal, session)
-            stored.append(turn.recover(stored.state).records)
-            yield stored
+def _last_seq(entries: Sequence[r.Entry]) -> int:
+    """Return 0, which is the very start, if there are no entries."""
+    if not entries:
+        return 0
+    return entries[-1].seq

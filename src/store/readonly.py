@@ -1,11 +1,12 @@
-"""Looking into the journal without creating, converting or locking anything."""
+"""This module looks into the journal without creating, converting or locking anything."""
 
 from __future__ import annotations
 
 import sqlite3
-from pathlib import Path
+from collections.abc import Sequence
 
-from .journal import FORMAT, Journal, StoredSession
+from .database import BLANK_FORMAT
+from .journal import Journal, StoredSession
 
 _UNFINISHED = """id IN (
     SELECT session FROM (
@@ -16,19 +17,21 @@ _UNFINISHED = """id IN (
 
 
 class ReadOnlyJournal(Journal):
-    def __init__(self, state: Path) -> None:
-        """Raises StoreError, also if there is no journal."""
-        self.path, self._what, self._format = state / "journal.db", "journal", FORMAT
-        # With no writer there is no log, and even a reader would make one and leave it there.
-        how = "mode=ro" if (state / "journal.db-wal").exists() else "immutable=1"
-        with self._errors():
-            self._db = sqlite3.connect(f"{self.path.as_uri()}?{how}", uri=True)
-        try:
-            self.is_blank = self._stored_format() == 0
-        except BaseException:
-            self.close()
-            raise
+    """This is a journal that changes nothing. Opening it raises StoreError if there is none."""
+
+    is_blank: bool  # the file has no tables yet
 
     def unfinished(self) -> list[StoredSession]:
-        """Sessions whose last turn is running, was cut off, or is parked."""
-        return [] if self.is_blank else self.sessions(_UNFINISHED)
+        """Return the sessions whose last turn is running, was cut off, or is parked."""
+        if self.is_blank:
+            return []
+        return self.sessions(_UNFINISHED)
+
+    def _connect(self) -> sqlite3.Connection:
+        # With no writer there is no log, and even a reader would make one and leave it there.
+        has_log = self.path.with_name(f"{self.path.name}-wal").exists()
+        option = "mode=ro" if has_log else "immutable=1"
+        return sqlite3.connect(f"{self.path.as_uri()}?{option}", uri=True)
+
+    def _prepare(self, schema: Sequence[str]) -> None:
+        self.is_blank = self._stored_format() == BLANK_FORMAT

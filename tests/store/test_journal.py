@@ -1,3 +1,5 @@
+"""These tests cover what the journal promises: durability, lookup, and one writer a session."""
+
 import contextlib
 import resource
 import signal
@@ -36,17 +38,34 @@ async def test_newer_formats_are_refused_by_name(workspace, home):
         await run_agent(workspace, [])
 
 
-def test_finding_sessions(home):
+@pytest.fixture
+def journal(home):
     with contextlib.closing(Journal(home)) as journal:
-        for id, name in (("ab01", "ab02x"), ("ab02", None)):
-            journal.save(StoredSession(id, name, "/caf\udce9", 0, {}))
-        assert [journal.find(word).id for word in ("ab02", "ab02x")] == ["ab02", "ab01"]
-        assert journal.find("ab01").workspace == "/caf\udce9"
-        for word, message in (("ab", "several"), ("", "no session"), ("%", "no session")):
-            with pytest.raises(ConfigError, match=message):
-                journal.find(word)
-        with pytest.raises(ConfigError, match="--resume"):
-            journal.save(StoredSession("cd", "ab02x", "/", 0, {}))
+        journal.save(StoredSession("ab01", "ab02x", "/caf\udce9", 0, {}))
+        journal.save(StoredSession("ab02", None, "/", 0, {}))
+        yield journal
+
+
+def test_a_session_is_found_by_its_id_or_its_name(journal):
+    assert journal.find("ab02").id == "ab02"
+    assert journal.find("ab02x").id == "ab01"
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"), [("ab", "several"), ("", "no session"), ("%", "no session")]
+)
+def test_a_reference_must_name_exactly_one_session(journal, reference, message):
+    with pytest.raises(ConfigError, match=message):
+        journal.find(reference)
+
+
+def test_a_workspace_path_need_not_be_utf8(journal):
+    assert journal.find("ab01").workspace == "/caf\udce9"
+
+
+def test_two_sessions_cannot_share_a_name(journal):
+    with pytest.raises(ConfigError, match="--resume"):
+        journal.save(StoredSession("cd", "ab02x", "/", 0, {}))
 
 
 async def test_one_writer_a_session(workspace):
@@ -77,11 +96,9 @@ def test_a_full_disk_stops_the_run_and_leaves_the_journal_readable(workspace, ho
         flags = [*run_flags(model, workspace), "--context-window", "9m", "--mode", "json"]
         done = cli(*flags, "--name", "s", "go", preexec_fn=limit_file_size)
     *_, error, end = parse_events(done.stdout)
-    assert (done.returncode, error["data"]["error_kind"], end["data"]["status"]) == (
-        1,
-        "store",
-        "failed",
-    )
+    assert done.returncode == 1
+    assert error["data"]["error_kind"] == "store"
+    assert end["data"]["status"] == "failed"
     assert "disk has space" in error["text"]
     with ScriptedModel(["recovered"]) as model:
         done = cli(*run_flags(model, workspace), "--context-window", "9m", "--resume", "s")
