@@ -1,4 +1,4 @@
-"""The two ways to a verdict: the runtime's, on a final answer, and the model's, by a tool."""
+"""Work is verified in two ways: by the runtime, on a final answer, and by the model, as a tool."""
 
 from __future__ import annotations
 
@@ -24,41 +24,49 @@ _INSTRUCTION = (
 
 
 class AnswerVerifier:
+    """This tests a final answer against the user's schema, and then runs the user's check.
+
+    `tools` and `instructions` are what the model is given so that it can pass them.
+    """
+
     def __init__(
         self,
-        verifier: CheckRunner | None,
+        runner: CheckRunner | None,
         schema: AnswerSchema | None,
         acceptance: AcceptancePolicy,
     ) -> None:
         self.acceptance = acceptance
-        self._verifier = verifier
-        self._schema = schema
         self.tools: list[Tool] = []
-        self.instructions = [schema.instruction] if schema else []
-        if verifier and not verifier.check.grade_only:
-            self.tools.append(_tool(verifier))
+        self.instructions: list[str] = []
+        self._runner = runner
+        self._schema = schema
+        if schema:
+            self.instructions.append(schema.instruction)
+        if runner and not runner.check.grade_only:
+            self.tools.append(_make_tool(runner))
             self.instructions.append(_INSTRUCTION)
 
     async def __call__(self, answer: str | None) -> VerifyFinished:
+        """`answer` is None if the turn has ended without one. Then only the check is run."""
         if self._schema and answer is not None:
             try:
-                answer, misfit = await trio.to_thread.run_sync(self._schema.read, answer)
+                answer, problem = await trio.to_thread.run_sync(self._schema.validate, answer)
             except ConfigError as error:
                 return VerifyFinished(check=r.Verified(None, str(error)))
-            if misfit:
-                return VerifyFinished(misfit)
-        return VerifyFinished(
-            check=await self._verifier.run() if self._verifier else None, answer=answer
-        )
+            if problem:
+                return VerifyFinished(problem)
+        if self._runner is None:
+            return VerifyFinished(answer=answer)
+        return VerifyFinished(check=await self._runner.run(), answer=answer)
 
 
-def _tool(verifier: CheckRunner) -> Tool:
+def _make_tool(runner: CheckRunner) -> Tool:
     async def verify_project(context: ToolContext) -> ToolOutput:
         """Run the check that decides whether the work is done. It ends your background jobs and
         empties /tmp."""
         if context.has_running_subagents():
             raise ToolError("Subagents are still changing the files. Wait for them, or stop them.")
-        record = await verifier.run()
+        record = await runner.run()
         await context.record(evolve(record, final=False))
         details = {"exit_code": record.exit_code}
         if record.verified:

@@ -1,15 +1,13 @@
-"""Running the check, in a sandbox of its own, and keeping proof of what it tested."""
+"""The check runner runs the user's check in a sandbox of its own, and records what it tested."""
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import hashlib
 import inspect
 import json
 import os
-import stat
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -19,198 +17,153 @@ from attrs import evolve
 from ..base.errors import OarlockError
 from ..base.text import one_line, well_formed
 from ..core import records as r
-from ..core.check import Check, PythonCheck, Verdict
-from ..sandbox.api import Sandbox
-from ..sandbox.command import Stdio
-from ..sandbox.files import rooted_at
-from ..sandbox.inside import syscalls
+from ..core.check import Check
 from ..sandbox.paths import within
 from ..sandbox.warm import WarmSandbox
 from ..store.artifacts import Artifacts
-from ..tools.capture import Capture
-from ..workspace.baseline import Baseline, digest_of
-from ..workspace.fs import MAX_FILE_BYTES, copy_tree, listing, pieces, remove_tree, status_of
+from ..workspace.baseline import Baseline
+from .execution import execute_check
+from .staging import staged_workspace
+from .tested_files import TestedFiles
 
 # Takes the folder to show as the workspace, and more paths to protect in it.
 OpenSandbox = Callable[[str, tuple[str, ...]], AbstractAsyncContextManager[WarmSandbox]]
 
 DEFAULT_SECONDS = 1800
-_EVIDENCE_BYTES = 12_000
-_NAMED_FILES = 10
-_AGENTS_DOING = (errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
-_PYTHON_CHECK = Path(__file__).with_name("python_check.py")
+_MAX_NAMED_PATHS = 10
+# The agent can cause these, by what it leaves in the workspace. So they count as a failure.
+_AGENTS_ERRNOS = (errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 class CheckRunner:
+    """This runs one session's check, as often as it is asked to.
+
+    A run stops the agent's sandbox, records the files to be tested, and runs the check in a new
+    sandbox. If any of those files has changed by the end, a pass does not count.
+    """
+
     def __init__(
         self,
         check: Check,
-        agent: WarmSandbox,
+        agent_sandbox: WarmSandbox,
         open_sandbox: OpenSandbox,
         baseline: Baseline,
         artifacts: Artifacts,
         scratch: Path,
     ) -> None:
         self.check = check
-        self._agent = agent
+        self._agent_sandbox = agent_sandbox
         self._open_sandbox = open_sandbox
         self._baseline = baseline
         self._artifacts = artifacts
         self._scratch = scratch
-        self._workspace = agent.plan.workspace
-        self._hidden = {
-            os.path.normpath(path): data.encode() if isinstance(data, str) else data
-            for path, data in check.files.items()
-        }
+        self._workspace = agent_sandbox.plan.workspace
+        self._hidden_files: dict[str, bytes] = {}
+        for path, content in check.files.items():
+            if isinstance(content, str):
+                content = content.encode()
+            self._hidden_files[os.path.normpath(path)] = content
 
     async def run(self) -> r.Verified:
+        """Return the record of one run. Its `verified` is None if the check could not run."""
         try:
-            await self._agent.stop()
-            record, problem = await trio.to_thread.run_sync(self._record)
-            if problem:
-                return evolve(record, evidence=problem)
-            async with self._place() as folder:
-                async with self._open_sandbox(folder, tuple(self._hidden)) as sandbox:
-                    await sandbox.instance()
-                    verdict, exit_code = await self._run_in(sandbox)
-                # By now all that the check started has ended too.
-                changed = await trio.to_thread.run_sync(self._changed, folder, record)
+            return await self._run()
         except (OarlockError, OSError, RecursionError) as error:
-            if isinstance(error, RecursionError) or getattr(error, "errno", 0) in _AGENTS_DOING:
+            if _is_agents_doing(error):
                 problem = f"The workspace has something that cannot be read: {one_line(str(error))}"
                 return r.Verified(False, well_formed(problem))
             return r.Verified(None, well_formed(f"The check could not run: {error}"))
+
+    async def _run(self) -> r.Verified:
+        await self._agent_sandbox.stop()
+        tested, record = await trio.to_thread.run_sync(self._prepare)
+        if record.evidence:
+            return record
+
+        async with staged_workspace(self._workspace, self._hidden_files, self._scratch) as folder:
+            async with self._open_sandbox(folder, tuple(self._hidden_files)) as sandbox:
+                await sandbox.instance()
+                seconds = sandbox.plan.policy.limits.seconds or DEFAULT_SECONDS
+                verdict, exit_code = await execute_check(self.check, sandbox, seconds)
+            # By now all that the check started has ended too.
+            changed = await trio.to_thread.run_sync(self._changed_during_check, tested, folder)
+
         evidence = verdict.evidence
         if changed:
-            evidence += f"\nThese changed while the check ran, so it is void: {_named(changed)}."
-            evidence += " If the check itself makes them, delete them first."
-        passed = bool(verdict.passed) and not changed
-        evidence = well_formed(evidence.strip())
+            evidence += (
+                f"\nThese changed while the check ran, so it is void: {_list_paths(changed)}."
+                " If the check itself makes them, delete them first."
+            )
         return evolve(
-            record, verified=passed, evidence=evidence, exit_code=exit_code, changed=changed
+            record,
+            verified=bool(verdict.passed) and not changed,
+            evidence=well_formed(evidence.strip()),
+            exit_code=exit_code,
+            changed=changed,
         )
 
-    def _record(self) -> tuple[r.Verified, str]:
-        """The digests of what is about to be tested, and why it fails untested, if it does."""
+    def _prepare(self) -> tuple[TestedFiles, r.Verified]:
+        """Record what is about to be tested. The record has evidence only if it fails untested."""
         changed = self._baseline.changed()
-        outputs = [os.path.normpath(path) for path in self.check.outputs]
-        tested = [path for output in outputs for path in self._files_at(output)] or changed
-        digests = {path: self._keep(path) for path in tested}
-        record = r.Verified(False, "", None, self._checks_digest(), digests)
-        if touched := [path for path in changed if self._baseline.is_protected(path)]:
-            return record, f"Protected paths were made or changed: {_named(touched)}. Undo that."
-        if missing := [path for path in tested if outputs and not digests[path]]:
-            return record, f"These outputs are missing: {_named(missing)}."
-        return record, ""
+        tested = TestedFiles(self._workspace, self.check.outputs, changed, self._artifacts)
+        record = r.Verified(
+            verified=False,
+            evidence=self._reason_to_fail_untested(changed, tested),
+            checks_digest=self._store_check(),
+            source_digests=tested.digests,
+        )
+        return tested, record
 
-    def _files_at(self, output: str) -> list[str]:
-        path = f"{self._workspace}/{output}"
-        is_folder = os.path.isdir(path) and os.path.realpath(path) == path
-        return [f"{output}/{name}" for name in listing(path)] if is_folder else [output]
+    def _reason_to_fail_untested(self, changed: list[str], tested: TestedFiles) -> str:
+        protected = [path for path in changed if self._baseline.is_protected(path)]
+        if protected:
+            return f"Protected paths were made or changed: {_list_paths(protected)}. Undo that."
+        missing = [path for path, digest in tested.digests.items() if digest is None]
+        if self.check.outputs and missing:
+            return f"These outputs are missing: {_list_paths(missing)}."
+        return ""
 
-    def _keep(self, path: str) -> str | None:
-        with contextlib.suppress(PermissionError):  # the check cannot read it either
-            if status := status_of(self._workspace, path):
-                if status.st_size > MAX_FILE_BYTES:
-                    return digest_of(self._workspace, path)
-                return self._artifacts.put(pieces(f"{self._workspace}/{path}"))
-        return None
-
-    def _checks_digest(self) -> str:
-        """Of the check's text. With hidden files, of a JSON object that has their digests too."""
-        text = self.check.run if isinstance(self.check.run, str) else _source(self.check.run)
-        if self._hidden:
-            files = {path: hashlib.sha256(data).hexdigest() for path, data in self._hidden.items()}
-            text = json.dumps({"check": text, "files": files}, sort_keys=True)
+    def _store_check(self) -> str:
+        """Store the check's text, with its hidden files' digests. Return the artifact's digest."""
+        text = _source_of(self.check.run)
+        if self._hidden_files:
+            digests = {
+                path: hashlib.sha256(content).hexdigest()
+                for path, content in self._hidden_files.items()
+            }
+            text = json.dumps({"check": text, "files": digests}, sort_keys=True)
         return self._artifacts.put([well_formed(text).encode()])
 
-    def _changed(self, folder: str, record: r.Verified) -> tuple[str, ...]:
-        def is_same(path: str, digest: str | None) -> bool:
-            is_covered = any(within(name, path) or within(path, name) for name in self._hidden)
-            try:
-                places = {self._workspace} if is_covered else {self._workspace, folder}
-                return all(digest_of(place, path) == digest for place in places)
-            except PermissionError:
-                return digest is None
+    def _changed_during_check(self, tested: TestedFiles, folder: str) -> tuple[str, ...]:
+        changed = tested.changed_in(self._workspace, tested.digests)
+        if folder != self._workspace:
+            copied = [path for path in tested.digests if not self._is_replaced_in_copy(path)]
+            changed |= tested.changed_in(folder, copied)
+        return tuple(path for path in tested.digests if path in changed)
 
-        return tuple(p for p, digest in record.source_digests.items() if not is_same(p, digest))
-
-    @contextlib.asynccontextmanager
-    async def _place(self) -> AsyncIterator[str]:
-        """Hidden files go into a copy, so that nothing of them can be left behind."""
-        if not self._hidden:
-            yield self._workspace
-            return
-        copy = str(self._scratch / os.urandom(6).hex())
-        try:
-            await trio.to_thread.run_sync(self._stage, copy)
-            yield copy
-        finally:
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(remove_tree, copy)
-
-    def _stage(self, copy: str) -> None:
-        self._scratch.mkdir(mode=0o700, exist_ok=True)
-        own = str(self._scratch).__eq__
-        copy_tree(self._workspace, copy, own, trio.from_thread.check_cancelled)
-        os.chmod(copy, 0o755)
-        with rooted_at(copy) as files:
-            for path, data in self._hidden.items():
-                _clear_way(copy, path)
-                files.write(f"/{path}", data)
-                os.chmod(f"{copy}/{path}", 0o755 if data.startswith(b"#!") else 0o644)
-
-    async def _run_in(self, sandbox: WarmSandbox) -> tuple[Verdict, int | None]:
-        seconds, run = sandbox.plan.policy.limits.seconds or DEFAULT_SECONDS, self.check.run
-        too_slow = f"[Stopped at its time limit of {seconds:g} s.]"
-        if isinstance(run, str):
-            capture = Capture(_EVIDENCE_BYTES, None, 0, as_screen=True)
-
-            async def on_output(stream: str, data: bytes) -> None:
-                capture.add(data)
-
-            argv, stdin = [*sandbox.shell, run], ""
-            if isinstance(self.check, PythonCheck):
-                argv, stdin = ["python3", "-c", _PYTHON_CHECK.read_text()], run
-            with open(syscalls.memfd_create("stdin"), "w+b", buffering=0) as file:
-                os.pwrite(file.fileno(), stdin.encode(), 0)
-                stdio = Stdio(stdin=file.fileno())
-                outcome = await sandbox.execute(argv, on_output, timeout=seconds, stdio=stdio)
-            ending = too_slow if outcome.timed_out else f"[Exit code {outcome.exit_code}.]"
-            lines = [capture.text().rstrip(), ending, *(f"[Sandbox: {n}]" for n in outcome.notes)]
-            passed = outcome.exit_code == 0 and not outcome.timed_out
-            return Verdict(passed, "\n".join(lines)), outcome.exit_code
-        verdict: Verdict | bool = Verdict(False, too_slow)
-        with trio.move_on_after(seconds):
-            try:
-                verdict = await run(Sandbox(sandbox))
-            except Exception as error:
-                raise OarlockError(f"the checker raised {one_line(repr(error))}") from error
-        if not isinstance(verdict, Verdict | bool):
-            raise OarlockError(f"the checker returned {verdict!r:.60}. Return a bool or a Verdict.")
-        return Verdict(verdict) if isinstance(verdict, bool) else verdict, None
+    def _is_replaced_in_copy(self, path: str) -> bool:
+        return any(within(hidden, path) or within(path, hidden) for hidden in self._hidden_files)
 
 
-def _clear_way(folder: str, path: str) -> None:
-    """Remove whatever the agent left where `path` and its folders are to be."""
-    for name in (parts := path.split("/")):
-        folder, parts = f"{folder}/{name}", parts[1:]
-        with contextlib.suppress(FileNotFoundError):
-            if not stat.S_ISDIR(os.lstat(folder).st_mode):
-                os.unlink(folder)
-            elif parts:
-                os.chmod(folder, 0o755)
-            else:
-                remove_tree(folder)
+def _is_agents_doing(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _AGENTS_ERRNOS
+    return isinstance(error, RecursionError)  # its folders are nested too deeply
 
 
-def _source(checker: Callable[..., object]) -> str:
+def _source_of(checker: str | Callable[..., object]) -> str:
+    if isinstance(checker, str):
+        return checker
     try:
-        return inspect.getsource(checker if inspect.isroutine(checker) else type(checker))
+        if inspect.isroutine(checker):
+            return inspect.getsource(checker)
+        return inspect.getsource(type(checker))
     except (OSError, TypeError):
         return getattr(checker, "__qualname__", type(checker).__qualname__)
 
 
-def _named(paths: list[str] | tuple[str, ...]) -> str:
-    more = len(paths) - _NAMED_FILES
-    return ", ".join(paths[:_NAMED_FILES]) + f" and {more} more" * (more > 0)
+def _list_paths(paths: Sequence[str]) -> str:
+    text = ", ".join(paths[:_MAX_NAMED_PATHS])
+    if len(paths) > _MAX_NAMED_PATHS:
+        text += f" and {len(paths) - _MAX_NAMED_PATHS} more"
+    return text

@@ -1,4 +1,4 @@
-"""This module finds the faults of an output schema before any model is asked to fit it."""
+"""This module finds what is wrong with an output schema before any model is asked to fit it."""
 
 from __future__ import annotations
 
@@ -28,19 +28,21 @@ def require_usable(schema: Json, name: str) -> type[Validator]:
         if len(key) > MAX_DEPTH:
             raise too_deep(name)
         if isinstance(value, float) and not math.isfinite(value):
-            raise _wrong(name, _json_path(key), "this is not a finite number. Write one")
+            raise _schema_error(name, _json_path(key), "this is not a finite number. Write one")
     if not isinstance(schema, bool) and not isinstance(schema.get("$schema", ""), str):
-        raise _wrong(name, "$.$schema", "this is not a URL in quotes. Correct or remove it")
+        raise _schema_error(name, "$.$schema", "this is not a URL in quotes. Correct or remove it")
 
     try:
-        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        kind.check_schema(schema)
-        _References(kind, name).check(schema)
+        validator_class = jsonschema.validators.validator_for(
+            schema, jsonschema.Draft202012Validator
+        )
+        validator_class.check_schema(schema)
+        _References(validator_class, name).check(schema)
     except jsonschema.SchemaError as error:
         problem = one_line(error.message)
         if error.cause:
             problem += f" ({error.cause})"
-        raise _wrong(name, error.json_path, f"{problem}. Correct it") from None
+        raise _schema_error(name, error.json_path, f"{problem}. Correct it") from None
     except RecursionError:
         raise too_deep(name) from None
     except (ValueError, OverflowError, re.error) as error:
@@ -48,13 +50,13 @@ def require_usable(schema: Json, name: str) -> type[Validator]:
             f"{name} has a pattern or a URL that cannot be used: {error}. Correct it."
         ) from None
     if not isinstance(schema, bool):
-        _require_a_constraint(schema, kind, name)
-    return kind
+        _require_a_constraint(schema, validator_class, name)
+    return validator_class
 
 
-def _require_a_constraint(schema: Json, kind: Any, name: str) -> None:
+def _require_a_constraint(schema: Json, validator_class: Any, name: str) -> None:
     """Unknown keywords are ignored, so every answer would fit a sample answer or a wrapper."""
-    if any(keyword in kind.VALIDATORS for keyword in schema):
+    if any(keyword in validator_class.VALIDATORS for keyword in schema):
         return
     for keyword in schema:
         if keyword not in _ANNOTATIONS and not keyword.startswith(("$", "x-")):
@@ -65,12 +67,13 @@ def _require_a_constraint(schema: Json, kind: Any, name: str) -> None:
 
 
 class _References:
-    """Follows each `$ref` that an answer could lead to. Nothing is ever fetched."""
+    """This follows each `$ref` that an answer could lead to. Nothing is ever fetched."""
 
-    def __init__(self, kind: Any, name: str) -> None:
-        self._kind = kind
+    def __init__(self, validator_class: Any, name: str) -> None:
+        self._validator_class = validator_class
         self._name = name
-        self._draft = referencing.jsonschema.specification_with(kind.ID_OF(kind.META_SCHEMA))
+        draft_id = validator_class.ID_OF(validator_class.META_SCHEMA)
+        self._draft = referencing.jsonschema.specification_with(draft_id)
         self._targets: dict[int, Any] = {}  # by the id of the schema that has the `$ref`
 
     def check(self, root: Json) -> None:
@@ -86,7 +89,7 @@ class _References:
                 resolved = self._resolve(schema["$ref"], resolver)
                 self._targets[id(schema)] = resolved.contents
                 waiting.append((resolved.contents, resolved.resolver))
-            if "$dynamicRef" in schema and "$dynamicRef" in self._kind.VALIDATORS:
+            if "$dynamicRef" in schema and "$dynamicRef" in self._validator_class.VALIDATORS:
                 self._resolve(schema["$dynamicRef"], resolver)
             for pattern in schema.get("patternProperties", ()):
                 re.compile(pattern)  # the metaschema of draft 4 does not check these
@@ -99,7 +102,7 @@ class _References:
 
         cleared: set[int] = set()
         for schema in seen.values():
-            self._require_no_circle(schema, (), cleared)
+            self._require_no_cycle(schema, (), cleared)
 
     def _resolve(self, reference: object, resolver: Any) -> Any:
         try:
@@ -110,13 +113,15 @@ class _References:
             ) from None
         if not any(resolved.contents is target for target in self._targets.values()):
             try:
-                self._kind.check_schema(resolved.contents)
+                self._validator_class.check_schema(resolved.contents)
             except jsonschema.SchemaError as error:
                 place = f"{reference}{error.json_path.removeprefix('$')}"
-                raise _wrong(self._name, place, f"{one_line(error.message)}. Correct it") from None
+                raise _schema_error(
+                    self._name, place, f"{one_line(error.message)}. Correct it"
+                ) from None
         return resolved
 
-    def _require_no_circle(self, schema: object, trail: tuple[int, ...], cleared: set[int]) -> None:
+    def _require_no_cycle(self, schema: object, trail: tuple[int, ...], cleared: set[int]) -> None:
         """A schema may refer to itself for a part of the answer, but not for the same value."""
         if not isinstance(schema, dict) or id(schema) in cleared:
             return
@@ -126,14 +131,14 @@ class _References:
                     f"{self._name} has a $ref that leads back to itself, by way of "
                     f"{schema!s:.100}. Make it refer to another schema."
                 )
-            self._require_no_circle(other, (*trail, id(schema)), cleared)
+            self._require_no_cycle(other, (*trail, id(schema)), cleared)
         cleared.add(id(schema))
 
     def _for_the_same_value(self, schema: Json) -> Iterator[object]:
         yield self._targets.get(id(schema))
         yield schema.get("not")
         for keyword in ("allOf", "anyOf", "oneOf"):
-            if keyword in self._kind.VALIDATORS:
+            if keyword in self._validator_class.VALIDATORS:
                 yield from schema.get(keyword, ())
 
 
@@ -141,5 +146,5 @@ def _json_path(key: Key) -> str:
     return ".".join(["$", *map(str, key)])
 
 
-def _wrong(name: str, place: str, problem: str) -> ConfigError:
+def _schema_error(name: str, place: str, problem: str) -> ConfigError:
     return ConfigError(f"{name} is wrong at {place}: {problem}.")

@@ -1,76 +1,108 @@
-"""Which files have changed since a session began. It blocks."""
+"""A baseline says which files have changed since a session began. All of it blocks."""
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import json
 import os
 import zlib
 from collections.abc import Sequence
 
 from ..sandbox.paths import Finder, settled_ns, within
-from .fs import listing, pieces, status_of
+from .diff import FileState, Modes, compare
+from .scan import FolderTree, stamp_of
 
-
-def digest_of(folder: str, path: str) -> str | None:
-    """None if it is gone."""
-    if not status_of(folder, path):
-        return None
-    digest = hashlib.sha256()
-    for piece in pieces(f"{folder}/{path}"):
-        digest.update(piece)
-    return digest.hexdigest()
+UNREADABLE = "unreadable"  # is recorded in place of a digest
 
 
 class Baseline:
-    """Files are known by their ctime, which no one can set back."""
+    """This remembers a folder by its files' stamps, so making it reads almost no content.
+
+    A file is stored as "INODE SIZE CTIME". One that changed a moment ago could change again and
+    keep its stamp, so it is stored as "MODE=DIGEST".
+    """
 
     def __init__(self, folder: str, protect: Sequence[str], packed: bytes | None = None) -> None:
+        """Record `folder` as it is now, or load what `packed()` returned."""
         self._folder = folder
         self._protected = [Finder(glob, folder) for glob in protect]
+        self._entries: dict[str, str]
         if packed:
-            self._stamps: dict[str, str] = json.loads(zlib.decompress(packed))
-            return
-        settled = settled_ns()
-        self._stamps = {
-            path: _stamp(status) if status.st_ctime_ns < settled else self._content(path, status)
-            for path, status in self._files().items()
-        }
+            self._entries = json.loads(zlib.decompress(packed))
+        else:
+            self._entries = self._record()
 
     def packed(self) -> bytes:
-        return zlib.compress(json.dumps(self._stamps).encode(), 1)
+        return zlib.compress(json.dumps(self._entries).encode(), level=1)
 
     def changed(self) -> list[str]:
-        """New and deleted ones too."""
-        now = self._files()
-        now |= {p: s for p in self._stamps.keys() - now.keys() if (s := status_of(self._folder, p))}
-        paths = now.keys() | self._stamps.keys()
-        return sorted(path for path in paths if not self._is_same(path, now.get(path)))
+        """Return the paths that were added, deleted, written to or touched."""
+        with FolderTree(self._folder) as now:
+            # Most files still have their stamps. Leaving those out here saves parsing them.
+            statuses = self._watched_files(now)
+            paths = self._entries.keys() - statuses.keys()
+            for path, status in statuses.items():
+                if self._entries.get(path) != _entry_by_stamp(status):
+                    paths.add(path)
+            diff = compare(self, now, paths, Modes.ALL)
+        changed = [change.path for change in diff.changes]
+        for path in diff.unreadable:
+            if not self._entries.get(path, "").endswith(UNREADABLE):
+                changed.append(path)
+        return sorted(changed)
 
     def is_protected(self, path: str) -> bool:
         return any(finder.matches(f"{self._folder}/{path}") for finder in self._protected)
 
-    def _files(self) -> dict[str, os.stat_result]:
-        files = listing(self._folder)
-        for found in (path for finder in self._protected for path in finder.find()):
-            # Also an ignored one: the agent can edit .gitignore.
-            path = found[len(self._folder) + 1 :]
-            is_ours = within(found, self._folder) and "/__pycache__/" not in found
-            if is_ours and (status := status_of(self._folder, path)):
-                files[path] = status
-        return files
+    # As one side of a comparison
 
-    def _is_same(self, path: str, status: os.stat_result | None) -> bool:
-        if status is None or not (stamp := self._stamps.get(path)):
-            return False
-        return stamp == (self._content(path, status) if "=" in stamp else _stamp(status))
+    def state(self, path: str) -> FileState | None:
+        entry = self._entries.get(path)
+        if entry is None:
+            return None
+        if "=" in entry:
+            mode, digest = entry.split("=")
+            return FileState(int(mode), digest)
+        inode, size, ctime = entry.split()
+        return FileState(0, "", (int(inode), int(size), int(ctime)))
 
-    def _content(self, path: str, status: os.stat_result) -> str:
-        try:
-            return f"{status.st_mode}={digest_of(self._folder, path)}"
-        except OSError:
-            return f"{status.st_mode}=unreadable"
+    def fingerprint(self, path: str) -> str:
+        return self._entries[path].partition("=")[2]
+
+    def _record(self) -> dict[str, str]:
+        settled = settled_ns()
+        entries = {}
+        with FolderTree(self._folder) as tree:
+            for path, status in self._watched_files(tree).items():
+                if status.st_ctime_ns < settled:
+                    entries[path] = _entry_by_stamp(status)
+                else:
+                    entries[path] = _entry_by_content(tree, path, status)
+        return entries
+
+    def _watched_files(self, tree: FolderTree) -> dict[str, os.stat_result]:
+        """A protected file counts even if it is ignored, since the agent can edit .gitignore."""
+        statuses = tree.scan()
+        for finder in self._protected:
+            for found in finder.find():
+                if not within(found, self._folder) or "/__pycache__/" in found:
+                    continue
+                path = found[len(self._folder) + 1 :]
+                with contextlib.suppress(OSError):
+                    status = tree.file_status(path)
+                    if status:
+                        statuses[path] = status
+        return statuses
 
 
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+def _entry_by_stamp(status: os.stat_result) -> str:
+    inode, size, ctime = stamp_of(status)
+    return f"{inode} {size} {ctime}"
+
+
+def _entry_by_content(tree: FolderTree, path: str, status: os.stat_result) -> str:
+    try:
+        digest = tree.digest(path)
+    except OSError:
+        digest = UNREADABLE
+    return f"{status.st_mode}={digest}"

@@ -1,168 +1,214 @@
-"""A stored session's changes to its workspace: as patches, and undone a turn at a time."""
+"""This module shows a stored session's changes as patches, and undoes them a turn at a time."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from ..base.errors import ConfigError, OarlockError, RefusedError
 from ..base.text import count, visible
 from ..core import records as r
-from ..sandbox.files import Files, rooted_at
+from ..sandbox.files import Files
 from ..store.offline import OfflineSession
-from .snapshots import FOLDER, Snapshots, snapshots_path
-from .undo import (
-    Change,
-    SnapshotDiff,
-    TurnSnapshots,
-    Undo,
-    changing_turns,
-    compare,
-    named_paths,
-    patch,
-)
+from .diff import Change, FileState
+from .patch_format import FOR_READING, Blob, file_patch
+from .snapshots import FOLDER, SnapshotDiff, Snapshots, compare_snapshots, snapshots_path
+from .snapshots import LeftOut as LeftOut
+from .turns import TurnSnapshots, paths_named_by_tools, turns_with_snapshots
+from .undo import Undo
 
-_NAMED_AT_MOST = 20
-
-LeftOut = dict[str, str]  # by path, why no snapshot has it
+_MAX_NAMED_PATHS = 20
 
 
 class UndoResult(NamedTuple):
     turn: int
     restored: list[str]
-    backup: str | None
+    backup: str | None  # the folder that has what was replaced
     left_out: LeftOut
 
     def summary(self) -> str:
-        kept = f"\nWhat was replaced is kept in {self.backup}" if self.backup else ""
-        return f"Turn {self.turn} is undone: {_listed(self.restored) or 'no file differed'}{kept}"
+        text = f"Turn {self.turn} is undone: {_list_paths(self.restored) or 'no file differed'}"
+        if self.backup:
+            text += f"\nWhat was replaced is kept in {self.backup}"
+        return text
 
 
 class NothingToUndoError(RefusedError):
+    """No turn changed a file that snapshots cover. It may have changed those in `left_out`."""
+
     def __init__(self, text: str, left_out: LeftOut) -> None:
         super().__init__(text)
         self.left_out = left_out
 
 
 def not_covered(left_out: LeftOut) -> list[str]:
-    return [
-        f"not covered ({why}): {_listed([path for path in left_out if left_out[path] == why])}"
-        for why in sorted(set(left_out.values()))
-    ]
+    """Return a line for each reason why paths were left out."""
+    lines = []
+    for reason in sorted(set(left_out.values())):
+        paths = [path for path in left_out if left_out[path] == reason]
+        lines.append(f"not covered ({reason}): {_list_paths(paths)}")
+    return lines
 
 
 def patches(stored: OfflineSession, number: int | None) -> tuple[dict[Change, str], LeftOut]:
-    """What the turn of that number changed, or else all that are not undone."""
-    by_path: dict[str, list[Change]] = {}
+    """Return the patches of turn `number`, or of all turns that are not undone.
+
+    Bytes that are not UTF-8 are escaped as surrogates.
+    """
+    changes: list[Change] = []
     left_out: LeftOut = {}
-    with _snapshots(stored) as snapshots:
-        for turn in _turns(stored, number):
+    texts = {}
+    with closing(_open_snapshots(stored)) as snapshots:
+        for turn in _select_turns(stored, number):
             if number is None and turn.undone:
                 continue
-            comparison = _changes(stored, snapshots, turn)
-            left_out |= comparison.left_out
-            for change in comparison.changes:
-                steps = by_path.setdefault(change.path, [])
-                # Not across an edit between turns, which is not the session's.
-                if steps and steps[-1].after == change.before:
-                    change = steps.pop()._replace(after=change.after)
-                steps.append(change)
-        changes = [change for _, steps in sorted(by_path.items()) for change in steps]
-        return {change: text for change in changes if (text := patch(snapshots, change))}, left_out
+            diff = _diff_of(turn, stored, snapshots)
+            changes += diff.changes
+            left_out |= diff.left_out
+        for change in _join_consecutive(changes):
+            text = _patch_of(change, snapshots)
+            if text:
+                texts[change] = text
+    return texts, left_out
 
 
 def undo(stored: OfflineSession, number: int | None, confirm: Callable[[str], None]) -> UndoResult:
-    """`confirm` is told why this might take something that is the user's, and raises to stop it."""
-    if not os.path.isdir(workspace := stored.session.workspace):
+    """Undo turn `number`, or the last that changed anything.
+
+    If that might take away the user's own work, `confirm` is told why. It raises to refuse.
+    """
+    workspace = stored.session.workspace
+    if not os.path.isdir(workspace):
         raise OarlockError(f"the workspace {workspace} is gone. Put it back, and undo again.")
-    backup = stored.journal.path.parent / "logs" / stored.session.id / f"undo-{time.time_ns()}"
-    with _snapshots(stored) as snapshots, rooted_at(workspace) as files:
-        turn, comparison = _last_change(stored, snapshots, number)
-        work = Undo(snapshots, files, comparison.changes)
-        paths = [c.path for c in work.changes if {c.before, c.after} - {None, FOLDER}]
-        if paths and (doubt := _doubt(turn, comparison, work, paths, workspace)):
-            confirm(doubt)
-        work.apply(backup)
-    told = f"I undid your changes of turn {turn.number} to: {_listed(paths)}"
-    stored.append([r.Undone(turn.number, told)])
-    kept = str(backup) if backup.exists() else None
-    return UndoResult(turn.number, paths, kept, comparison.left_out)
+    backup = stored.journal.state_folder / "logs" / stored.session.id / f"undo-{time.time_ns()}"
+    with closing(_open_snapshots(stored)) as snapshots:
+        turn, diff = _last_changing_turn(stored, snapshots, number)
+        reversal = Undo(snapshots, workspace, diff.changes)
+        reason = _reason_to_ask(stored, turn, diff, reversal)
+        if reason:
+            confirm(reason)
+        reversal.apply(backup)
+
+    restored = reversal.files()
+    message = f"I undid your changes of turn {turn.number} to: {_list_paths(restored)}"
+    stored.append([r.Undone(turn.number, message)])
+    backup_folder = str(backup) if backup.exists() else None
+    return UndoResult(turn.number, restored, backup_folder, diff.left_out)
 
 
-@contextmanager
-def _snapshots(stored: OfflineSession) -> Iterator[Snapshots]:
-    path = snapshots_path(stored.journal.path.parent, stored.session.workspace)
-    with closing(Snapshots(path)) as snapshots:
-        yield snapshots
+def _open_snapshots(stored: OfflineSession) -> Snapshots:
+    return Snapshots(snapshots_path(stored.journal.state_folder, stored.session.workspace))
 
 
-def _turns(stored: OfflineSession, number: int | None) -> list[TurnSnapshots]:
-    turns = changing_turns(stored.branch)
-    total = sum(isinstance(entry.record, r.TurnStarted) for entry in stored.branch)
-    if number is not None and not 1 <= number <= total:
+def _select_turns(stored: OfflineSession, number: int | None) -> list[TurnSnapshots]:
+    branch = stored.branch
+    turns = turns_with_snapshots(branch)
+    if number is None:
+        return turns
+    total = len([entry for entry in branch if isinstance(entry.record, r.TurnStarted)])
+    if not 1 <= number <= total:
         raise ConfigError(f"there is no turn {number}: the session has {count(total, 'turn')}")
-    return [turn for turn in turns.values() if number in (None, turn.number)]
+    return [turn for turn in turns if turn.number == number]
 
 
-def _changes(stored: OfflineSession, snapshots: Snapshots, turn: TurnSnapshots) -> SnapshotDiff:
+def _diff_of(turn: TurnSnapshots, stored: OfflineSession, snapshots: Snapshots) -> SnapshotDiff:
     before = snapshots.manifest(turn.before)
-    after = snapshots.manifest(turn.after or _stand_in_for_after(stored, snapshots, turn))
-    if not (before and after):
+    after = snapshots.manifest(turn.after or _next_best_snapshot(turn, stored, snapshots))
+    if before is None or after is None:
         raise OarlockError(f"turn {turn.number} has no snapshot for {stored.session.workspace}.")
-    return compare(before, after)
+    return compare_snapshots(before, after)
 
 
-def _stand_in_for_after(stored: OfflineSession, snapshots: Snapshots, turn: TurnSnapshots) -> str:
-    """A turn that is live, or that crashed, has no closing snapshot. Take the next best."""
-    if later := [t for t in changing_turns(stored.branch).values() if t.number > turn.number]:
-        return later[0].before
-    before, workspace = snapshots.manifest(turn.before), stored.session.workspace
-    unseen = {f"{workspace}/{path}" for path in (before.left_out if before else ())}
+def _next_best_snapshot(turn: TurnSnapshots, stored: OfflineSession, snapshots: Snapshots) -> str:
+    """A live or crashed turn has no closing snapshot. Use a later turn's first, or take one now."""
+    for other in turns_with_snapshots(stored.branch):
+        if other.number > turn.number:
+            return other.before
+
+    # No sandbox hides anything here, so leave out what the turn's first snapshot left out.
+    workspace = stored.session.workspace
+    before = snapshots.manifest(turn.before)
+    left_out = before.left_out if before else {}
+    hidden = {f"{workspace}/{path}" for path in left_out}
     root = os.open("/", os.O_PATH)
     try:
-        files = Files(root, workspace, lambda path, changing: path not in unseen)
-        return snapshots.take(files, stored.session.id, lambda: None)
+        files = Files(root, workspace, lambda path, changing: path not in hidden)
+        return snapshots.take(files, stored.session.id, check_cancelled=lambda: None)
     finally:
         os.close(root)
 
 
-def _listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _NAMED_AT_MOST:,} more" * (len(paths) > _NAMED_AT_MOST)
-    return ", ".join(visible(path).replace("\n", "\\n") for path in paths[:_NAMED_AT_MOST]) + more
+def _join_consecutive(changes: list[Change]) -> list[Change]:
+    """Join each file's changes into one, but not across an edit that was made between turns."""
+    joined: list[Change] = []
+    for change in sorted(changes, key=lambda change: change.path):
+        if joined and joined[-1].path == change.path and joined[-1].after == change.before:
+            joined[-1] = joined[-1]._replace(after=change.after)
+        else:
+            joined.append(change)
+    return joined
 
 
-def _last_change(
+def _patch_of(change: Change, snapshots: Snapshots) -> str:
+    def blob(state: FileState | None) -> Blob | None:
+        if state is None or state == FOLDER:
+            return None
+        return Blob.of(state.mode, snapshots.content(state))
+
+    path = os.fsencode(change.path)
+    lines = file_patch(path, blob(change.before), blob(change.after), FOR_READING)
+    return b"".join(lines).decode(errors="surrogateescape")
+
+
+def _last_changing_turn(
     stored: OfflineSession, snapshots: Snapshots, number: int | None
 ) -> tuple[TurnSnapshots, SnapshotDiff]:
     left_out: LeftOut = {}
-    for turn in reversed(_turns(stored, number)):
-        if not turn.undone:
-            if (comparison := _changes(stored, snapshots, turn)).changes:
-                return turn, comparison
-            left_out |= comparison.left_out
-    branches = len(stored.branch) < len(stored.entries)
-    remedy = " Turns on other branches need `sessions tree --continue-from` first." * branches
-    text = f"there is nothing to undo in the files that snapshots cover.{remedy}"
+    for turn in reversed(_select_turns(stored, number)):
+        if turn.undone:
+            continue
+        diff = _diff_of(turn, stored, snapshots)
+        if diff.changes:
+            return turn, diff
+        left_out |= diff.left_out
+
+    text = "there is nothing to undo in the files that snapshots cover."
+    if len(stored.branch) < len(stored.entries):
+        text += " Turns on other branches need `sessions tree --continue-from` first."
     raise NothingToUndoError(text, left_out)
 
 
-def _doubt(
-    turn: TurnSnapshots, comparison: SnapshotDiff, work: Undo, paths: list[str], workspace: str
-) -> str:
-    """Why undoing might take something that is the user's."""
+def _reason_to_ask(
+    stored: OfflineSession, turn: TurnSnapshots, diff: SnapshotDiff, reversal: Undo
+) -> str | None:
+    """Return why undoing might take away something that is the user's, if it might."""
     number = turn.number
+    paths = reversal.files()
+    if not paths:
+        return None
     if not turn.after:
-        return f"turn {number} did not end normally, so {_listed(paths)} may have changed since"
-    if edited := work.edited_since():
-        return f"{_listed(edited)} changed after turn {number}"
-    named = named_paths(turn, workspace)
-    if others := [path for path in paths if named is not None and path not in named]:
-        return f"{_listed(others)} changed during turn {number}, but not by its tools"
-    if comparison.vanished:
-        return (
-            f"turn {number} moved or deleted {_listed(comparison.vanished)}, which no snapshot has"
-        )
-    return ""
+        return f"turn {number} did not end normally, so {_list_paths(paths)} may have changed since"
+
+    edited = reversal.edited_since()
+    if edited:
+        return f"{_list_paths(edited)} changed after turn {number}"
+
+    named = paths_named_by_tools(turn, stored.journal, stored.session.workspace)
+    if named is not None:
+        unexplained = [path for path in paths if path not in named]
+        if unexplained:
+            return f"{_list_paths(unexplained)} changed during turn {number}, but not by its tools"
+
+    if diff.vanished:
+        return f"turn {number} moved or deleted {_list_paths(diff.vanished)}, which no snapshot has"
+    return None
+
+
+def _list_paths(paths: Sequence[str]) -> str:
+    text = ", ".join(visible(path).replace("\n", "\\n") for path in paths[:_MAX_NAMED_PATHS])
+    if len(paths) > _MAX_NAMED_PATHS:
+        text += f" and {len(paths) - _MAX_NAMED_PATHS:,} more"
+    return text

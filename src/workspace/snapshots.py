@@ -1,172 +1,194 @@
-"""Snapshots of a workspace, kept outside it: one SQLite file a workspace, each content once."""
+"""Snapshots record a workspace, outside it: in one SQLite file, which has each content once.
+
+A snapshot's manifest is compressed JSON. Its `items` give each path's `[mode, digest]`, followed
+by the file's stamp if that can vouch for the content.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import hashlib
 import json
 import os
 import stat
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.errors import StoreError
+from ..base.locks import locked_file
 from ..base.text import human_size
 from ..sandbox.files import Files
-from ..sandbox.paths import settled_ns, workspace_key
-from ..sandbox.walk import Found, Walk
+from ..sandbox.paths import ancestors, settled_ns, workspace_key
 from ..store.database import Database
+from .diff import Change, FileState, Modes, RecordedTree, compare
+from .scan import Scan, read_found, stamp_of
 
+FORMAT = 1
 MAX_FILE_BYTES = 10_000_000
 MAX_FILES = 250_000
 MAX_TOTAL_BYTES = 2_000_000_000
-_BATCH_BYTES = 16 << 20
+FOLDER = FileState(stat.S_IFDIR)  # a folder's permissions are not recorded
+
+_MAX_UNSAVED_BYTES = 16 << 20
 _SCHEMA = (
     "CREATE TABLE contents (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE snapshots (id TEXT PRIMARY KEY, session TEXT NOT NULL, manifest BLOB NOT NULL)",
 )
 
-
-class SnapshotEntry(NamedTuple):
-    mode: int  # st_mode, of a file, a symlink or a folder
-    digest: str
-
-
-FOLDER = SnapshotEntry(stat.S_IFDIR, "")
+LeftOut = dict[str, str]  # by path, why a snapshot does not have it
+_Items = dict[str, list[Any]]
 
 
 class Manifest(NamedTuple):
-    workspace: str
-    items: dict[str, SnapshotEntry]  # by path within the workspace
-    left_out: dict[str, str]  # the reason, by path
+    states: dict[str, FileState]  # of files, symlinks and folders
+    left_out: LeftOut
+
+
+class SnapshotDiff(NamedTuple):
+    changes: list[Change]
+    left_out: LeftOut
+    vanished: list[str]  # left out before, and gone after: a change may be its only copy
 
 
 def snapshots_path(state: Path, workspace: str) -> Path:
     return state / "snapshots" / f"{workspace_key(workspace)}.db"
 
 
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def compare_snapshots(before: Manifest, after: Manifest) -> SnapshotDiff:
+    """A path that either snapshot left out is no change, nor is anything below it."""
+    left_out = before.left_out | after.left_out
+    paths = before.states | after.states
+    diff = compare(RecordedTree(before.states), RecordedTree(after.states), paths, Modes.ALL)
+    changes = [change for change in diff.changes if not _is_left_out(change.path, left_out)]
+    vanished = before.left_out.keys() - after.left_out.keys() - after.states.keys()
+    return SnapshotDiff(changes, left_out, sorted(vanished))
+
+
+def _is_left_out(path: str, left_out: LeftOut) -> bool:
+    return any(ancestor in left_out for ancestor in ancestors(path))
 
 
 class Snapshots(Database):
-    """Every method blocks."""
+    """This is the store of one workspace's snapshots. Every method blocks."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, "snapshot store", 1, _SCHEMA)
+        super().__init__(path, "snapshot store", FORMAT, _SCHEMA)
+        # While a snapshot is being taken, no manifest refers to its contents yet. This lock keeps
+        # `collect` from deleting them.
+        self._lock_path = self.path.with_suffix(".lock")
         self._unsaved: dict[str, bytes] = {}
         self._unsaved_bytes = 0
 
-    def take(self, files: Files, session: str, tick: Callable[[], object]) -> str:
-        with self._turn(fcntl.LOCK_SH):
-            return self._take(files, session, tick)
+    def take(self, files: Files, session: str, check_cancelled: Callable[[], object]) -> str:
+        """Record the workspace of `files`, and return the snapshot's id."""
+        scan = Scan(
+            files, skip_caches=False, max_file_bytes=MAX_FILE_BYTES, check_cancelled=check_cancelled
+        )
+        snapshot_id = os.urandom(8).hex()
+        with locked_file(self._lock_path, shared=True):
+            items = self._record_files(scan)
+            items |= {path: [FOLDER.mode, FOLDER.digest] for path in scan.folders}
+            manifest = {"workspace": files.workspace, "items": items, "left_out": scan.left_out}
+            packed = _pack(manifest)
+            with self.transaction():
+                self._save_contents()
+                self.query("INSERT INTO snapshots VALUES (?, ?, ?)", snapshot_id, session, packed)
+        return snapshot_id
 
-    def _take(self, files: Files, session: str, tick: Callable[[], object]) -> str:
-        """Only files whose status has changed since the last snapshot are read."""
-        last = self.query("SELECT manifest FROM snapshots ORDER BY rowid DESC LIMIT 1")
-        known = _unpack(last[0][0])["items"] if last else {}
-        walk, start, total = Walk(files, tick), len(files.workspace) + 1, 0
-        items: dict[str, list[Any]] = {}
-        left_out: dict[str, str] = {}
+    def manifest(self, snapshot_id: str) -> Manifest | None:
+        rows = self.query("SELECT manifest FROM snapshots WHERE id = ?", snapshot_id)
+        if not rows:
+            return None
+        stored = _unpack(rows[0][0])
+        states = {path: FileState(item[0], item[1]) for path, item in stored["items"].items()}
+        return Manifest(states, stored["left_out"])
+
+    def content(self, state: FileState) -> bytes:
+        rows = self.query("SELECT data FROM contents WHERE digest = ?", state.digest)
+        if not rows:
+            raise StoreError(f"{self.path} has lost a file's content, so it cannot be restored.")
+        return bytes(rows[0][0])
+
+    def collect(self, sessions: Callable[[], Collection[str]], referenced: Collection[str]) -> None:
+        """Delete the snapshots that belong to none of `sessions` and are not `referenced`."""
+        with locked_file(self._lock_path), self.transaction():
+            existing_sessions = sessions()  # asked under the lock, so that no new one is missed
+            kept = []
+            unused = []
+            for snapshot_id, session in self.query("SELECT id, session FROM snapshots"):
+                if session in existing_sessions or snapshot_id in referenced:
+                    kept.append(snapshot_id)
+                else:
+                    unused.append(snapshot_id)
+            if kept and not unused:
+                return
+            for snapshot_id in unused:
+                self.query("DELETE FROM snapshots WHERE id = ?", snapshot_id)
+            self._delete_contents_not_in(kept)
+        self.query("VACUUM")
+
+    def _record_files(self, scan: Scan) -> _Items:
+        """Only files whose stamp has changed since the last snapshot are read."""
+        last_items = self._last_items()
         settled = settled_ns()
-        for found in walk.under(files.workspace):
-            path = found.path[start:]
-            try:
-                status = found.entry.stat(follow_symlinks=False)
-                if why := _unfit(status):
-                    left_out[path] = why
+        items: _Items = {}
+        total_bytes = 0
+        for path, status, found in scan.found_files():
+            stamp = list(stamp_of(status))
+            item = last_items.get(path)
+            if item is None or item[2:] != stamp:
+                try:
+                    content = read_found(found, status)
+                except OSError:
+                    scan.left_out[path] = "unreadable"
                     continue
-                stamp = [status.st_ino, status.st_size, status.st_ctime_ns]
-                if (item := known.get(path)) is None or item[2:] != stamp:
-                    item = [status.st_mode, self._keep(_content(found, status))]
-                    item += stamp if status.st_ctime_ns < settled else []
-            except OSError:
-                left_out[path] = "unreadable"
-                continue
-            items[path], total = item, total + status.st_size
-            if len(items) > MAX_FILES or total > MAX_TOTAL_BYTES:
+                item = [status.st_mode, self._add_content(content)]
+                if status.st_ctime_ns < settled:
+                    item += stamp
+            items[path] = item
+            total_bytes += status.st_size
+            if len(items) > MAX_FILES or total_bytes > MAX_TOTAL_BYTES:
                 raise StoreError(
                     f"the workspace has over {MAX_FILES:,} files or {human_size(MAX_TOTAL_BYTES)}. "
                     "Add to .gitignore, or pass --no-snapshots."
                 )
-        items |= {path[start:]: list(FOLDER) for path in walk.folders}
-        left_out |= {path[start:]: "ignored" for path in walk.ignored}
-        left_out |= {path[start:]: "unreadable" for path in walk.unreadable}
-        manifest = {"workspace": files.workspace, "items": items, "left_out": left_out}
-        packed = zlib.compress(json.dumps(manifest, separators=(",", ":")).encode(), 1)
-        with self.transaction():
-            self._save()
-            self.query(
-                "INSERT INTO snapshots VALUES (?, ?, ?)", id := os.urandom(8).hex(), session, packed
-            )
-        return id
+        return items
 
-    def manifest(self, id: str) -> Manifest | None:
-        for (packed,) in self.query("SELECT manifest FROM snapshots WHERE id = ?", id):
-            found = _unpack(packed)
-            items = {path: SnapshotEntry(*item[:2]) for path, item in found["items"].items()}
-            return Manifest(found["workspace"], items, found["left_out"])
-        return None
+    def _last_items(self) -> _Items:
+        rows = self.query("SELECT manifest FROM snapshots ORDER BY rowid DESC LIMIT 1")
+        if not rows:
+            return {}
+        items: _Items = _unpack(rows[0][0])["items"]
+        return items
 
-    def content(self, item: SnapshotEntry) -> bytes:
-        for (data,) in self.query("SELECT data FROM contents WHERE digest = ?", item.digest):
-            return bytes(data)
-        raise StoreError(f"{self.path} has lost a file's content, so it cannot be restored.")
-
-    def collect(self, sessions: Callable[[], Collection[str]], referenced: Collection[str]) -> None:
-        """Drop the snapshots that belong to none of `sessions` and are not `referenced`."""
-        with self._turn(fcntl.LOCK_EX), self.transaction():
-            alive, stored = sessions(), self.query("SELECT id, session FROM snapshots")
-            dead = {id for id, session in stored if session not in alive and id not in referenced}
-            if stored and not dead:
-                return
-            used: set[str] = set()
-            for id, _ in stored:
-                if id in dead:
-                    self.query("DELETE FROM snapshots WHERE id = ?", id)
-                elif manifest := self.manifest(id):
-                    used.update(item.digest for item in manifest.items.values())
-            for (digest,) in self.query("SELECT digest FROM contents"):
-                if digest not in used:
-                    self.query("DELETE FROM contents WHERE digest = ?", digest)
-        self.query("VACUUM")
-
-    @contextlib.contextmanager
-    def _turn(self, kind: int) -> Iterator[None]:
-        """While a snapshot is being taken, no manifest yet refers to its contents."""
-        with self.path.with_suffix(".lock").open("a") as lock:
-            fcntl.flock(lock, kind)
-            yield
-
-    def _keep(self, data: bytes) -> str:
-        self._unsaved[digest := digest_of(data)] = data
-        self._unsaved_bytes += len(data)
-        if self._unsaved_bytes > _BATCH_BYTES:
-            self._save()
+    def _add_content(self, content: bytes) -> str:
+        """Return the content's digest. Contents are saved in batches."""
+        digest = hashlib.sha256(content).hexdigest()
+        self._unsaved[digest] = content
+        self._unsaved_bytes += len(content)
+        if self._unsaved_bytes > _MAX_UNSAVED_BYTES:
+            self._save_contents()
         return digest
 
-    def _save(self) -> None:
+    def _save_contents(self) -> None:
         self.insert("INSERT OR IGNORE INTO contents", list(self._unsaved.items()))
-        self._unsaved, self._unsaved_bytes = {}, 0
+        self._unsaved = {}
+        self._unsaved_bytes = 0
+
+    def _delete_contents_not_in(self, snapshot_ids: list[str]) -> None:
+        used: set[str] = set()
+        for snapshot_id in snapshot_ids:
+            manifest = self.manifest(snapshot_id)
+            assert manifest is not None
+            used.update(state.digest for state in manifest.states.values())
+        for (digest,) in self.query("SELECT digest FROM contents"):
+            if digest not in used:
+                self.query("DELETE FROM contents WHERE digest = ?", digest)
 
 
-def _unfit(status: os.stat_result) -> str:
-    if not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
-        return "hidden, or not a regular file"
-    return "too large" if status.st_size > MAX_FILE_BYTES else ""
-
-
-def _content(found: Found, status: os.stat_result) -> bytes:
-    if stat.S_ISLNK(status.st_mode):
-        return os.fsencode(os.readlink(found.entry.name, dir_fd=found.folder))
-    descriptor = found.open()
-    try:
-        return os.read(descriptor, status.st_size + 4096)
-    finally:
-        os.close(descriptor)
+def _pack(manifest: Mapping[str, object]) -> bytes:
+    return zlib.compress(json.dumps(manifest, separators=(",", ":")).encode(), level=1)
 
 
 def _unpack(packed: bytes) -> Any:

@@ -1,3 +1,5 @@
+"""These tests run real checks and output schemas against a scripted model's work."""
+
 import hashlib
 import json
 
@@ -169,6 +171,9 @@ async def test_an_answer_that_misses_the_schema_is_asked_for_again(workspace):
     agent = await run_agent(workspace, script, output_schema=schema)
     assert (agent.result.status, agent.result.text) == ("completed", '{"n": 1}')
     assert "$.n: 'one' is not of type 'integer'" in user_messages(agent.model.requests[2])[-1]
+
+
+async def test_an_answer_that_is_never_json_ends_unverified(workspace):
     result = (await run_agent(workspace, ["NaN"] * 4, output_schema={})).result
     assert (result.status, result.error_kind) == ("unverified", "output_schema")
 

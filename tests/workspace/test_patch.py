@@ -11,6 +11,7 @@ from support import git, make_files, needs
 
 from oarlock.workspace.fs import copy_tree, remove_tree
 from oarlock.workspace.patch import Trees, write_patch
+from oarlock.workspace.patch_format import FOR_APPLYING, FOR_READING, Blob, file_patch
 
 pytestmark = needs("git")
 
@@ -80,6 +81,63 @@ def test_seeded_changes_apply(tmp_path):
         assert done.returncode == 0, (seed, done.stderr)
         assert snapshot(base) == snapshot(copy), seed
     assert kinds >= {"GIT bina", "old mode", "deleted ", "new file", "\\ No new"}
+
+
+def blobs(folder):
+    found = {}
+    for name, held in snapshot(folder).items():
+        data = os.fsencode(held) if isinstance(held, str) else held[0]
+        found[name] = Blob.of((folder / name).lstat().st_mode, data)
+    return found
+
+
+def test_seeded_changes_to_text_apply_in_the_style_for_reading(tmp_path):
+    def disturb_text(dice, folder, times):
+        for _ in range(times):
+            disturb(dice, folder)
+        for name, blob in blobs(folder).items():
+            if b"\0" in blob.data:
+                (folder / name).unlink()
+
+    for seed in range(15):
+        dice = random.Random(seed)
+        base = tmp_path / str(seed)
+        base.mkdir()
+        disturb_text(dice, base, 25)
+        copy = shutil.copytree(base, tmp_path / f"{seed}-copy", symlinks=True)
+        disturb_text(dice, copy, 15)
+
+        old = blobs(base)
+        new = blobs(copy)
+        lines = []
+        for name in sorted(old | new):
+            lines += file_patch(os.fsencode(name), old.get(name), new.get(name), FOR_READING)
+        done = subprocess.run(
+            ["git", "apply"], input=b"".join(lines), cwd=base, capture_output=True
+        )
+        assert done.returncode == 0, (seed, done.stderr)
+        assert snapshot(base) == snapshot(copy), seed
+
+
+def patch_between(old, new, style):
+    return b"".join(file_patch(b"a b", Blob.of(0o100644, old), Blob.of(0o100644, new), style))
+
+
+def test_a_patch_for_reading_only_names_a_binary_file():
+    assert patch_between(b"\0", b"\0\1", FOR_READING) == (
+        b'diff --git "a/a b" "b/a b"\nBinary files "a/a b" and "b/a b" differ\n'
+    )
+
+
+def test_only_a_patch_for_applying_encodes_text_that_is_not_utf8():
+    assert patch_between(b"e\n", b"\xe9\n", FOR_READING).endswith(b"@@ -1 +1 @@\n-e\n+\xe9\n")
+    assert "GIT binary patch" in patch_between(b"e\n", b"\xe9\n", FOR_APPLYING).decode()
+
+
+def test_a_stretch_that_is_too_long_to_match_is_replaced_whole():
+    style = FOR_APPLYING._replace(max_matched_lines=2)
+    patch = patch_between(b"1\nsame\n2\n", b"3\nsame\n4\n", style)
+    assert patch.endswith(b"@@ -1,3 +1,3 @@\n-1\n-same\n-2\n+3\n+same\n+4\n")
 
 
 @pytest.mark.parametrize("index_version", [2, 4])

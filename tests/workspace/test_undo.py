@@ -1,3 +1,5 @@
+"""These tests show and undo what real turns did to a workspace."""
+
 import json
 import os
 import shutil
@@ -6,13 +8,25 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import cli, git, make_files, needs, run_agent, run_flags, started, wait_until
+from support import (
+    cli,
+    git,
+    make_files,
+    needs,
+    run_agent,
+    run_flags,
+    started,
+    user_messages,
+    wait_until,
+)
 from terminal import in_terminal
 
+from oarlock import RefusedError
 from oarlock.core.records import Snapshotted
 from oarlock.store.journal import Journal
+from oarlock.store.offline import editing, reading
 from oarlock.testing import Call, ScriptedModel
-from oarlock.workspace import snapshots
+from oarlock.workspace import history, snapshots
 
 FILES = {
     "a.txt": "one\r\ntwo",
@@ -24,10 +38,32 @@ FILES = {
 }
 
 
-def turn(workspace, command, *flags):
-    with ScriptedModel([Call("ls"), Call("execute", command=command), Call("ls"), "done"]) as model:
-        assert cli(*run_flags(model, workspace), *flags or ("--name", "s"), "go").returncode == 0
-    return model
+async def first_turn(workspace, command):
+    return await run_agent(workspace, script_of(command), name="s")
+
+
+async def next_turn(workspace, command):
+    return await run_agent(workspace, script_of(command), resume="s")
+
+
+def script_of(command):
+    return [Call("ls"), Call("execute", command=command), Call("ls"), "done"]
+
+
+def refuse(reason):
+    raise RefusedError(reason)
+
+
+def undo(home, number=None):
+    """Undo a turn of the session "s". Any question is answered with no."""
+    with editing(home, "s") as stored:
+        return history.undo(stored, number, refuse)
+
+
+def diff(home):
+    with reading(home, "s") as stored:
+        patches, _ = history.patches(stored, None)
+    return "".join(patches.values())
 
 
 def picture(folder):
@@ -39,88 +75,112 @@ def picture(folder):
     return {str(path.relative_to(folder)): look(path) for path in folder.rglob("*")}
 
 
-def test_undo_restores_everything_without_git(workspace, tmp_path):
+async def test_undo_restores_everything_without_git(workspace, home, tmp_path):
     make_files(workspace, FILES)
     make_files(tmp_path, {"outside/x": "safe"})
     (workspace / "link").symlink_to("a.txt")
     before = picture(workspace)
-    turn(
+    await first_turn(
         workspace,
         "echo 3 >> a.txt; chmod 444 a.txt; echo > bin; rm -r d; chmod +x run.sh; ln -sf bin link; "
         f"mkdir -p new/empty; touch new/$'\\xff\\n'; rm swap; mkdir swap; touch swap/y; "
         f"rm -r dir; ln -s {tmp_path}/outside dir",
     )
     assert cli("sessions", "undo", "s").returncode == 0
-    assert picture(workspace) == before and (tmp_path / "outside/x").read_text() == "safe"
-    assert "nothing to undo" in cli("sessions", "undo", "s").stderr
-    assert (
-        "I undid" in turn(workspace, "true", "--resume", "s").requests[0]["messages"][-2]["content"]
-    )
+    assert picture(workspace) == before
+    assert (tmp_path / "outside/x").read_text() == "safe"
+
+
+async def test_a_turn_is_undone_only_once(workspace, home):
+    await first_turn(workspace, "touch made")
+    undo(home)
+    with pytest.raises(history.NothingToUndoError, match="nothing to undo"):
+        undo(home)
+
+
+async def test_the_model_is_told_of_an_undo(workspace, home):
+    await first_turn(workspace, "touch made")
+    undo(home)
+    agent = await run_agent(workspace, ["ok"], resume="s")
+    assert "I undid" in agent.model.requests[0]["messages"][-2]["content"]
 
 
 @needs("git")
-def test_the_diff_applies_and_git_is_untouched(workspace, tmp_path):
+async def test_the_diff_of_two_turns_applies(workspace, tmp_path):
     make_files(workspace, FILES)
     git(workspace, "init")
-    git(workspace, "add", "a.txt")
-    copy, repository = shutil.copytree(workspace, tmp_path / "copy"), picture(workspace / ".git")
-    turn(
+    copy = shutil.copytree(workspace, tmp_path / "copy")
+    await first_turn(
         workspace, "echo 3 >> a.txt; rm swap; chmod +x run.sh; printf '\\xe9' > 'é q'; touch empty"
     )
-    turn(workspace, "echo 4 >> a.txt; rm dir/x; ln -s a.txt dir/x", "--resume", "s")
+    await next_turn(workspace, "echo 4 >> a.txt; rm dir/x; ln -s a.txt dir/x")
     patch = cli("sessions", "diff", "s", text=False).stdout
     subprocess.run(["git", "apply", "--whitespace=nowarn"], cwd=copy, input=patch, check=True)
     assert picture(copy) == picture(workspace)
+
     second = json.loads(cli("sessions", "diff", "s", "--turn", 2, "--json").stdout)["files"]
     assert [file["path"] for file in second] == ["a.txt", "dir/x"]
-    for _ in range(2):
-        cli("sessions", "undo", "s")
-    assert (workspace / "a.txt").read_bytes() == b"one\r\ntwo" and picture(
-        workspace / ".git"
-    ) == repository
 
 
-def test_what_is_left_out_is_named_and_left_alone(workspace):
+@needs("git")
+async def test_undo_goes_back_turn_by_turn_and_leaves_git_untouched(workspace, home):
+    make_files(workspace, FILES)
+    git(workspace, "init")
+    git(workspace, "add", "a.txt")
+    repository = picture(workspace / ".git")
+    await first_turn(workspace, "echo 3 >> a.txt")
+    await next_turn(workspace, "echo 4 >> a.txt")
+    assert [undo(home).turn, undo(home).turn] == [2, 1]
+    assert (workspace / "a.txt").read_bytes() == b"one\r\ntwo"
+    assert picture(workspace / ".git") == repository
+
+
+async def test_what_is_left_out_is_named_and_left_alone(workspace):
     make_files(workspace, {".gitignore": ".env\nbuild/", ".env": "mine", "big": bytes(11_000_000)})
-    turn(workspace, "rm .gitignore; mkdir build; touch build/x; echo >> big")
+    await first_turn(workspace, "rm .gitignore; mkdir build; touch build/x; echo >> big")
     done = cli("sessions", "undo", "s")
-    assert "(ignored): .env" in done.stderr and "(too large): big" in done.stderr
+    assert "(ignored): .env" in done.stderr
+    assert "(too large): big" in done.stderr
     assert sorted(os.listdir(workspace)) == [".env", ".gitignore", "big"]
 
 
-def test_later_edits_are_never_overwritten_without_a_question(workspace, home):
+@pytest.fixture
+async def edited_after_the_turn(workspace):
     make_files(workspace, {"a": "original", "b": "original"})
-    turn(workspace, "echo agent | tee a b")
+    await first_turn(workspace, "echo agent | tee a b")
     make_files(workspace, {"a": "mine", "unrelated": "mine"})
+
+
+async def test_later_edits_are_not_overwritten_without_a_question(workspace, edited_after_the_turn):
     refused = cli("sessions", "undo", "s")
-    assert refused.returncode == 1 and "a changed after turn 1" in refused.stderr
+    assert refused.returncode == 1
+    assert "a changed after turn 1" in refused.stderr
     with in_terminal("sessions", "undo", "s") as terminal:
         terminal.expect("[y/N]")
         terminal.type("\n")
         assert terminal.process.wait() == 1
     assert (workspace / "b").read_text() == "agent\n"
+
+
+async def test_later_edits_that_are_undone_are_backed_up(workspace, home, edited_after_the_turn):
     assert cli("sessions", "undo", "s", "--turn", 1, "--yes").returncode == 0
-    assert [(workspace / name).read_text() for name in ("a", "b", "unrelated")] == [
-        "original",
-        "original",
-        "mine",
-    ]
-    assert {p.name: p.read_text() for p in home.glob("logs/*/undo-*/*")} == {
-        "a": "mine",
-        "b": "agent\n",
-    }
+    contents = {path.name: path.read_text() for path in workspace.iterdir()}
+    assert contents == {"a": "original", "b": "original", "unrelated": "mine"}
+    backups = {path.name: path.read_text() for path in home.glob("logs/*/undo-*/*")}
+    assert backups == {"a": "mine", "b": "agent\n"}
 
 
-def test_an_ignored_file_that_was_moved_is_not_lost(workspace, home):
+async def test_an_ignored_file_that_was_moved_is_not_lost(workspace, home):
     make_files(workspace, {".gitignore": ".env", ".env": "only copy"})
-    turn(workspace, "mv .env app.env")
-    assert "moved or deleted .env" in cli("sessions", "undo", "s").stderr
+    await first_turn(workspace, "mv .env app.env")
+    with pytest.raises(RefusedError, match=r"moved or deleted \.env"):
+        undo(home)
     assert (workspace / "app.env").exists()
     backup = json.loads(cli("sessions", "undo", "s", "--yes", "--json").stdout)["backup"]
     assert Path(backup, "app.env").read_text() == "only copy"
 
 
-async def test_an_edit_during_a_turn_of_file_tools_is_asked_about(workspace):
+async def test_an_edit_during_a_turn_of_file_tools_is_asked_about(workspace, home):
     def script(request):
         if len(request["messages"]) == 2:
             return Call("write", path="/workspace/theirs", content="")
@@ -128,26 +188,86 @@ async def test_an_edit_during_a_turn_of_file_tools_is_asked_about(workspace):
         return "done"
 
     await run_agent(workspace, script, name="s")
-    assert "oarlock: mine changed during turn 1" in cli("sessions", "undo", "s").stderr
+    with pytest.raises(RefusedError, match=r"^mine changed during turn 1, but not by its tools"):
+        undo(home)
 
 
-def test_a_folder_in_the_way_goes_into_the_backup(workspace, home):
+def delegating(parents_call, subagents_calls, meanwhile=lambda: None):
+    """Return a script in which a subagent makes some calls, and then `meanwhile` is called."""
+    parents_calls = iter([parents_call])
+    subagents_calls = iter(subagents_calls)
+
+    def script(request):
+        if user_messages(request)[0] != "subtask":
+            return next(parents_calls, "done")
+        call = next(subagents_calls, None)
+        if call is None:
+            meanwhile()
+        return call or "finished"
+
+    return script
+
+
+START = Call("agent", action="start", message="subtask", name="worker", folder="sub")
+RESUME = Call("agent", action="resume", message="more", agent_id="worker")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call("write", path="made", content=""),
+        Call("write", path="/workspace/sub/made", content=""),
+        Call("execute", command="touch made"),
+    ],
+)
+async def test_a_subagents_edit_is_undone_without_a_question(workspace, home, call):
+    (workspace / "sub").mkdir()
+    await run_agent(workspace, delegating(START, [call]), name="s")
+    assert undo(home).restored == ["sub/made"]
+    assert not (workspace / "sub/made").exists()
+
+
+async def test_a_users_edit_to_what_a_subagent_only_read_is_asked_about(workspace, home):
+    make_files(workspace, {"sub/mine": "original"})
+    calls = [Call("read", path="mine"), Call("write", path="made", content="")]
+    script = delegating(START, calls, lambda: make_files(workspace, {"sub/mine": "edited"}))
+    await run_agent(workspace, script, name="s")
+    with pytest.raises(RefusedError, match=r"^sub/mine changed during turn 1, but not by its"):
+        undo(home)
+
+
+async def test_a_subagents_work_in_another_turn_does_not_explain_an_edit(workspace, home):
+    def user_writes(name):
+        return lambda: make_files(workspace, {f"sub/{name}": "the user's"})
+
+    (workspace / "sub").mkdir()
+    first = delegating(START, [Call("write", path="one", content="")], user_writes("two"))
+    await run_agent(workspace, first, name="s")
+    (workspace / "sub/two").unlink()
+    second = delegating(RESUME, [Call("write", path="two", content="")], user_writes("one"))
+    await run_agent(workspace, second, resume="s")
+    with pytest.raises(RefusedError, match=r"^sub/one changed during turn 2"):
+        undo(home, 2)
+
+    make_files(workspace, {"sub/one": "", "sub/two": "the user's"})  # as turn 1 left them
+    with pytest.raises(RefusedError, match=r"^sub/two changed during turn 1"):
+        undo(home, 1)
+
+
+async def test_a_folder_in_the_way_goes_into_the_backup(workspace, home):
     make_files(workspace, {".gitignore": "cache/", "tool": "script", "z": "last"})
     before = picture(workspace)
-    turn(workspace, "rm tool z; mkdir -p tool/cache; touch tool/main tool/cache/x")
-    assert cli("sessions", "undo", "s").returncode == 0 and picture(workspace) == before
+    await first_turn(workspace, "rm tool z; mkdir -p tool/cache; touch tool/main tool/cache/x")
+    undo(home)
+    assert picture(workspace) == before
     assert list(home.glob("logs/*/undo-*/tool/cache/x"))
 
 
-def test_the_diff_leaves_out_edits_between_turns(workspace):
-    turn(workspace, "echo one > a")
+async def test_the_diff_leaves_out_edits_between_turns(workspace, home):
+    await first_turn(workspace, "echo one > a")
     (workspace / "a").write_text("one\nUSER\n")
-    turn(workspace, "echo two >> a", "--resume", "s")
-    added = [
-        line
-        for line in cli("sessions", "diff", "s").stdout.split("\n")
-        if line[:2] in ("+o", "+t", "+U")
-    ]
+    await next_turn(workspace, "echo two >> a")
+    added = [line for line in diff(home).split("\n") if line[:2] in ("+o", "+t", "+U")]
     assert added == ["+one", "+two"]
 
 
@@ -174,10 +294,8 @@ async def test_snapshots_are_taken_once_a_turn_and_only_for_changes(
 ):
     agent = await run_agent(workspace, [*steps, "done"], **options)
     with closing(Journal(home)) as journal:
-        assert (
-            sum(isinstance(e.record, Snapshotted) for e in journal.entries(agent.session.id))
-            == taken
-        )
+        records = [entry.record for entry in journal.entries(agent.session.id)]
+    assert len([record for record in records if isinstance(record, Snapshotted)]) == taken
 
 
 async def test_a_workspace_that_is_too_large_is_said_to_have_no_undo(workspace, monkeypatch):

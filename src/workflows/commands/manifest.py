@@ -1,24 +1,24 @@
-"""The sha256 of each file of a project, and how a copy differs. No symlink is followed."""
+"""A manifest has the SHA-256 of each file of a project. This module makes and compares them."""
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...base.errors import ConfigError, OarlockError
 from ...base.folders import Folders
 from ...base.userfile import parse_json, read_text
 from ...sandbox.paths import Finder, within
-from ...workspace.fs import listing
+from ...workspace import diff
+from ...workspace.scan import FolderTree, is_plain_path
 
 FORMAT = 1
 _MAX_BYTES = 250_000_000  # some two million files
-_UNFOLLOWED = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_DIGEST_LENGTH = 64
+_SYMLINK_PREFIX = b"symlink\0"
 
 
 class ManifestDiff(NamedTuple):
@@ -29,55 +29,70 @@ class ManifestDiff(NamedTuple):
 
 
 class Tree:
+    """This is a project's folder, without the files that no manifest has.
+
+    Those are what .gitignore or `skip` names, caches, virtual environments, and Oarlock's own.
+    """
+
     def __init__(self, folder: str, workspace: str, skip: Sequence[str] = ()) -> None:
         """`skip` are globs, which start at either folder. Raises ConfigError."""
         if not os.path.isdir(folder):
             raise ConfigError(f"{folder} is not a folder. Check the path.")
         self.folder = os.path.realpath(folder)
-        self._skipped = [Finder(glob, at) for glob in skip for at in (self.folder, workspace)]
-        own = map(os.path.realpath, (*Folders.find(), *Folders.usual()))
-        self._own = [path for path in own if not within(workspace, path)]
+        self._skipped = [Finder(glob, self.folder) for glob in skip]
+        self._skipped += [Finder(glob, workspace) for glob in skip]
+        own_folders = map(os.path.realpath, (*Folders.find(), *Folders.usual()))
+        self._own_folders = [own for own in own_folders if not within(workspace, own)]
 
-    def paths(self) -> list[str]:
-        """Not what .gitignore names, nor caches and virtual environments."""
-        return sorted(filter(self.shows, listing(self.folder)))
-
-    def shows(self, path: str) -> bool:
-        whole = f"{self.folder}/{path}"
-        is_own = any(within(whole, own) for own in self._own)
-        return not (is_own or any(finder.matches(whole) for finder in self._skipped))
-
-    def digest(self, path: str) -> str | None:
-        """Of a symlink, that of what it says, marked. None if there is neither it nor a file."""
-        *folders, name = f"{self.folder}/{path}".split("/")
-        try:
-            with _opened(filter(None, folders)) as parent:
-                mode = os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode
-                if stat.S_ISLNK(mode):
-                    target = os.fsencode(os.readlink(name, dir_fd=parent))
-                    return hashlib.sha256(b"symlink\0" + target).hexdigest()
-                if not stat.S_ISREG(mode):
-                    return None
-                with open(os.open(name, _UNFOLLOWED, dir_fd=parent), "rb") as file:
-                    return hashlib.file_digest(file, "sha256").hexdigest()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except OSError as error:
-            raise OarlockError(
-                f"cannot read {self.folder}/{path}: {error.strerror}. Mend that, or --skip it."
-            ) from None
+    def includes(self, path: str) -> bool:
+        absolute = f"{self.folder}/{path}"
+        if any(within(absolute, own) for own in self._own_folders):
+            return False
+        return not any(finder.matches(absolute) for finder in self._skipped)
 
     def manifest(self) -> dict[str, str]:
-        return {path: digest for path in self.paths() if (digest := self.digest(path))}
+        """Return each file's digest, by path."""
+        digests = {}
+        with _ManifestTree(self.folder) as tree:
+            for path in sorted(filter(self.includes, tree.scan())):
+                try:
+                    digests[path] = tree.fingerprint(path)
+                except (FileNotFoundError, NotADirectoryError):
+                    continue  # it has gone since the scan
+                except OSError as error:
+                    raise _unreadable(self.folder, path, error) from None
+        return digests
+
+
+class _ManifestTree(FolderTree):
+    """A manifest has no modes, so it is the digest that tells a symlink from a file."""
+
+    def fingerprint(self, path: str) -> str:
+        status = self.status(path)
+        if status and stat.S_ISLNK(status.st_mode):
+            return self.digest(path, _SYMLINK_PREFIX)
+        return self.digest(path)
 
 
 def compare(wanted: dict[str, str], copy: Tree) -> ManifestDiff:
-    """Each wanted path is looked at directly: the copy's own .gitignore cannot hide it."""
-    found = {path: copy.digest(path) for path in wanted if copy.shows(path)}
-    missing = [path for path, digest in found.items() if digest is None]
-    changed = [path for path, digest in found.items() if digest not in (None, wanted[path])]
-    extra = [path for path in copy.paths() if path not in wanted]
-    return ManifestDiff(len(found) - len(missing) - len(changed), missing, changed, extra)
+    """Compare a copy with a manifest. The copy's own .gitignore cannot hide a wanted file."""
+    states = {
+        path: diff.FileState(digest=digest)
+        for path, digest in wanted.items()
+        if copy.includes(path)
+    }
+    with _ManifestTree(copy.folder) as tree:
+        unlisted = [path for path in tree.scan() if path not in wanted and copy.includes(path)]
+        found = diff.compare(diff.RecordedTree(states), tree, [*states, *unlisted], diff.Modes.NONE)
+    if found.unreadable:
+        path = min(found.unreadable)
+        raise _unreadable(copy.folder, path, found.unreadable[path])
+
+    missing = [change.path for change in found.changes if change.after is None]
+    changed = [change.path for change in found.changes if change.before and change.after]
+    extra = [change.path for change in found.changes if change.before is None]
+    same = len(states) - len(missing) - len(changed)
+    return ManifestDiff(same, missing, changed, extra)
 
 
 def dumps(manifest: dict[str, str]) -> str:
@@ -85,31 +100,22 @@ def dumps(manifest: dict[str, str]) -> str:
 
 
 def load(path: str) -> dict[str, str]:
-    """Raises ConfigError."""
+    """Read what `dumps` wrote. Raises ConfigError."""
     document = parse_json(read_text(path, limit=_MAX_BYTES), path)
-    try:
-        files: dict[str, str] = document["files"]
+    if isinstance(document, dict) and "format" in document and "files" in document:
         if document["format"] != FORMAT:
             raise ConfigError(f"{path} has format {document['format']!r:.20}. Upgrade Oarlock.")
-        for name, digest in files.items():
-            if {"", ".", ".."} & set(name.split("/")) or "\0" in name or len(digest) != 64:
-                raise ValueError(name)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise ConfigError(
-            f"{path} is not a manifest. Make one with `oarlock repo manifest --json`."
-        ) from None
-    return files
+        files = document["files"]
+        if isinstance(files, dict) and all(_is_entry(*entry) for entry in files.items()):
+            return files
+    raise ConfigError(f"{path} is not a manifest. Make one with `oarlock repo manifest --json`.")
 
 
-@contextlib.contextmanager
-def _opened(folders: Iterable[str]) -> Iterator[int]:
-    """Step by step, so that a folder which becomes a link meanwhile leads nowhere."""
-    parent = os.open("/", os.O_PATH)
-    try:
-        for name in folders:
-            below = os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=parent)
-            os.close(parent)
-            parent = below
-        yield parent
-    finally:
-        os.close(parent)
+def _is_entry(path: str, digest: object) -> bool:
+    if not is_plain_path(path) or "\0" in path:
+        return False
+    return isinstance(digest, str) and len(digest) == _DIGEST_LENGTH
+
+
+def _unreadable(folder: str, path: str, error: OSError) -> OarlockError:
+    return OarlockError(f"cannot read {folder}/{path}: {error.strerror}. Fix that, or --skip it.")

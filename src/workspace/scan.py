@@ -1,0 +1,246 @@
+"""This is the one way to find and read a project's files. All of it blocks.
+
+A scan leaves out .git and what git would ignore. No symlink is ever followed: a link is a file
+whose content is its target.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from ..sandbox.files import Files
+from ..sandbox.walk import Found, Walk
+from .diff import FileState, Stamp
+
+MAX_KEPT_BYTES = 100_000_000  # of a file that is kept as an artifact, or put in a patch
+
+# Running a project leaves these behind, whether or not its .gitignore says so.
+_CACHE_FOLDERS = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", "node_modules"}
+_CHUNK_BYTES = 1 << 20
+_GROWTH_BYTES = 4096  # a file may grow a little between its stat and its read
+_READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_FOLDER_FLAGS = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+_NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
+_NOT_NAMES = frozenset(("", ".", ".."))
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    """A stamp vouches for the content only if its ctime is before `settled_ns()`."""
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def is_file_or_link(mode: int) -> bool:
+    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+
+
+def is_plain_path(path: str) -> bool:
+    """Say whether `path` is relative, and leads only downwards."""
+    return _NOT_NAMES.isdisjoint(path.split("/"))
+
+
+class Scan:
+    """This is one pass over the workspace of `files`, which may be a sandbox's view of it.
+
+    Once `found_files` is exhausted, `folders` and `left_out` are complete.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        *,
+        skip_caches: bool,
+        max_file_bytes: int | None = None,
+        check_cancelled: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.folders: list[str] = []
+        self.left_out: dict[str, str] = {}  # the reason, by path; snapshots store these words
+        self._top = files.workspace
+        self._max_file_bytes = max_file_bytes
+        if skip_caches:
+            self._walk = Walk(files, check_cancelled, _is_cache_folder)
+        else:
+            self._walk = Walk(files, check_cancelled)
+
+    def found_files(self) -> Iterator[tuple[str, os.stat_result, Found]]:
+        """Yield each file's and symlink's path and status, and a handle for `read_found`."""
+        prefix_length = len(self._top) + 1
+        for found in self._walk.under(self._top):
+            path = found.path[prefix_length:]
+            try:
+                status = found.entry.stat(follow_symlinks=False)
+            except OSError:
+                self.left_out[path] = "unreadable"
+                continue
+            if not is_file_or_link(status.st_mode):
+                self.left_out[path] = "hidden, or not a regular file"
+            elif self._max_file_bytes is not None and status.st_size > self._max_file_bytes:
+                self.left_out[path] = "too large"
+            else:
+                yield path, status, found
+
+        self.folders = [path[prefix_length:] for path in self._walk.folders]
+        self.left_out |= {path[prefix_length:]: "ignored" for path in self._walk.ignored}
+        self.left_out |= {path[prefix_length:]: "unreadable" for path in self._walk.unreadable}
+
+
+def read_found(found: Found, status: os.stat_result) -> bytes:
+    """Return the content of the file that a scan has just yielded. Raises OSError."""
+    if stat.S_ISLNK(status.st_mode):
+        return os.fsencode(os.readlink(found.entry.name, dir_fd=found.folder))
+    descriptor = found.open()
+    try:
+        return os.read(descriptor, status.st_size + _GROWTH_BYTES)
+    finally:
+        os.close(descriptor)
+
+
+def _is_cache_folder(path: str, name: str) -> bool:
+    if name in _CACHE_FOLDERS or name.endswith(".egg-info"):
+        return True
+    return os.path.lexists(f"{path}/pyvenv.cfg")
+
+
+class FolderTree:
+    """This is a folder on the host as it is now. Use it in a `with` block, for one comparison.
+
+    It answers for any path, scanned or not, so an edit to .gitignore cannot hide a known file.
+    It looks each path up once. Its methods raise OSError.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.folder = os.path.realpath(folder)
+        self._statuses: dict[str, os.stat_result | None] = {}
+        self._last_parent: tuple[str, int] | None = None  # its path and descriptor
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close_last_parent()
+
+    # Finding files
+
+    def scan(self, below: str = "") -> dict[str, os.stat_result]:
+        """Return the project's files and symlinks, without caches and virtual environments.
+
+        The folder `below` is scanned as a project of its own, so no rule above it applies.
+        """
+        top = self.folder
+        prefix = ""
+        if below:
+            top += f"/{below}"
+            prefix = f"{below}/"
+        root = os.open("/", os.O_PATH)
+        try:
+            scan = Scan(Files(root, top), skip_caches=True)
+            statuses = {prefix + path: status for path, status, _ in scan.found_files()}
+        finally:
+            os.close(root)
+        self._statuses.update(statuses)
+        return statuses
+
+    def expand(self, path: str) -> list[str]:
+        """Return the files in `path` if it is a folder, even an ignored one, or else `path`."""
+        status = None
+        with contextlib.suppress(OSError):
+            status = self.status(path)
+        if status and stat.S_ISDIR(status.st_mode):
+            return list(self.scan(path))
+        return [path]
+
+    def status(self, path: str) -> os.stat_result | None:
+        """Return the status of whatever is at `path`. What is behind a symlink is not there."""
+        if path not in self._statuses:
+            self._statuses[path] = self._look_up(path)
+        return self._statuses[path]
+
+    def file_status(self, path: str) -> os.stat_result | None:
+        """Return the status of a file or a symlink, and None for anything else."""
+        status = self.status(path)
+        if status and is_file_or_link(status.st_mode):
+            return status
+        return None
+
+    # Reading them
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        """Yield a file's content, or a symlink's target."""
+        status = self.file_status(path)
+        if status is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        parent, name = self._open_parent(path)
+        if stat.S_ISLNK(status.st_mode):
+            yield os.fsencode(os.readlink(name, dir_fd=parent))
+            return
+        descriptor = os.open(name, _READ_FLAGS, dir_fd=parent)
+        try:
+            while True:
+                chunk = os.read(descriptor, _CHUNK_BYTES)
+                if not chunk:
+                    return
+                yield chunk
+        finally:
+            os.close(descriptor)
+
+    def read(self, path: str) -> bytes:
+        return b"".join(self.chunks(path))
+
+    def digest(self, path: str, prefix: bytes = b"") -> str:
+        """Return the SHA-256 of `prefix` followed by the content."""
+        digest = hashlib.sha256(prefix)
+        for chunk in self.chunks(path):
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    # As one side of a comparison
+
+    def state(self, path: str) -> FileState | None:
+        status = self.file_status(path)
+        if status is None:
+            return None
+        return FileState(status.st_mode, "", stamp_of(status))
+
+    def fingerprint(self, path: str) -> str | bytes:
+        return self.digest(path)
+
+    def _look_up(self, path: str) -> os.stat_result | None:
+        if not is_plain_path(path):
+            return None
+        try:
+            parent, name = self._open_parent(path)
+            return os.lstat(name, dir_fd=parent)
+        except OSError as error:
+            if error.errno in _NOTHING_THERE:
+                return None
+            raise
+
+    def _open_parent(self, path: str) -> tuple[int, str]:
+        """Return the folder of `path`, which stays open for its neighbours, and its last name."""
+        parent, _, name = path.rpartition("/")
+        if self._last_parent is None or self._last_parent[0] != parent:
+            self._close_last_parent()
+            self._last_parent = (parent, _open_folder(f"{self.folder}/{parent}"))
+        return self._last_parent[1], name
+
+    def _close_last_parent(self) -> None:
+        if self._last_parent is not None:
+            os.close(self._last_parent[1])
+            self._last_parent = None
+
+
+def _open_folder(path: str) -> int:
+    """Open one name at a time, so that a folder which becomes a link meanwhile leads nowhere."""
+    descriptor = os.open("/", _FOLDER_FLAGS)
+    for name in filter(None, path.split("/")):
+        parent = descriptor
+        try:
+            descriptor = os.open(name, _FOLDER_FLAGS, dir_fd=parent)
+        finally:
+            os.close(parent)
+    return descriptor
