@@ -1,1 +1,1 @@
-"""What users add: extensions, skills and MCP servers."""
+"""This package finds and runs what users add to Oarlock: extensions, skills and MCP servers."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 
+SKILL_CALL_PREFIX = "/skill:"
 _LOADED_SKILL = r'(?s)\n\n<skill name="[^"]+" sha256="\w{64}">\n.*</skill>\Z'
 
 
 def as_typed(message: str) -> str:
     """Return a stored message as the user typed it, without the skill that it called."""
-    if not message.startswith("/skill:"):
+    if not message.startswith(SKILL_CALL_PREFIX):
         return message
     return re.sub(_LOADED_SKILL, "", message)

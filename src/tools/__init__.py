@@ -1,1 +1,1 @@
-"""The tools that a model can call, and the prompt that introduces them."""
+"""This package has the tools that a model can call. `registry` says how to add one."""

@@ -1,30 +1,32 @@
-"""A command's output in flat memory: its two ends for the model, the rest in a log."""
+"""This module collects a command's output in flat memory.
+
+The model gets the two ends of a long output. All of it goes to a log, which commands can read.
+"""
 
 from __future__ import annotations
 
-import codecs
 import os
-import time
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..base.text import human_size
+from ..core.messages import Json
 from ..sandbox.policy.definition import size_text
 from .screen import as_on_screen
 
 # Drawing costs time for each byte, so only this much of each end of the output is drawn.
 _SCREEN_BYTES = 256 << 10
-_LIVE_BURST = 64_000
-_LIVE_BYTES_A_SECOND = 64_000
 
 
 class Logs(NamedTuple):
-    folder: Path
-    inside: str  # where the sandbox shows it
+    """This is the folder of a session's logs."""
+
+    folder: Path  # on the host
+    inside: str  # in the sandbox
 
     def shown(self, path: Path) -> str:
+        """Return the path at which commands find the log `path`."""
         return f"{self.inside}/{path.name}"
 
 
@@ -35,7 +37,10 @@ class _Excerpt(NamedTuple):
 
 
 class Capture:
-    """Collects output, and gives at most `limit` bytes of it. The log is always verbatim."""
+    """A capture collects output, and gives back at most `limit` bytes of it.
+
+    Once there is more, it also writes the first `log_limit` bytes to a log, verbatim.
+    """
 
     def __init__(
         self, limit: int, logs: Logs | None, log_limit: int, as_screen: bool = False
@@ -44,16 +49,17 @@ class Capture:
         self.total = 0
         self.log_path: Path | None = None
         self._limit = limit
-        self._logs = logs
-        self._log_limit = log_limit
         self._as_screen = as_screen
+        # The two ends of the output are kept, with this many bytes each.
         self._end_size = max(limit, _SCREEN_BYTES) if as_screen else limit
         self._head = bytearray()
         self._tail: deque[bytes] = deque()
         self._tail_size = 0
-        self._cached: _Excerpt | None = None
+        self._cached_excerpt: _Excerpt | None = None
+        self._logs = logs
+        self._log_limit = log_limit
         self._log: BinaryIO | None = None
-        self._logged = 0
+        self._logged_bytes = 0
         self._log_failure = ""
 
     @property
@@ -61,21 +67,14 @@ class Capture:
         return self._excerpt().left_out > 0
 
     def add(self, data: bytes) -> None:
-        self._cached = None
-        was_short = self.total <= self._limit
+        self._cached_excerpt = None
+        was_within_limit = self.total <= self._limit
         self.total += len(data)
-        has_room = self._logged < self._log_limit and not self._log_failure
-        if self._logs and has_room and self.total > self._limit:
-            unlogged = bytes(self._head) + data if was_short else data
-            self._write_log(self._logs, unlogged[: self._log_limit - self._logged])
-
-        room = self._end_size - len(self._head)
-        self._head += data[:room]
-        if len(data) > room:
-            self._tail.append(data[room:])
-            self._tail_size += len(data) - room
-            while self._tail_size - len(self._tail[0]) >= self._end_size:
-                self._tail_size -= len(self._tail.popleft())
+        if not was_within_limit:
+            self._write_log(data)
+        elif self.total > self._limit:  # the log begins now, and the head has all that came before
+            self._write_log(bytes(self._head) + data)
+        self._keep_ends(data)
 
     def close(self) -> None:
         if self._log:
@@ -89,75 +88,66 @@ class Capture:
         tail = excerpt.tail.decode(errors="replace")
         return f"{head}\n[{human_size(excerpt.left_out)} left out. {self._describe_log()}]\n{tail}"
 
+    def details(self) -> Json:
+        """Return what the event of a call says about its output."""
+        log_path = str(self.log_path) if self.log_path else None
+        return {"truncated": self.truncated, "log_path": log_path}
+
+    def _keep_ends(self, data: bytes) -> None:
+        room_in_head = self._end_size - len(self._head)
+        self._head += data[:room_in_head]
+        rest = data[room_in_head:]
+        if not rest:
+            return
+        self._tail.append(rest)
+        self._tail_size += len(rest)
+        while self._tail_size - len(self._tail[0]) >= self._end_size:
+            self._tail_size -= len(self._tail.popleft())
+
     def _excerpt(self) -> _Excerpt:
-        if self._cached is None:
-            self._cached = self._make_excerpt()
-        return self._cached
+        if self._cached_excerpt is None:
+            self._cached_excerpt = self._make_excerpt()
+        return self._cached_excerpt
 
     def _make_excerpt(self) -> _Excerpt:
-        draw = as_on_screen if self._as_screen else bytes
         head = bytes(self._head)
         tail = b"".join(self._tail)[-self._end_size :]
         dropped = self.total - len(head) - len(tail)
         half = self._limit // 2
         if not dropped:
-            whole = draw(head + tail)
+            whole = self._draw(head + tail)
             if len(whole) <= self._limit:
                 return _Excerpt(whole)
             return _Excerpt(whole[:half], len(whole) - 2 * half, whole[-half:])
-        head = draw(head)
-        tail = draw(tail)
-        cut = len(head[half:]) + len(tail[:-half])
-        return _Excerpt(head[:half], dropped + cut, tail[-half:])
+        head = self._draw(head)
+        tail = self._draw(tail)
+        cut_now = len(head[half:]) + len(tail[:-half])
+        return _Excerpt(head[:half], dropped + cut_now, tail[-half:])
+
+    def _draw(self, output: bytes) -> bytes:
+        if self._as_screen:
+            return as_on_screen(output)
+        return output
+
+    def _write_log(self, data: bytes) -> None:
+        room = self._log_limit - self._logged_bytes
+        if self._logs is None or room <= 0 or self._log_failure:
+            return
+        try:
+            if self._log is None:
+                path = self._logs.folder / f"{os.urandom(4).hex()}.log"
+                self._log = path.open("xb", buffering=0)
+                self.log_path = path
+            self._logged_bytes += self._log.write(data[:room])
+        except OSError as error:
+            self._log_failure = str(error.strerror)
 
     def _describe_log(self) -> str:
         if self._log_failure:
             return f"The log could not be written: {self._log_failure}"
         if not self._logs or not self.log_path:
             return "No log is kept"
-        where = self._logs.shown(self.log_path)
-        if self._logged < self.total:
-            return f"The first {size_text(self._logged)} ([limits] log) are in {where}"
-        return f"All of it is in {where}"
-
-    def _write_log(self, logs: Logs, data: bytes) -> None:
-        try:
-            if self._log is None:
-                path = logs.folder / f"{os.urandom(4).hex()}.log"
-                self._log, self.log_path = path.open("xb", buffering=0), path
-            self._logged += self._log.write(data)
-        except OSError as error:
-            self._log_failure = str(error.strerror)
-
-
-class LiveOutput:
-    """Passes output on to watchers at a rate that they can bear, and counts what it skips."""
-
-    def __init__(self, show: Callable[[str, str, int], None]) -> None:
-        self._show = show
-        self._allowance, self._then = float(_LIVE_BURST), time.monotonic()
-        self._skipped = {"stdout": 0, "stderr": 0}
-        make = codecs.getincrementaldecoder("utf-8")
-        self._decoders = {stream: make("replace") for stream in self._skipped}
-
-    def add(self, stream: str, data: bytes) -> None:
-        now = time.monotonic()
-        earned = (now - self._then) * _LIVE_BYTES_A_SECOND
-        self._allowance, self._then = min(self._allowance + earned, _LIVE_BURST), now
-        # In a flood, wait for a piece that is worth an event.
-        size = int(self._allowance) if self._allowance >= min(len(data), _LIVE_BURST / 8) else 0
-        if shown := data[:size]:
-            self._allowance -= len(shown)
-            self._emit(stream, self._decoders[stream].decode(shown))
-        if len(shown) < len(data):
-            self._skipped[stream] += len(data) - len(shown)
-            self._decoders[stream].reset()
-
-    def close(self) -> None:
-        for stream, decoder in self._decoders.items():
-            self._emit(stream, decoder.decode(b"", final=True))
-
-    def _emit(self, stream: str, text: str) -> None:
-        if text or self._skipped[stream]:
-            self._show(stream, text, self._skipped[stream])
-            self._skipped[stream] = 0
+        path = self._logs.shown(self.log_path)
+        if self._logged_bytes < self.total:
+            return f"The first {size_text(self._logged_bytes)} ([limits] log) are in {path}"
+        return f"All of it is in {path}"

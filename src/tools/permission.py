@@ -1,52 +1,86 @@
-"""The one place that decides what needs a yes. What is possible at all is the sandbox's matter."""
+"""This is the one place that decides which calls need approval.
+
+What a call can do at all, approved or not, is up to the sandbox.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from ..core.messages import Json
 from ..sandbox.policy.definition import Policy
 from ..sandbox.policy.rules import Decision, judge_command
-from .tool import WRITING, ToolKind
+from .tool import WRITING_KINDS, ToolKind
+
+_ALLOW = Decision("allow")
 
 
 class Permission(NamedTuple):
-    mode: str
-    isolated: bool
-    online: bool
-    unsafe_no_ask: bool
+    """This decides whether a session's call is allowed, denied, or put to a person."""
+
+    mode: str  # "read-only", "ask", "auto" or "allow"
+    isolated: bool  # commands run in a sandbox
+    online: bool  # commands have the host's network already
+    unsafe_no_ask: bool  # the lack of a sandbox is no reason to ask
     policy: Policy
 
-    def decide(self, effect: ToolKind, arguments: Json) -> Decision:
-        if effect is ToolKind.EXECUTES:
-            return self._command(arguments["command"], bool(arguments.get("network")))
-        if effect in WRITING and self.mode == "read-only":
+    def decide(self, kind: ToolKind, arguments: Json) -> Decision:
+        if self.mode == "read-only" and kind in WRITING_KINDS:
             return Decision("deny", "this run is read-only")
-        if effect is ToolKind.ACTS and self.mode != "allow":
-            return Decision("ask", "it runs outside the sandbox")
-        return (
-            Decision("ask")
-            if effect is ToolKind.ASKS
-            else self._by_mode(effect is ToolKind.CHANGES)
-        )
+        match kind:
+            case ToolKind.EXECUTES:
+                return self._decide_command(arguments["command"], bool(arguments.get("network")))
+            case ToolKind.CHANGES:
+                return self._decide_by_mode()
+            case ToolKind.ACTS:
+                if self.mode == "allow":
+                    return _ALLOW
+                return Decision("ask", "it runs outside the sandbox")
+            case ToolKind.ASKS:
+                return Decision("ask")
+            case (
+                ToolKind.READS
+                | ToolKind.PLANS
+                | ToolKind.VERIFIES
+                | ToolKind.DELEGATES
+                | ToolKind.ACTS_UNASKED
+            ):
+                return _ALLOW
+            case _:
+                assert_never(kind)
 
-    def _command(self, command: str, wants_network: bool) -> Decision:
-        rule = judge_command(self.policy, command)
-        if rule.verdict == "deny" or (rule.verdict == "unclear" and self.mode == "allow"):
-            return Decision("deny", rule.reason)
-        if not self.isolated and self.mode == "read-only":
+    def _decide_command(self, command: str, wants_network: bool) -> Decision:
+        by_rules = judge_command(self.policy, command)
+        needs_more_network = wants_network and not self.online
+        if by_rules.verdict == "deny":
+            return by_rules
+        if self.mode == "read-only" and not self.isolated:
             return Decision("deny", "this run is read-only, and no sandbox holds a command to that")
-        widens = wants_network and not self.online
         if self.mode == "allow":
-            reason = "the policy sets the network, and this mode asks no one"
-            return Decision("deny", reason) if widens else Decision("allow")
-        reasons = [rule.reason] * (rule.verdict in ("ask", "unclear"))
-        reasons += ["it wants the host's network"] * widens
-        reasons += ["there is no sandbox"] * (not self.isolated and not self.unsafe_no_ask)
-        if reasons:
-            return Decision("ask", "; ".join(reasons))
-        return self._by_mode(rule.verdict != "allow")
+            return _decide_without_asking(by_rules, needs_more_network)
 
-    def _by_mode(self, may_ask: bool) -> Decision:
-        asks = may_ask and self.mode == "ask"
-        return Decision("ask", "the permission mode is ask") if asks else Decision("allow")
+        reasons_to_ask = []
+        if by_rules.verdict in ("ask", "unclear"):
+            reasons_to_ask.append(by_rules.reason)
+        if needs_more_network:
+            reasons_to_ask.append("it wants the host's network")
+        if not self.isolated and not self.unsafe_no_ask:
+            reasons_to_ask.append("there is no sandbox")
+        if reasons_to_ask:
+            return Decision("ask", "; ".join(reasons_to_ask))
+        if by_rules.verdict == "allow":
+            return _ALLOW
+        return self._decide_by_mode()
+
+    def _decide_by_mode(self) -> Decision:
+        if self.mode == "ask":
+            return Decision("ask", "the permission mode is ask")
+        return _ALLOW
+
+
+def _decide_without_asking(by_rules: Decision, needs_more_network: bool) -> Decision:
+    if by_rules.verdict == "unclear":  # a deny rule may match it
+        return Decision("deny", by_rules.reason)
+    if needs_more_network:
+        return Decision("deny", "the policy sets the network, and this mode asks no one")
+    return _ALLOW

@@ -1,4 +1,8 @@
-"""The tools of one session."""
+"""This module lists the built-in tools, and chooses those that one session offers.
+
+To add a built-in tool, write it in a module of `builtin/` (`todos.py` is the shortest example),
+import it here, and list it in `_BUILT_IN_TOOLS`.
+"""
 
 from __future__ import annotations
 
@@ -7,48 +11,72 @@ from typing import Protocol
 
 from ..base.errors import ConfigError, require_choice, suggest
 from ..core.messages import Json, ToolCall
+from ..core.model import ToolSpec
 from .builtin.ask_user import request_human_input
 from .builtin.edit import delete, edit, write
 from .builtin.execute import execute
 from .builtin.read import ls, read
 from .builtin.search import glob, grep
 from .builtin.todos import write_todos
-from .tool import WRITING, Tool, ToolError, ToolKind
+from .tool import WRITING_KINDS, Tool, ToolError, ToolKind
 
-BUILT_IN = {
-    t.name: t
-    for t in (read, write, edit, delete, ls, glob, grep, execute, write_todos, request_human_input)
-}
-_IF_SET_UP = {
+# The model is offered them in this order.
+_BUILT_IN_TOOLS = (
+    read,
+    write,
+    edit,
+    delete,
+    ls,
+    glob,
+    grep,
+    execute,
+    write_todos,
+    request_human_input,
+)
+BUILT_IN = {tool.name: tool for tool in _BUILT_IN_TOOLS}
+
+# Only some sessions have these tools. The text is for a user who asks for one in vain.
+_HOW_TO_SET_UP = {
     "web_search": "Set TAVILY_API_KEY",
     "verify_project": "Add --verify COMMAND",
     "repo": "Write repo.toml",
     "agent": "Only a parent has it",
 }
-RESERVED = frozenset((*BUILT_IN, *_IF_SET_UP, "skill"))
+RESERVED_NAMES = frozenset((*BUILT_IN, *_HOW_TO_SET_UP, "skill"))
+
 _FOR_SMALL_MODELS = ("read", "write", "edit", "execute")
+_MAY_CHANGE_FILES = (*WRITING_KINDS, ToolKind.EXECUTES, ToolKind.VERIFIES, ToolKind.DELEGATES)
 
 
 def check_names(names: Sequence[str] | None, extra: Sequence[Tool] = ()) -> None:
+    """Raise ConfigError for a name that is neither one of Oarlock's tools nor in `extra`."""
+    extra_names = [tool.name for tool in extra]
+    known = dict.fromkeys([*BUILT_IN, *_HOW_TO_SET_UP, *extra_names])
     for name in names or ():
-        require_choice(
-            "tool", name, dict.fromkeys([*BUILT_IN, *_IF_SET_UP, *(t.name for t in extra)])
-        )
+        require_choice("tool", name, known)
 
 
 class Hooks(Protocol):
+    """These run around every tool call. A session's extensions supply them."""
+
     @property
     def has_hooks(self) -> bool:
         """Say whether `before_tool` may have anything to do."""
 
     async def before_tool(self, name: str, arguments: Json) -> None:
-        """Raises ToolError to refuse the call. It can neither approve nor change it."""
+        """Raise ToolError to refuse the call. This can neither approve nor change it."""
 
     async def after_tool(self, name: str, arguments: Json, text: str, error: str | None) -> str:
-        """What the model is told."""
+        """Return the text that the model is told."""
 
 
 class ToolRegistry:
+    """The registry holds one session's tools: the built-in ones, and `extra` ones that can change.
+
+    `names` limits which of them the session has. Without it, it has all, but a `small` model
+    gets only a few of the built-in ones.
+    """
+
     def __init__(
         self,
         names: Sequence[str] | None,
@@ -59,36 +87,39 @@ class ToolRegistry:
     ) -> None:
         """Raises ConfigError for a name that is neither built in nor in `extra`."""
         check_names(names, extra)
-        for name in {*(names or ())} - {*BUILT_IN, *(tool.name for tool in extra)}:
-            raise ConfigError(f"{name} is not set up. {_IF_SET_UP[name]}, or leave it out.")
+        _require_set_up(names or (), extra)
         self.hooks = hooks
-        self._names, self._small, self._read_only = names, small, read_only
-        # The turn machine holds these two, so they are changed in place.
+        self.specs: list[ToolSpec] = []
+        # The turn machine holds these two sets of names, so they are changed in place.
         self.reads: set[str] = set()
         self.changes: set[str] = set()
+        self._names = names
+        self._small = small
+        self._read_only = read_only
+        self._tools: dict[str, Tool] = {}
         self.offer(extra)
 
     def offer(self, extra: Sequence[Tool]) -> None:
-        """Replace all that is not built in. Call it only while no call is pending."""
-        known, names = {tool.name: tool for tool in extra} | BUILT_IN, self._names
-        if names is None:
-            names = [*(_FOR_SMALL_MODELS if self._small else BUILT_IN), *(t.name for t in extra)]
-        names = [*names, *(t.name for t in extra if t.effect is ToolKind.VERIFIES)]
-        self._tools = {name: known[name] for name in names if name in known}
-        offered = [t for t in self._tools.values() if not (self._read_only and t.effect in WRITING)]
-        self.specs = [tool.brief_spec() if self._small else tool.spec for tool in offered]
-        changing = (
-            ()
-            if self._read_only
-            else (*WRITING, ToolKind.EXECUTES, ToolKind.VERIFIES, ToolKind.DELEGATES)
-        )
-        for group, effects in ((self.reads, (ToolKind.READS,)), (self.changes, changing)):
-            group.clear()
-            group.update(tool.name for tool in offered if tool.effect in effects)
+        """Replace all the tools that are not built in. Call this only while no call is pending."""
+        available = {tool.name: tool for tool in extra} | BUILT_IN
+        self._tools = {name: available[name] for name in self._wanted(extra) if name in available}
+
+        self.specs = []
+        self.reads.clear()
+        self.changes.clear()
+        for tool in self._tools.values():
+            if self._read_only and tool.effect in WRITING_KINDS:
+                continue  # it stays known, so that a call of it is refused with the true reason
+            self.specs.append(tool.brief_spec() if self._small else tool.spec)
+            if tool.effect is ToolKind.READS:
+                self.reads.add(tool.name)
+            if tool.effect in _MAY_CHANGE_FILES and not self._read_only:
+                self.changes.add(tool.name)
 
     def prepare(self, call: ToolCall) -> tuple[Tool, Json]:
-        """The tool and its checked arguments. Raises ToolError."""
-        if not (tool := self._tools.get(call.name)):
+        """Return the tool that `call` names, and its checked arguments. Raises ToolError."""
+        tool = self._tools.get(call.name)
+        if tool is None:
             remedy = suggest(call.name, [spec.name for spec in self.specs])
             raise ToolError(f"There is no tool {call.name!r}; {remedy}", "unknown_tool")
         try:
@@ -103,3 +134,19 @@ class ToolRegistry:
             return tool, tool.checked(arguments)
         except ValueError as error:
             raise ToolError(f"Bad arguments for {tool.name}: {error}", "bad_arguments") from None
+
+    def _wanted(self, extra: Sequence[Tool]) -> list[str]:
+        if self._names is None:
+            built_in = _FOR_SMALL_MODELS if self._small else BUILT_IN
+            return [*built_in, *(tool.name for tool in extra)]
+        # A session with a check always has the tool that runs it.
+        verifying = [tool.name for tool in extra if tool.effect is ToolKind.VERIFIES]
+        return [*self._names, *verifying]
+
+
+def _require_set_up(names: Sequence[str], extra: Sequence[Tool]) -> None:
+    available = {*BUILT_IN, *(tool.name for tool in extra)}
+    missing = [name for name in names if name not in available]
+    if missing:
+        name = missing[0]
+        raise ConfigError(f"{name} is not set up. {_HOW_TO_SET_UP[name]}, or leave it out.")

@@ -14,7 +14,7 @@ class SubagentActions(Protocol):
     """
 
     async def start(self, message: str, name: str | None, options: Json, files: list[str]) -> str:
-        """`options` may have `model`, `thinking`, `folder` and `tools`."""
+        """Start a subagent. `options` may have `model`, `thinking`, `folder` and `tools`."""
 
     async def resume(self, reference: str, message: str) -> str: ...
 

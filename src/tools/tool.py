@@ -1,4 +1,4 @@
-"""What a tool is, and what it is given to work with."""
+"""This module defines what a tool is, and what it is given to work with."""
 
 from __future__ import annotations
 
@@ -25,24 +25,35 @@ from .subagents import SubagentActions
 
 T = TypeVar("T")
 
+# The sandbox's policy may be the cause of these errors.
+_MAYBE_DENIED = (errno.ENOENT, errno.EACCES, errno.EROFS, errno.EBUSY, errno.EPERM)
+_HINTS: dict[int | None, str] = {
+    errno.ENOENT: "Paths start at the workspace; find the file with glob or ls.",
+    errno.EISDIR: "List it with ls.",
+    errno.ENOTEMPTY: "Remove a whole folder with execute.",
+}
+
 
 class ToolKind(Enum):
-    READS = auto()  # may run beside other reads
-    PLANS = auto()  # changes nothing outside the conversation
-    CHANGES = auto()
-    EXECUTES = auto()
-    VERIFIES = auto()  # runs the user's own check
-    DELEGATES = auto()  # what a subagent then does is checked call by call
-    ASKS = auto()  # a person answers it; it never runs
-    ACTS = auto()  # outside the sandbox, in ways that are not known here
-    ACTS_UNASKED = auto()  # likewise, and the user's configuration has said yes
+    """A tool's kind decides whether its calls need approval, a snapshot, or to run alone."""
+
+    READS = auto()  # it may run beside other reads
+    PLANS = auto()  # it changes nothing outside the conversation
+    CHANGES = auto()  # it changes files
+    EXECUTES = auto()  # it runs the model's command in the sandbox
+    VERIFIES = auto()  # it runs the user's own check
+    DELEGATES = auto()  # it directs a subagent, whose own calls are checked one by one
+    ASKS = auto()  # a person answers it, so it never runs
+    ACTS = auto()  # it runs outside the sandbox, and Oarlock does not know what it does
+    ACTS_UNASKED = auto()  # it does so too, and the user's configuration has approved it
 
 
-WRITING = (ToolKind.CHANGES, ToolKind.ACTS, ToolKind.ACTS_UNASKED)  # no read-only run has these
+# A read-only run has no tools of these kinds.
+WRITING_KINDS = (ToolKind.CHANGES, ToolKind.ACTS, ToolKind.ACTS_UNASKED)
 
 
 class ToolError(Exception):
-    """The call failed. The model is told the text; `kind` is for the event."""
+    """A call failed. The model is told the text, and `kind` and `details` go into the event."""
 
     def __init__(self, text: str, kind: str = "failed", details: Json | None = None) -> None:
         super().__init__(text)
@@ -51,94 +62,109 @@ class ToolError(Exception):
 
 
 class ToolOutput(NamedTuple):
+    """The model is given the text and the images. `details` go into the event."""
+
     text: str
     details: Json
     images: tuple[Image, ...] = ()
 
 
 class ToolContext(NamedTuple):
+    """Every tool gets this as its first argument. It is all that a tool sees of its session."""
+
     sandbox: WarmSandbox
     logs: Logs
-    limit: int  # bytes of a result that the model may be shown
+    limit: int  # how many bytes of a result the model may be shown
     images: ImageStore
-    record: Callable[[Verified], Awaitable[None]]  # writes to the journal
+    record: Callable[[Verified], Awaitable[None]]  # it writes to the journal
     subagents: Callable[[], SubagentActions] | None  # None for a subagent
     has_running_subagents: Callable[[], bool]
     known: KnownFiles
     call_id: str = ""
-    # Takes what a call that is being interrupted has to show.
+    # A call that is being interrupted passes its output so far to this.
     keep: Callable[[ToolOutput], None] = lambda output: None
-    # Takes live output: the stream, the text, and how many bytes were skipped before it.
+    # This takes live output: the stream, the text, and how many bytes were skipped before it.
     show: Callable[[str, str, int], None] = lambda stream, text, skipped: None
 
     async def on_path(
         self, path: str, work: Callable[[Files, str], T], changing: bool = False
     ) -> T:
-        """Run `work` in a thread, with `path` as it is spelled on disk, and explain its OSError."""
+        """Run `work` in a thread, with the sandbox's files and `path` as it is spelled on disk.
+
+        An OSError becomes a ToolError that explains it. `changing` says that `work` writes.
+        """
 
         def run(files: Files) -> T:
-            stored = stored_spelling(files, path)
+            stored_path = stored_spelling(files, path)
             try:
-                return work(files, stored)
+                return work(files, stored_path)
             except OSError as error:
-                raise self._explain(files, stored, error, changing) from error
+                raise self._explain(files, stored_path, error, changing) from error
 
         return await self.sandbox.with_files(run)
 
     def _explain(self, files: Files, path: str, error: OSError, changing: bool) -> ToolError:
-        plan = self.sandbox.plan
         if "\0" not in path and error.errno in _MAYBE_DENIED:
-            real = plan.real_path(files.absolute(path))
-            if denial := path_denial(plan, real, plan.judge()(real), changing):
+            plan = self.sandbox.plan
+            real_path = plan.real_path(files.absolute(path))
+            access_to = plan.judge()
+            denial = path_denial(plan, real_path, access_to(real_path), changing)
+            if denial:
                 return ToolError(denial, "denied")
-        hint = _HINTS.get(error.errno or 0, "")
-        if error.errno == errno.ENOENT:
-            similar = look_alike(files, path)
-            if similar:
-                hint = f" Did you mean {json.dumps(similar)}? Mind the escaped characters."
-        return ToolError(f"{path}: {error.strerror}.{hint}")
+        text = f"{path}: {error.strerror}."
+        hint = _hint_for(files, path, error)
+        if hint:
+            text += f" {hint}"
+        return ToolError(text)
 
 
-_MAYBE_DENIED = (errno.ENOENT, errno.EACCES, errno.EROFS, errno.EBUSY, errno.EPERM)
-_HINTS = {
-    errno.ENOENT: " Paths start at the workspace; find the file with glob or ls.",
-    errno.EISDIR: " List it with ls.",
-    errno.ENOTEMPTY: " Remove a whole folder with execute.",
-}
+def _hint_for(files: Files, path: str, error: OSError) -> str | None:
+    if error.errno == errno.ENOENT:
+        similar = look_alike(files, path)
+        if similar:
+            return f"Did you mean {json.dumps(similar)}? Mind the escaped characters."
+    return _HINTS.get(error.errno)
 
-Run = Callable[..., Awaitable[str | ToolOutput]]
-Preview = Callable[..., Awaitable[str]]
+
+ToolFunction = Callable[..., Awaitable[str | ToolOutput]]
+PreviewFunction = Callable[..., Awaitable[str]]
 
 
 class Tool:
-    """An async function of a Context and the model's arguments. Its docstring is for the model."""
+    """A tool is an async function of a ToolContext and the model's arguments.
 
-    def __init__(self, run: Run, effect: ToolKind, preview: Preview | None = None) -> None:
-        """`preview` takes the same arguments, and gives what a person is asked to approve."""
+    The model is sent its name, its docstring and a schema made from its annotations.
+    """
+
+    def __init__(
+        self, run: ToolFunction, kind: ToolKind, preview: PreviewFunction | None = None
+    ) -> None:
+        """`preview` takes the same arguments, and returns what a person is asked to approve."""
         self.name = run.__name__
         self.run = run
-        self.effect = effect
+        self.effect = kind
         self.preview = preview
 
     @cached_property
     def spec(self) -> ToolSpec:
-        description = " ".join((inspect.getdoc(self.run) or "").split())
-        return ToolSpec(self.name, description, schema_of(self.run))
+        docstring = inspect.getdoc(self.run) or ""
+        return ToolSpec(self.name, " ".join(docstring.split()), schema_of(self.run))
 
     def checked(self, arguments: Json) -> Json:
-        """Raises ValueError, in words that let a model retry."""
+        """Return the arguments in their declared types. Raises ValueError, worded for a model."""
         conformed: Json = conform(arguments, self.spec.parameters)
         return conformed
 
     def brief_spec(self) -> ToolSpec:
-        """For a small model: the first sentence and the required arguments."""
+        """Return the spec for a small model: the first sentence, and the required arguments."""
         schema = self.spec.parameters
         properties = {
             name: {"type": schema["properties"][name]["type"]} for name in schema["required"]
         }
-        sentence = self.spec.description.partition(". ")[0].rstrip(".") + "."
-        return ToolSpec(self.name, sentence, schema | {"properties": properties})
+        first_sentence = self.spec.description.partition(". ")[0].rstrip(".") + "."
+        return ToolSpec(self.name, first_sentence, schema | {"properties": properties})
 
 
-def tool(effect: ToolKind, preview: Preview | None = None) -> Callable[[Run], Tool]:
-    return lambda run: Tool(run, effect, preview)
+def tool(kind: ToolKind, preview: PreviewFunction | None = None) -> Callable[[ToolFunction], Tool]:
+    """Return a decorator that makes a Tool of a function."""
+    return lambda run: Tool(run, kind, preview)

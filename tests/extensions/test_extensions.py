@@ -1,8 +1,11 @@
+import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,8 @@ from support import call_tools, cli, make_files, open_agent, parse_events, run_a
 import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config import trust
+from oarlock.config.settings import load_settings
+from oarlock.extensions.discovery import discover_plugins
 from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, Reply, ScriptedModel
 
@@ -29,6 +34,7 @@ async def peek(context: list[int]) -> dict:
     """Add up."""
     return {"sum": sum(context)}
 '''
+GREETING = '@api.command\ndef say_hi(text):\n    "Greets."\n    return "hi " + text\n'
 
 
 def extend(top, name, body, head=""):
@@ -40,6 +46,17 @@ def offered(agent, request=-1):
     return [tool["function"]["name"] for tool in agent.model.requests[request]["tools"]]
 
 
+def events_and_requests(agent):
+    return json.dumps([[event.to_json() for event in agent.events], agent.model.requests])
+
+
+def modules_from(folder):
+    """Return the imported modules whose files are in `folder`, once garbage is collected."""
+    gc.collect()
+    extensions = [name for name in sys.modules if name.startswith("oarlock_extension_")]
+    return [name for name in extensions if sys.modules[name].__file__.startswith(str(folder))]
+
+
 async def handle(agent, command, **fields):
     return (await CommandHandler.of(agent.session).handle({"command": command, **fields})).fields
 
@@ -47,7 +64,7 @@ async def handle(agent, command, **fields):
 @pytest.mark.parametrize(
     ("permission", "marks"), [("read-only", ""), ("ask", ""), ("auto", ""), ("allow", "abab")]
 )
-async def test_a_tool_needs_a_yes_unless_it_only_reads(home, workspace, permission, marks):
+async def test_a_tool_needs_approval_unless_it_only_reads(home, workspace, permission, marks):
     extend(home, "one", STAMP)
     make_files(workspace, {"marks": ""})
     calls = Call("stamp", word="ab", times="2"), Call("peek", context=[1, 2]), Call("peek")
@@ -58,7 +75,7 @@ async def test_a_tool_needs_a_yes_unless_it_only_reads(home, workspace, permissi
     assert bad.data["error"] == "bad_arguments"
 
 
-async def test_a_yes_for_the_session_covers_that_tool_and_no_command(home, workspace):
+async def test_an_approval_for_the_session_covers_that_tool_and_no_command(home, workspace):
     extend(home, "one", STAMP)
     calls = Call("stamp", word="a"), Call("stamp", word="b"), Call("execute", command="true")
     script = [Reply(calls=calls), "done"]
@@ -86,7 +103,7 @@ async def test_a_hook_can_refuse_but_neither_approve_nor_change(home, workspace,
     agent = await run_agent(workspace, script, permission="ask")
     assert told in agent.of("tool_end")[0].text
     asked = [event.data["args"]["path"] for event in agent.of("approval_request")]
-    assert asked == ["a"] * (told == "needs approval")
+    assert asked == (["a"] if told == "needs approval" else [])
     assert not os.listdir(workspace)
 
 
@@ -103,16 +120,13 @@ async def test_cancelling_does_not_wait_for_a_hook(home, workspace):
     assert not (workspace / "a").exists()
 
 
-async def test_hooks_run_in_order_and_the_channel_stays_out_of_events(home, workspace):
+async def test_hooks_run_in_order_and_publish_only_to_other_extensions(home, workspace):
     extend(
         home,
         "a",
         """
-        api.prompt_section("House rules", "Row in time.")
         api.turn_start(lambda event: (time.sleep(0.05), api.publish("log", event.kind)))
         api.before_tool(lambda use: api.publish("log", "private " + use.name))
-        api.after_tool(lambda use: 1 / 0)
-        api.after_tool(lambda use: use.text.replace("hunter2", "***"))
         api.turn_end(lambda event: api.publish("log", event.data["status"]))
         """,
         "import time",
@@ -120,18 +134,31 @@ async def test_hooks_run_in_order_and_the_channel_stays_out_of_events(home, work
     note = f"lambda text: Path({str(home)!r}, str(next(numbers))).write_text(text)"
     head = "from pathlib import Path\nnumbers = iter(range(9))"
     extend(home, "b", f"api.subscribe('log', lambda _: 1 / 0)\napi.subscribe('log', {note})", head)
+    agent = await run_agent(workspace, [Call("read", path="f"), "done"])
+    published = [(home / str(number)).read_text() for number in range(3)]
+    assert published == ["agent_start", "private read", "completed"]
+    assert "private read" not in events_and_requests(agent)
+
+
+async def test_a_hook_replaces_a_result_even_after_another_has_failed(home, workspace):
+    hooks = """
+        api.after_tool(lambda use: 1 / 0)
+        api.after_tool(lambda use: use.text.replace("hunter2", "***"))
+    """
+    extend(home, "one", hooks)
     make_files(workspace, {"f": "hunter2\n"})
     agent = await run_agent(workspace, [Call("read", path="f"), "done"])
-    heard = [(home / str(number)).read_text() for number in range(3)]
-    assert heard == ["agent_start", "private read", "completed"]
-    everything = json.dumps([[e.to_json() for e in agent.events], agent.model.requests])
-    assert "***" in everything
-    assert "hunter2" not in everything
-    assert "private read" not in everything
+    assert "***" in events_and_requests(agent)
+    assert "hunter2" not in events_and_requests(agent)
+
+
+async def test_a_prompt_section_ends_the_system_prompt(home, workspace):
+    extend(home, "one", 'api.prompt_section("House rules", "Row in time.")')
+    agent = await run_agent(workspace, ["done"])
     assert agent.model.requests[0]["messages"][0]["content"].endswith("# House rules\nRow in time.")
 
 
-async def test_each_that_fails_is_named_and_leaves_nothing(home, workspace, capsys):
+async def test_each_extension_that_fails_is_named_and_leaves_nothing(home, workspace, capsys):
     tool = '@api.tool\ndef {}({}):\n    """Does."""\n'
     broken = {
         "raises": (tool.format("half", "") + "1 / 0", "raises/extension.py:6)"),
@@ -159,7 +186,7 @@ async def test_each_that_fails_is_named_and_leaves_nothing(home, workspace, caps
         assert words in lines[name]
 
 
-async def test_a_projects_runs_only_as_it_was_trusted(workspace, capsys):
+async def test_a_projects_extension_runs_only_as_it_was_trusted(workspace, capsys):
     top = workspace / ".oarlock"
     body = '@api.tool(read_only=True)\ndef late():\n    "Does."\n'
     body += "    from . import part\n    return part.X"
@@ -178,35 +205,108 @@ async def test_a_projects_runs_only_as_it_was_trusted(workspace, capsys):
 
 async def test_an_agents_change_to_a_named_folder_runs_only_on_reloading(workspace, tmp_path):
     extend(workspace, "own", "pass")
-    code = f"open({str(mark := tmp_path / 'mark')!r}, 'w').close()"
+    mark = tmp_path / "mark"
+    folders = [workspace / "extensions/own"]
+    code = f"open({str(mark)!r}, 'w').close()"
     change = Call("write", path="extensions/own/extension.py", content=code)
-    await call_tools(workspace, change, extensions=(folders := [workspace / "extensions/own"]))
+    await call_tools(workspace, change, extensions=folders)
     async with open_agent(workspace, [], extensions=folders) as agent:
         assert not mark.exists()
         await handle(agent, "reload")
     assert mark.exists()
 
 
-async def test_commands_shortcuts_and_reloading(home, workspace):
-    async with open_agent(workspace, ["one", "two"]) as agent:
-        await agent.session.prompt("go")
-        command = '@api.command\ndef say_hi(text):\n    "Greets."\n    return "hi " + text\n'
-        extend(home, "one", command + "api.shortcut('F5', '/say-hi you')" + STAMP)
+async def test_a_command_and_its_shortcut_are_listed_and_can_be_invoked(home, workspace):
+    async with open_agent(workspace, []) as agent:
+        extend(home, "one", GREETING + "api.shortcut('F5', '/say-hi you')")
         listed = await handle(agent, "reload")
         assert listed["commands"] == [{"name": "say-hi", "description": "Greets."}]
         assert listed["shortcuts"] == [{"key": "f5", "command": "/say-hi you"}]
         assert (await handle(agent, "invoke", name="say-hi", text="x"))["text"] == "hi x"
         with pytest.raises(oarlock.RefusedError, match="did you mean 'say-hi'"):
             await handle(agent, "invoke", name="sayhi")
+
+
+async def test_a_reload_offers_a_new_extensions_tools(home, workspace):
+    async with open_agent(workspace, ["one", "two"]) as agent:
+        await agent.session.prompt("go")
+        extend(home, "one", STAMP)
+        await handle(agent, "reload")
         await agent.session.prompt("again")
-        assert ("stamp" in offered(agent, 0), "stamp" in offered(agent, 1)) == (False, True)
+    assert "stamp" not in offered(agent, 0)
+    assert "stamp" in offered(agent, 1)
+
+
+async def test_a_reload_drops_an_extension_that_now_fails(home, workspace):
+    extend(home, "one", GREETING)
+    async with open_agent(workspace, []) as agent:
         extend(home, "one", "1 / 0")
         listed = await handle(agent, "reload")
-        assert not listed["commands"]
-        assert "The extension one is skipped" in listed["notices"][0]
+    assert not listed["commands"]
+    assert "The extension one is skipped" in listed["notices"][0]
 
 
-async def test_many_sessions_load_it_once(home, workspace):
+async def test_reloads_free_the_old_modules_and_add_no_import_hook(home, workspace):
+    extend(home, "one", STAMP)
+    async with open_agent(workspace, []) as agent:
+        first_modules = modules_from(home)
+        import_hooks = list(sys.meta_path)
+        for version in range(3):
+            extend(home, "one", STAMP, head=f"VERSION = {version}")
+            await handle(agent, "reload")
+        assert len(modules_from(home)) == len(first_modules) > 0
+        assert sys.meta_path == import_hooks
+
+        shutil.rmtree(home / "extensions")
+        await handle(agent, "reload")
+        assert not modules_from(home)
+
+
+async def test_a_session_can_import_from_its_version_after_another_reloads(home, workspace):
+    extend(home, "one", "@api.command\ndef late(text):\n    from . import part\n    return part.X")
+    make_files(home, {"extensions/one/part.py": "X = 'old'"})
+    async with open_agent(workspace, []) as first, open_agent(workspace, []) as second:
+        make_files(home, {"extensions/one/part.py": "X = 'new'"})
+        await handle(second, "reload")
+        gc.collect()
+        assert (await handle(first, "invoke", name="late"))["text"] == "old"
+        assert (await handle(second, "invoke", name="late"))["text"] == "new"
+
+
+async def test_a_checker_can_import_from_its_version_after_a_reload(home, workspace):
+    checker = """
+        @api.checker
+        async def late(sandbox):
+            from . import part
+            return Verdict(part.PASSES, "")
+    """
+    extend(home, "one", checker, "from oarlock import Verdict")
+    make_files(home, {"extensions/one/part.py": "PASSES = True"})
+    async with open_agent(workspace, ["done"], verify="ext:late") as agent:
+        await handle(agent, "reload")
+        gc.collect()
+        assert (await agent.session.prompt("go")).verified
+
+
+async def test_discovery_checks_a_projects_trust_off_the_event_loop(workspace, monkeypatch):
+    extend(workspace / ".oarlock", "own", "pass")
+    trust.grant(Folders.find(), trust.ProjectTrust(Folders.find(), str(workspace)))
+    settings = load_settings(Folders.find(), str(workspace))
+    threads = set()
+    real_trusted_project = trust.trusted_project
+
+    def trusted_project(*arguments):
+        threads.add(threading.current_thread())
+        return real_trusted_project(*arguments)
+
+    monkeypatch.setattr(trust, "trusted_project", trusted_project)
+    plugins, _ = await discover_plugins(oarlock.Options(), settings, str(workspace), print)
+    assert [source.name for source in plugins.extensions] == ["own"]
+    assert threads
+    assert threading.current_thread() not in threads
+
+
+async def test_many_sessions_load_an_extension_once(home, workspace):
     extend(home, "one", f"with open({str(home / 'loads')!r}, 'a') as file: file.write('x')")
     options = oarlock.Options(workspace=workspace, base_url="http://a.test", model="m")
 
@@ -278,7 +378,7 @@ def test_nothing_is_imported_unless_it_is_used(workspace):
     assert done.stdout == "done\n"
     assert not imported & {"mcp", "yaml", "packaging", "tomlkit"}
     ours = {name.rpartition(".")[2] for name in imported if name.startswith("oarlock.extensions.")}
-    assert ours == {"discovery", "mounts", "prints", "skill_calls"}
+    assert ours == {"discovery", "mounts", "prints", "skill_calls", "skill_folders"}
 
 
 async def test_a_subagent_runs_each_turn_hook_once(home, workspace):

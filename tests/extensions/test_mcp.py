@@ -8,8 +8,10 @@ import sys
 import tomllib
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import trio
 from pictures import decoded
 from setting_up import command
 from support import (
@@ -28,7 +30,7 @@ from support import (
 import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config.trust import ProjectTrust, grant, is_trusted
-from oarlock.extensions.mcp.manager import _fit
+from oarlock.extensions.mcp.manager import portable_name
 from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, Reply, ScriptedModel
 
@@ -40,46 +42,98 @@ def offered(request):
     return [tool["function"]["name"] for tool in request["tools"]]
 
 
-async def test_a_server_that_grows_fails_hangs_and_dies(workspace, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
-    notes, odd = tmp_path / "notes", _fit("s__a.b")
+def small_server(notes):
     allow = ["facts", "picture", "hang", "die", "grow", "fail", "late", "flood"]
-    server = {"command": SERVER, "env": {"NOTES": str(notes)}, "allow": allow}
-    first = [Call(f"s__{name}") for name in ("facts", "picture", "fail", "flood", "grow")]
-    script = [
-        Reply(calls=[*first, Call(odd)]),
-        Call("s__late", context={"any": [1]}),
-        Call("s__hang"),
-        Call("s__die"),
-        Call("s__facts"),
-        "done",
-    ]
-    async with open_agent(workspace, script, mcp={"s": server}) as agent:
-        agent.start(agent.session.prompt, "go")
-        await until(lambda: notes.exists() and notes.read_text().count("hang"))
-        await agent.session.cancel()
-        await until(lambda: notes.read_text().count("stopped"))
-        assert (await agent.session.prompt("on")).text == "done"
-        reply = await CommandHandler.of(agent.session).handle({"command": "mcp"})
-        assert [(s["error"], len(s["tools"])) for s in reply.fields["servers"]] == [(None, 8)]
-    facts, picture, fail, flood, _, asked, late, cut, died, again = agent.of("tool_end")
-    before, after = agent.model.requests[:2]
-    assert ("s__late" in offered(before), "s__late" in offered(after)) == (False, True)
-    assert "Mind the oars." in before["messages"][0]["content"]
-    assert "sk-secret" not in facts.text
-    assert facts.text.split()[1] != str(workspace)
-    assert picture.data["images"][0]["media_type"] == "image/png"
-    sent = json.dumps(after).partition("data:image/png;base64,")[2].partition('"')[0]
+    return {"s": {"command": SERVER, "env": {"NOTES": str(notes)}, "allow": allow}}
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """Run one session that calls each quick tool of the small server, which is slow to start."""
+    folder = tmp_path_factory.mktemp("served")
+    run = SimpleNamespace(workspace=folder / "project", notes=folder / "notes")
+    run.workspace.mkdir()
+    names = ["facts", "picture", "fail", "flood", "grow", "a.b"]
+    calls = [Call(portable_name(f"s__{name}")) for name in names]
+    script = [Reply(calls=calls), Call("s__late", context={"any": [1]}), Call("s__hang"), "done"]
+
+    async def session():
+        async with open_agent(run.workspace, script, mcp=small_server(run.notes)) as agent:
+            agent.start(agent.session.prompt, "go")
+            await until(lambda: run.notes.exists() and "hang" in run.notes.read_text())
+            await agent.session.cancel()
+            await until(lambda: "stopped" in run.notes.read_text())
+            run.next_turn = await agent.session.prompt("on")
+        run.ends = dict(zip([*names, "late", "hang"], agent.of("tool_end"), strict=True))
+        run.requests = agent.model.requests
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OARLOCK_HOME", str(folder / "home"))
+        patch.setenv("OPENAI_API_KEY", "sk-secret")
+        for name in ("OARLOCK_API_KEY", "OARLOCK_CONFIG", "OARLOCK_OTEL"):
+            patch.delenv(name, raising=False)
+        trio.run(session)
+    return run
+
+
+def test_a_servers_instructions_are_in_the_system_prompt(served):
+    assert "Mind the oars." in served.requests[0]["messages"][0]["content"]
+
+
+def test_a_server_gets_no_key_and_starts_outside_the_workspace(served):
+    _, folder, environment = served.ends["facts"].text.split(maxsplit=2)
+    assert "sk-secret" not in environment
+    assert folder != str(served.workspace)
+
+
+def test_a_servers_image_is_scaled_and_sent_to_the_model(served):
+    assert served.ends["picture"].data["images"][0]["media_type"] == "image/png"
+    request = json.dumps(served.requests[1])
+    sent = request.partition("data:image/png;base64,")[2].partition('"')[0]
     assert decoded(base64.b64decode(sent)).size == (2000, 5)  # half of what the server sent
-    assert (fail.data["status"], fail.text) == ("error", "fail {}")
-    assert len(flood.text) < 101_000 < os.path.getsize(flood.data["log_path"])
-    assert cut.data["error"] == "interrupted"
-    assert "needs approval" in asked.text  # though the server says that it only reads
-    assert late.text == "late {'context': {'any': [1]}}"
+
+
+def test_a_servers_error_is_the_calls_error(served):
+    end = served.ends["fail"]
+    assert (end.data["status"], end.text) == ("error", "fail {}")
+
+
+def test_a_long_result_is_cut_and_logged(served):
+    end = served.ends["flood"]
+    assert len(end.text) < 101_000 < os.path.getsize(end.data["log_path"])
+
+
+def test_a_servers_own_read_only_hint_spares_no_approval(served):
+    assert "needs approval" in served.ends["a.b"].text
+
+
+def test_a_tool_that_the_server_adds_is_offered_in_the_next_request(served):
+    assert "s__late" not in offered(served.requests[0])
+    assert "s__late" in offered(served.requests[1])
+    assert served.ends["late"].text == "late {'context': {'any': [1]}}"
+
+
+def test_cancelling_a_call_stops_it_on_the_server_and_spares_the_session(served):
+    assert served.ends["hang"].data["error"] == "interrupted"
+    assert "stopped" in served.notes.read_text()
+    assert served.next_turn.text == "done"
+
+
+@pytest.mark.slow
+async def test_a_server_that_dies_in_a_call_is_started_again_for_the_next(workspace, tmp_path):
+    notes = tmp_path / "notes"
+    script = [Call("s__facts"), Call("s__die"), Call("s__facts"), "done"]
+    async with open_agent(workspace, script, mcp=small_server(notes)) as agent:
+        await agent.session.prompt("go")
+        reply = await CommandHandler.of(agent.session).handle({"command": "mcp"})
+    (state,) = reply.fields["servers"]
+    assert (state["error"], len(state["tools"])) == (None, 8)
+    before, died, after = agent.of("tool_end")
     assert "out of oars" in died.text
     assert notes.read_text().split().count("die") == 1
-    assert again.text.split()[0] != facts.text.split()[0]
-    assert not is_alive(again.text.split()[0])
+    new_pid = after.text.split()[0]
+    assert new_pid != before.text.split()[0]
+    assert not is_alive(new_pid)
 
 
 # It speaks the protocol of 2025, and answers no call.
@@ -104,7 +158,8 @@ for message in map(json.loads, sys.stdin):
 
 
 async def test_a_call_that_times_out_is_cancelled_and_not_sent_again(workspace, tmp_path):
-    words = [sys.executable, "-c", SILENT, str(heard := tmp_path / "heard")]
+    heard = tmp_path / "heard"
+    words = [sys.executable, "-c", SILENT, str(heard)]
     servers = {"s": {"command": words, "timeout": 0.2, "read_only": ["first"]}}
     script = [Call("s__first"), "one", Call("s__second"), "two"]
     async with open_agent(workspace, script, mcp=servers, permission="read-only") as agent:
@@ -148,7 +203,8 @@ def test_a_wrong_table_is_refused(table):
 def test_adding_and_removing_leave_the_rest_of_the_file(home, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     make_files(workspace, {"serve.py": ""})
-    make_files(home, {"config.toml": (mine := b'# mine\r\ninstructions = "x"\r\n')})
+    mine = b'# mine\r\ninstructions = "x"\r\n'
+    make_files(home, {"config.toml": mine})
     assert command("mcp", "add", "a", "--env", "K=$V", "--", "python", "serve.py", "-v").status == 0
     assert command("mcp", "add", "b", "--url", "http://a.test/?k=secret").status == 0
     assert tomllib.loads((home / "config.toml").read_text())["mcp"]["a"] == {
@@ -163,7 +219,7 @@ def test_adding_and_removing_leave_the_rest_of_the_file(home, workspace, monkeyp
     assert (home / "config.toml").read_bytes().strip() == mine.strip()
 
 
-def test_a_local_one_keeps_trust_but_grants_none(workspace, monkeypatch):
+def test_adding_a_local_server_keeps_trust_but_grants_none(workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     make_files(workspace, {"serve.py": ""})
     command("mcp", "add", "--local", "a", "--", "python", "serve.py")
@@ -179,7 +235,8 @@ WHERE = 'echo "$PWD $OARLOCK_WORKSPACE" >> "$1"'
 
 
 async def test_a_projects_server_needs_trust_and_starts_outside_it(home, workspace, tmp_path):
-    config = f'mcp.a.command = ["sh", "../where", "{(told := tmp_path / "told")}"]'
+    told = tmp_path / "told"
+    config = f'mcp.a.command = ["sh", "../where", "{told}"]'
     make_files(workspace, {"where": WHERE, ".oarlock/config.toml": config})
     await run_agent(workspace, ["done"])
     assert not told.exists()
@@ -192,7 +249,8 @@ async def test_a_projects_server_needs_trust_and_starts_outside_it(home, workspa
 
 async def test_a_subagent_with_none_of_its_tools_starts_no_server(workspace, tmp_path):
     parent = iter([Call("agent", action="start", message="look", tools=["read"])])
-    server = {"command": ["sh", "-c", WHERE, "sh", str(told := tmp_path / "told")]}
+    told = tmp_path / "told"
+    server = {"command": ["sh", "-c", WHERE, "sh", str(told)]}
     agent = await run_agent(workspace, lambda _: next(parent, "done"), mcp={"a": server})
     assert ["read"] in map(offered, agent.model.requests)
     assert len(told.read_text().splitlines()) == 1

@@ -62,7 +62,9 @@ def site(tmp_path, monkeypatch):
     entry_points.cache_clear()
 
 
-def test_declared_and_installed_are_compared_both_ways(home, site, tmp_path):
+@pytest.fixture
+def declared(home, site):
+    """Install and declare packages in every state, and return the list in config.toml."""
     for name in ("My_Boat", "old", "stray", "local", "linked", "moved"):
         make_files(site, package(name, code="def setup(api): pass"))
     places = {"local": (home / "a b").as_uri(), "linked": "https://a.test/x.git"}
@@ -75,6 +77,11 @@ def test_declared_and_installed_are_compared_both_ways(home, site, tmp_path):
     needs = '# /// script\r\n# dependencies = ["attrs", "nothing-here>1"]\r\n# ///\r\n'
     make_files(home, {"config.toml": f"extensions = {json.dumps(declared)}"})
     make_files(home / "extensions", {"needy/extension.py": needs, "crash/extension.py": "1 / 0"})
+    return declared
+
+
+@pytest.mark.usefixtures("declared")
+def test_declared_and_installed_are_compared_both_ways():
     listed = command("ext", "list", "--json")
     rows = {row["name"]: row for row in listed.json}
     assert listed.status == 1
@@ -88,12 +95,19 @@ def test_declared_and_installed_are_compared_both_ways(home, site, tmp_path):
     assert rows["needy"]["pip"].endswith(" -m pip install 'nothing-here>1'")
     assert rows["old"]["uv_tool"] == "uv tool install oarlock --with 'old>=2'"
 
+
+@pytest.mark.usefixtures("declared")
+def test_doctor_reports_each_package_by_its_state(tmp_path):
+    rows = {row["name"]: row for row in command("ext", "list", "--json").json}
     found = CHECKS["extensions"](DoctorContext(Folders.find(), str(tmp_path)))
     statuses = {finding.text.split()[0].rstrip(":"): finding.status for finding in found}
     wanted = {"ok": "ok", "undeclared": "warning"}
     assert statuses == {n: wanted.get(row["state"], "problem") for n, row in rows.items()} | {
         "crash": "problem"
     }
+
+
+def test_only_what_is_declared_can_be_removed_however_it_is_written(home, declared):
     assert "pip uninstall my-boat" in command("ext", "remove", "MY-BOAT").out
     assert command("ext", "remove", "local").status == 0
     assert command("ext", "remove", "https://a.test/y.whl").status == 0
@@ -108,6 +122,7 @@ async def test_an_entry_point_is_loaded(site, workspace):
     assert (await call_tools(workspace, Call("ahoy")))[0].text == f"ahoy from {workspace}"
 
 
+@pytest.mark.slow
 def test_a_batchs_workers_have_extensions_and_skills(home, tmp_path):
     make_files(tmp_path, {"boat/extension.py": CODE})
     make_files(home, {"skills/row/SKILL.md": "---\nname: row\ndescription: Rows.\n---\nPull."})

@@ -8,7 +8,7 @@ from support import ISOLATING, call_tools, cli, make_files, open_agent, run_agen
 import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config import trust
-from oarlock.extensions.skills.catalog import parse
+from oarlock.extensions.skills.skill_file import parse
 from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, ScriptedModel
 
@@ -34,7 +34,7 @@ def own_home(tmp_path, monkeypatch):
         TEXT.replace("name:", "license: MIT\nmetadata: {a: 1}\nother: [x]\nname:").encode(),
     ],
 )
-def test_it_reads_as_editors_save_it(data):
+def test_a_skill_reads_as_editors_save_it(data):
     skill = parse(data, Path("/a/rowing"))
     assert skill[:3] == ("rowing", "How to row, in Zürich.", "Pull evenly.")
 
@@ -64,7 +64,7 @@ def test_what_the_specification_forbids_is_named(old, new, words):
 
 
 @pytest.mark.parametrize("backend", ISOLATING)
-async def test_listed_loaded_and_mounted_for_the_check_too(home, workspace, backend):
+async def test_a_skill_is_listed_loaded_and_mounted_for_the_check_too(home, workspace, backend):
     make_files(home / "skills/rowing", {"SKILL.md": TEXT, "scripts/go": "echo stroke"})
     (home / "skills/rowing/scripts/go").chmod(0o755)
     script = [
@@ -94,7 +94,7 @@ async def test_with_no_sandbox_the_path_that_is_given_can_be_read(home, workspac
     assert "Pull evenly." in read.text
 
 
-async def test_a_projects_needs_trust_and_shows_nothing_hidden(workspace, tmp_path, capsys):
+async def test_a_projects_skill_needs_trust_and_shows_nothing_hidden(workspace, tmp_path, capsys):
     make_files(tmp_path, {"me/.agents/skills/rowing/SKILL.md": TEXT, "secret": "hunter2"})
     make_files(tmp_path, {"policy.toml": '[filesystem]\nhide = ["**/.env"]'})
     own = workspace / ".agents/skills/rowing"
@@ -109,7 +109,7 @@ async def test_a_projects_needs_trust_and_shows_nothing_hidden(workspace, tmp_pa
         assert "hunter2" not in end.text
 
 
-async def test_reloading_brings_a_new_one_into_the_sandbox(home, workspace):
+async def test_reloading_brings_a_new_skill_into_the_sandbox(home, workspace):
     script = [Call("ls"), "one", Call("execute", command="cat /skills/rowing/SKILL.md"), "two"]
     async with open_agent(workspace, script) as agent:
         await agent.session.prompt("go")
@@ -121,7 +121,7 @@ async def test_reloading_brings_a_new_one_into_the_sandbox(home, workspace):
     assert agent.of("tool_end")[1].text.strip() == TEXT.strip()
 
 
-def test_a_prompt_calls_one_and_a_malformed_one_is_a_warning(home, workspace):
+def test_a_prompt_calls_a_skill_and_a_malformed_one_is_a_warning(home, workspace):
     make_files(home / "skills", {"rowing/SKILL.md": TEXT, "bad/SKILL.md": "# Bad"})
     with ScriptedModel(["done"]) as model:
         done = cli(*run_flags(model, workspace), "/skill:rowing to the bridge")
@@ -132,7 +132,7 @@ def test_a_prompt_calls_one_and_a_malformed_one_is_a_warning(home, workspace):
         assert part in said
 
 
-async def test_one_that_is_not_utf8_is_loaded_with_a_notice(home, workspace, capsys):
+async def test_a_skill_that_is_not_utf8_is_loaded_with_a_notice(home, workspace, capsys):
     make_files(home / "skills/rowing", {"SKILL.md": TEXT.encode("latin-1")})
     agent = await run_agent(workspace, [Call("skill", name="rowing"), "done"])
     assert "Pull evenly." in agent.of("tool_end")[0].text

@@ -63,33 +63,48 @@ async def test_each_failure_is_told_to_the_model_without_the_key(tavily, workspa
         assert message.replace(KEY, "[hidden]") in end.text
 
 
-async def test_odd_answers_and_bad_arguments(tavily, workspace):
-    long = FOUND | {"content": "é" * 9000}
-    tavily.answers |= {"none": found(), "long": found(long, FOUND), "page": Raw(b"<html>")}
-    calls = [Call("web_search", query=query) for query in (*tavily.answers, " ")]
-    calls += [
+async def test_an_answer_without_results_is_explained(tavily, workspace):
+    tavily.answers |= {"none": found(), "page": Raw(b"<html>")}
+    none, page = await call_tools(workspace, *(Call("web_search", query=q) for q in tavily.answers))
+    assert "Nothing was found" in none.text
+    assert "not a list of results" in page.text
+
+
+async def test_a_long_result_is_cut_and_hides_no_other(tavily, workspace):
+    tavily.answers["q"] = found(FOUND | {"content": "é" * 9000}, FOUND)
+    (end,) = await call_tools(workspace, Call("web_search", query="q"), context_window=4000)
+    assert end.data["truncated"]
+    assert len(end.text.encode()) < 4000
+    assert "Out now." in end.text
+
+
+async def test_bad_arguments_send_no_request(tavily, workspace):
+    ends = await call_tools(
+        workspace,
+        Call("web_search", query=" "),
         Call("web_search", query="q", max_results=21),
         Call("web_search", query="q", topic="x"),
-    ]
-    none, long, page, *bad = await call_tools(workspace, *calls, context_window=4000)
-    assert "Nothing was found" in none.text and "not a list of results" in page.text
-    assert long.data["truncated"] and len(long.text.encode()) < 4000 and "Out now." in long.text
-    assert [end.data["error"] for end in bad] == ["bad_arguments"] * 3 and len(tavily.requests) == 3
+    )
+    assert {end.data["error"] for end in ends} == {"bad_arguments"}
+    assert not tavily.requests
 
 
-async def test_where_the_key_comes_from_and_a_server_that_is_away(tavily, workspace, monkeypatch):
+async def test_without_a_key_there_is_no_tool(tavily, workspace, monkeypatch):
     monkeypatch.delenv("TAVILY_API_KEY")
     agent = await run_agent(workspace, ["done"])
     assert "web_search" not in str(agent.model.requests[0]["tools"])
     with pytest.raises(ConfigError, match="TAVILY_API_KEY"):
         await run_agent(workspace, [], tools="web_search")
 
-    monkeypatch.setenv("TAVILY_API_KEY", KEY)
+
+async def test_a_stored_key_comes_before_the_variable(tavily, workspace):
     store_key(Folders.find(), "tavily", "tvly-stored")
     tavily.answers["q"] = found(FOUND)
     await call_tools(workspace, Call("web_search", query="q"))
     assert tavily.requests[0].headers["authorization"] == "Bearer tvly-stored"
 
+
+async def test_a_server_that_is_down_is_a_network_error(tavily, workspace, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         monkeypatch.setenv("TAVILY_BASE_URL", f"http://127.0.0.1:{unused.getsockname()[1]}")

@@ -23,20 +23,30 @@ def sh(command, **more):
     return Call("execute", command=command, **more)
 
 
-async def test_output_status_and_no_terminal(workspace):
-    failed, quiet, killed, split, long = await call_tools(
-        workspace,
-        sh("echo out; sleep 0.05; echo err >&2; exit 3"),
-        sh("cat; [ ! -t 0 ] && [ ! -t 1 ] && ! (: </dev/tty) 2>/dev/null"),
-        sh("kill -9 $$"),
-        sh(r"printf '\303'; sleep 0.05; printf '\251 \377'"),
-        sh(": " + "x" * 200_000),
-    )
-    assert (failed.text, failed.data["exit_code"]) == ("out\nerr\n[Exit code 3.]", 3)
-    assert (quiet.text, quiet.data["status"]) == ("(no output)", "ok")
-    assert (killed.data["exit_code"], killed.data["termination_reason"]) == (137, "signal")
-    assert split.text == "é \ufffd"
-    assert "Write it to a script" in long.text
+async def test_a_failure_gives_both_streams_and_the_exit_code(workspace):
+    (end,) = await call_tools(workspace, sh("echo out; sleep 0.05; echo err >&2; exit 3"))
+    assert (end.text, end.data["exit_code"]) == ("out\nerr\n[Exit code 3.]", 3)
+
+
+async def test_a_command_has_no_stdin_and_no_terminal(workspace):
+    command = "cat; [ ! -t 0 ] && [ ! -t 1 ] && ! (: </dev/tty) 2>/dev/null"
+    (end,) = await call_tools(workspace, sh(command))
+    assert (end.text, end.data["status"]) == ("(no output)", "ok")
+
+
+async def test_a_killed_shell_is_reported_as_a_signal(workspace):
+    (end,) = await call_tools(workspace, sh("kill -9 $$"))
+    assert (end.data["exit_code"], end.data["termination_reason"]) == (137, "signal")
+
+
+async def test_a_character_that_is_written_in_two_pieces_stays_whole(workspace):
+    (end,) = await call_tools(workspace, sh(r"printf '\303'; sleep 0.05; printf '\251 \377'"))
+    assert end.text == "é \ufffd"
+
+
+async def test_a_command_that_is_too_long_is_refused(workspace):
+    (end,) = await call_tools(workspace, sh(": " + "x" * 200_000))
+    assert "Write it to a script" in end.text
 
 
 async def test_output_streams_while_the_command_runs(workspace):
@@ -96,6 +106,7 @@ async def test_long_output_gives_both_ends_and_a_readable_log(workspace, sandbox
     assert any(event.data["skipped_bytes"] for event in live)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_and_the_log_is_capped(workspace, home):
     hold = threading.Event()
     with (

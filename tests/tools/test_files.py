@@ -14,27 +14,29 @@ def edit(old, new, path="f", **more):
 
 
 async def test_read_numbers_lines_and_pages(workspace):
-    files = {
-        "f": "".join(f"line {n}\r\n" for n in range(1, 3001)),
-        "bin": b"\x89PNG\0\0",
-        "none": "",
-    }
-    files |= {
-        "wide": "x" * 10_000 + "\nnext",
-        "utf16": "é\nb".encode("utf-16"),
-    }
-    make_files(workspace, files)
-    page, whole, past, *others = await call_tools(
+    make_files(workspace, {"f": "".join(f"line {n}\r\n" for n in range(1, 3001))})
+    page, whole, past = await call_tools(
         workspace,
         Call("read", path="/workspace/f", offset=10, limit=2),
         Call("read", path="f"),
         Call("read", path="f", offset=4000),
-        *(Call("read", path=name) for name in ("bin", "none", "wide", "utf16", ".", "no")),
     )
     assert page.text == "    10\tline 10\n    11\tline 11\n[More follows. Go on with offset=12.]"
     assert whole.text.endswith("line 2000\n[More follows. Go on with offset=2001.]")
-    assert whole.data["truncated"] and "has 3,000 lines" in past.text
-    assert [end.text for end in others] == [
+    assert whole.data["truncated"]
+    assert "has 3,000 lines" in past.text
+
+
+async def test_read_says_what_is_unusual_about_a_file(workspace):
+    files = {
+        "bin": b"\x89PNG\0\0",
+        "none": "",
+        "wide": "x" * 10_000 + "\nnext",
+        "utf16": "é\nb".encode("utf-16"),
+    }
+    make_files(workspace, files)
+    ends = await call_tools(workspace, *(Call("read", path=name) for name in (*files, ".", "no")))
+    assert [end.text for end in ends] == [
         "bin is a binary file of 6 bytes; it is not shown.",
         "none is empty.",
         f"     1\t{'x' * 4000} [line cut]\n     2\tnext",
@@ -108,6 +110,7 @@ async def test_mode_and_links_survive(workspace, sandbox):
     assert (workspace / "new/target").read_text() == "made"
 
 
+@pytest.mark.slow
 def test_a_failed_write_leaves_the_old_file_whole(workspace):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -7,7 +7,7 @@ from oarlock.testing import Call
 from oarlock.tools.builtin import search
 
 
-async def test_glob_and_grep(workspace):
+async def test_glob_and_grep_find_what_matches_and_is_not_ignored(workspace):
     make_files(
         workspace,
         {
@@ -37,19 +37,25 @@ async def test_glob_and_grep(workspace):
     assert [end.text for end in await call_tools(workspace, *expected)] == list(expected.values())
 
 
-async def test_partial_results_say_so(workspace, monkeypatch):
-    monkeypatch.setattr(search, "SEARCH_SECONDS", 1)
-    make_files(workspace, {f"many/{n}": "hit" for n in range(1100)} | {"trap": "a" * 5000 + "!"})
-    *partial, bad = await call_tools(
-        workspace,
-        Call("glob", pattern="*"),
-        Call("grep", pattern="hit"),
-        Call("ls", path="many"),
-        Call("grep", pattern=r"^(a|a?)+$", path="trap"),
-        Call("grep", pattern="("),
-    )
-    assert all(end.data["truncated"] and "[Partial: " in end.text for end in partial)
-    assert bad.data["error"] == "bad_arguments"
+async def test_too_many_results_are_marked_as_partial(workspace):
+    make_files(workspace, {f"many/{n}": "hit" for n in range(1100)})
+    calls = Call("glob", pattern="*"), Call("grep", pattern="hit"), Call("ls", path="many")
+    for end in await call_tools(workspace, *calls):
+        assert end.data["truncated"]
+        assert "[Partial: " in end.text
+
+
+async def test_a_search_that_runs_out_of_time_is_marked_as_partial(workspace, monkeypatch):
+    monkeypatch.setattr(search, "SEARCH_SECONDS", 0.1)
+    make_files(workspace, {"trap": "a" * 5000 + "!"})
+    (end,) = await call_tools(workspace, Call("grep", pattern=r"^(a|a?)+$", path="trap"))
+    assert end.data["truncated"]
+    assert "[Partial: the search stopped" in end.text
+
+
+async def test_a_pattern_that_is_no_regular_expression_is_refused(workspace):
+    (end,) = await call_tools(workspace, Call("grep", pattern="("))
+    assert end.data["error"] == "bad_arguments"
 
 
 @needs("git")

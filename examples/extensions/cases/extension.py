@@ -1,4 +1,4 @@
-"""A checker: `sh solve` must turn each cases/NAME.in into cases/NAME.out.
+"""This extension adds a checker: `sh solve` must turn each cases/NAME.in into cases/NAME.out.
 
 Try it with: oarlock run -e examples/extensions/cases --verify ext:cases --protect cases PROMPT
 """
@@ -13,9 +13,11 @@ def setup(api: ExtensionAPI) -> None:
     @api.checker
     async def cases(sandbox: Sandbox) -> Verdict:
         # What the agent wrote runs in the check's fresh sandbox. The comparison is made here.
-        inputs = (await sandbox.run("ls cases/*.in")).stdout.splitlines()
+        listing = await sandbox.run("ls cases/*.in")
+        inputs = listing.stdout.splitlines()
         for path in inputs:
-            wanted = (await sandbox.read_bytes(path.removesuffix(".in") + ".out")).decode()
+            output_path = path.removesuffix(".in") + ".out"
+            wanted = (await sandbox.read_bytes(output_path)).decode()
             got = await sandbox.run(f"sh solve < {shlex.quote(path)}", timeout=10)
             if got.stdout != wanted:
                 return Verdict(False, f"{path}: wanted {wanted!r}, got {got.stdout[:1000]!r}")

@@ -1,4 +1,4 @@
-"""A tool, two commands, a shortcut, a prompt section and a hook.
+"""This extension adds a tool, two commands, a shortcut, a prompt section and a hook.
 
 Try it with: oarlock -e examples/extensions/todos
 """
@@ -9,14 +9,20 @@ from typing import Annotated
 
 from oarlock import ExtensionAPI, ToolUse
 
+MAX_FILE_BYTES = 1_000_000
+
 
 def count_in(workspace: str, marker: str) -> int:
+    """Count how often `marker` and a colon appear, leaving out hidden and large files."""
     total = 0
     for parent, folders, names in os.walk(workspace):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+        for name in names:
+            path = Path(parent, name)
             # This runs on the host, where a link could lead to any file of yours.
-            if path.is_file() and not path.is_symlink() and path.stat().st_size < 1_000_000:
+            if name.startswith(".") or path.is_symlink() or not path.is_file():
+                continue
+            if path.stat().st_size < MAX_FILE_BYTES:
                 total += path.read_bytes().count(f"{marker}:".encode())
     return total
 
@@ -38,7 +44,7 @@ def setup(api: ExtensionAPI) -> None:
         return f"Pick one TODO comment in {text or 'the workspace'}, do it, and remove it."
 
     @api.before_tool
-    def no_sweeping(use: ToolUse) -> str | None:
+    def refuse_bulk_deletion(use: ToolUse) -> str | None:
         if use.name == "execute" and "rm -rf" in use.arguments["command"]:
             return "delete files one by one, so that no open TODO goes unseen"
         return None

@@ -1,4 +1,4 @@
-"""The commands that put a package into Oarlock's own environment, or take one out."""
+"""This module has the commands that put a package into Oarlock's environment, or take one out."""
 
 from __future__ import annotations
 
@@ -7,38 +7,46 @@ from collections.abc import Sequence
 
 from ...base.errors import OarlockError
 from ...base.installation import is_uv_tool, uv_tool_install, uv_tool_requirements, venv_words
+from .requirements import name_of
+
+_STDERR = 2
 
 
 def install_words(requirements: Sequence[str]) -> list[str]:
-    """For the way that this Oarlock was installed."""
-    return uv_tool_words(requirements) if is_uv_tool() else venv_words("install", requirements)
+    """Return the command that installs them, for the way that this Oarlock was installed."""
+    if is_uv_tool():
+        return uv_tool_words(requirements)
+    return venv_words("install", requirements)
 
 
 def uninstall_words(name: str) -> list[str]:
-    return uv_tool_words((), name) if is_uv_tool() else venv_words("uninstall", [name])
-
-
-def run(words: Sequence[str], consequence: str) -> None:
-    """Its output goes to stderr. Raises OarlockError."""
-    try:
-        # Not in the current folder, where a project's pip.py or uv.toml would count.
-        status = subprocess.run(words, cwd="/", stdout=2, check=False).returncode
-    except OSError as error:
-        raise OarlockError(f"cannot run {words[0]}: {error.strerror}. {consequence}") from None
-    if status:
-        raise OarlockError(f"the command failed (exit {status}); see above. {consequence}")
+    if is_uv_tool():
+        return uv_tool_words(without=name)
+    return venv_words("uninstall", [name])
 
 
 def uv_tool_words(adding: Sequence[str] = (), without: str = "") -> list[str]:
-    """`uv tool install` keeps only what it is told, so this repeats all that it was told before."""
-    from .declared import name_of
-
+    """Return a `uv tool install` that names every package to keep, since uv drops all others."""
     wanted = uv_tool_requirements()
-    for text in adding:
-        if text.startswith("oarlock["):  # an extra: from the same place as before
-            extra = text.removeprefix("oarlock[").removesuffix("]")
+    for requirement in adding:
+        if requirement.startswith("oarlock["):  # an extra comes from where Oarlock came from
+            extra = requirement.removeprefix("oarlock[").removesuffix("]")
             wanted["oarlock"] = uv_tool_requirements(extra)["oarlock"]
         else:
-            wanted[name_of(text) or text] = [text]
+            wanted[name_of(requirement) or requirement] = [requirement]
     wanted.pop(without, None)
     return uv_tool_install(wanted)
+
+
+def run(command: Sequence[str], consequence: str) -> None:
+    """Run an installer, with its output on stderr.
+
+    If it fails, this raises an OarlockError whose text ends with `consequence`.
+    """
+    try:
+        # In the current folder, a project's pip.py or uv.toml would take effect.
+        status = subprocess.run(command, cwd="/", stdout=_STDERR, check=False).returncode
+    except OSError as error:
+        raise OarlockError(f"cannot run {command[0]}: {error.strerror}. {consequence}") from None
+    if status:
+        raise OarlockError(f"the command failed (exit {status}); see above. {consequence}")

@@ -1,4 +1,4 @@
-"""A session's MCP servers, and their tools. The SDK, which is slow to import, is used below."""
+"""This module keeps a session's MCP servers, and offers their tools under names of its own."""
 
 from __future__ import annotations
 
@@ -23,107 +23,140 @@ from ...tools.tool import Tool, ToolKind
 from ..external_tool import ExternalTool
 
 if TYPE_CHECKING:
-    from .client import Listed, McpClient
+    from .client import McpClient, McpTool
 
-_MAX_INSTRUCTIONS = 8000
+_MAX_INSTRUCTION_CHARACTERS = 8000
 _PROBE_SECONDS = 5
+
+# Every model API takes a tool's name of this form.
+_MAX_NAME_LENGTH = 64
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
+_OTHER_CHARACTER_OR_BAD_START = re.compile(r"[^A-Za-z0-9_-]|^(?=[0-9-])")
 
 
 class McpManager:
+    """The manager starts and stops one session's servers, and gathers what they offer."""
+
     def __init__(self, nursery: trio.Nursery, folders: Folders, workspace: str) -> None:
-        self._nursery, self._folders, self._workspace = nursery, folders, workspace
-        self._connections: dict[str, McpClient] = {}
-        self._left_out: dict[str, str] = {}
+        self._nursery = nursery
+        self._folders = folders
+        self._workspace = workspace
+        self._clients: dict[str, McpClient] = {}
+        self._unusable: dict[str, str] = {}  # by a server's name: why it has no client
 
     async def take(self, servers: Mapping[str, McpServer], notify: Callable[[str], None]) -> None:
-        """Returns once each has listed its tools or has failed."""
-        try:
+        """Use these servers from now on. Return once each has listed its tools or has failed."""
+        try:  # the SDK is optional, and takes too long to import on the event loop
             await trio.to_thread.run_sync(importlib.import_module, ".client", __package__)
         except ImportError:
             problem = f"the MCP SDK is not installed. Run: {extra_command('mcp')}"
-            self._left_out = dict.fromkeys(servers, problem)
+            self._unusable = dict.fromkeys(servers, problem)
             notify(f"No MCP server is used: {problem}")
             return
-        from .client import McpClient
+        self._unusable = {}
 
-        old, new, self._left_out = self._connections, {}, {}
-        for name, server in servers.items():
-            server = self._placed(name, server)
-            kept = old.get(name)
-            is_same = kept and kept.server == server
-            new[name] = kept if kept and is_same else McpClient(self._nursery, name, server)
-        self._connections = new
-        for connection in {*old.values()} - {*new.values()}:
-            await connection.close()
-        async with trio.open_nursery() as starting:
-            for connection in new.values():
-                starting.start_soon(connection.open)
-        for name, connection in new.items():
-            if connection.failure:
-                notify(f"The MCP server {name} is left out: {connection.failure}")
-
-    def _placed(self, name: str, server: McpServer) -> McpServer:
-        if not server.command:
-            return server
-        if not os.path.isdir(server.folder):  # such as on another machine
-            server = housed(name, server, self._folders)
-        return evolve(server, env={"OARLOCK_WORKSPACE": self._workspace} | server.env)
+        old_clients = self._clients
+        clients = {name: self._client_for(name, server) for name, server in servers.items()}
+        self._clients = clients
+        for name, old_client in old_clients.items():
+            if clients.get(name) is not old_client:
+                await old_client.close()
+        async with trio.open_nursery() as nursery:
+            for client in clients.values():
+                nursery.start_soon(client.open)
+        for name, client in clients.items():
+            if client.failure:
+                notify(f"The MCP server {name} is left out: {client.failure}")
 
     async def settle(self) -> None:
-        for connection in self._connections.values():
-            await connection.settle()
+        """List again the tools of each server that has said that they changed."""
+        for client in self._clients.values():
+            await client.refresh_changed_tools()
 
     @property
     def tools(self) -> list[Tool]:
-        return [_tool(c, listed) for c in self._connections.values() for listed in c.tools]
+        tools = []
+        for client in self._clients.values():
+            tools += [_make_tool(client, tool) for tool in client.tools]
+        return tools
 
     def sections(self, offered: Container[str]) -> list[str]:
-        return [
-            f"# From the MCP server {name}\n{well_formed(c.instructions[:_MAX_INSTRUCTIONS])}"
-            for name, c in self._connections.items()
-            if c.instructions and any(_tool_name(c, listed) in offered for listed in c.tools)
-        ]
+        """Return, for the system prompt, the instructions of each server with an offered tool."""
+        sections = []
+        for name, client in self._clients.items():
+            if client.instructions and any(tool in offered for tool in _tool_names(client)):
+                instructions = well_formed(client.instructions[:_MAX_INSTRUCTION_CHARACTERS])
+                sections.append(f"# From the MCP server {name}\n{instructions}")
+        return sections
 
     async def states(self) -> list[Json]:
-        """Each server that was connected is asked whether it still answers."""
-        async with trio.open_nursery() as probes:
-            for connection in self._connections.values():
-                probes.start_soon(connection.list_again, _PROBE_SECONDS)
-        found = [
-            (name, c.failure, [_tool_name(c, listed) for listed in c.tools])
-            for name, c in self._connections.items()
-        ]
-        found += [(name, problem, []) for name, problem in self._left_out.items()]
-        return [{"name": name, "error": error or None, "tools": t} for name, error, t in found]
+        """Ask each connected server whether it still answers, and return every server's state."""
+        async with trio.open_nursery() as nursery:
+            for client in self._clients.values():
+                nursery.start_soon(client.refresh_tools, _PROBE_SECONDS)
+        states: list[Json] = []
+        for name, client in self._clients.items():
+            error = client.failure or None
+            states.append({"name": name, "error": error, "tools": _tool_names(client)})
+        for name, problem in self._unusable.items():
+            states.append({"name": name, "error": problem, "tools": []})
+        return states
+
+    def _client_for(self, name: str, server: McpServer) -> McpClient:
+        """Return the client that `name` has now if its server is unchanged, or else a new one."""
+        from .client import McpClient
+
+        if server.command:
+            if not os.path.isdir(server.folder):  # it may have been chosen on another machine
+                server = with_start_folder(name, server, self._folders)
+            server = evolve(server, env={"OARLOCK_WORKSPACE": self._workspace} | server.env)
+        current = self._clients.get(name)
+        if current and current.server == server:
+            return current
+        return McpClient(self._nursery, name, server)
 
 
-def housed(name: str, server: McpServer, folders: Folders) -> McpServer:
-    """It starts nowhere within a workspace: `npx` and `uv run` look in the folders above, too."""
+def with_start_folder(name: str, server: McpServer, folders: Folders) -> McpServer:
+    """Return `server` with a private folder to start in.
+
+    That must not be anywhere in a workspace, since `npx` and `uv run` also look in those above.
+    """
     if not server.command:
         return server
-    return evolve(server, folder=str(private_folder(folders.state / "mcp" / _fit(name))))
+    folder = private_folder(folders.state / "mcp" / portable_name(name))
+    return evolve(server, folder=str(folder))
 
 
-def _tool(connection: McpClient, listed: Listed) -> Tool:
-    server, effect = connection.server, ToolKind.ACTS
-    if {"*", listed.name} & {*server.read_only}:  # the server's own hint is not taken on trust
-        effect = ToolKind.READS
-    elif {"*", listed.name} & {*server.allow}:
-        effect = ToolKind.ACTS_UNASKED
-    spec = ToolSpec(_tool_name(connection, listed), listed.description, listed.schema)
-    return ExternalTool(spec, effect, partial(connection.call, listed.name))
-
-
-def _tool_name(connection: McpClient, listed: Listed) -> str:
-    name = f"{connection.name}__{listed.name}"
-    # Or server `a` with tool `b__c` could pass for server `a__b` with tool `c`.
-    is_ambiguous = "__" in connection.name or connection.name.endswith("_")
-    return _fit(name, connection.name * is_ambiguous)
-
-
-def _fit(name: str, salt: str = "") -> str:
-    """A name that every model API takes. Two names stay two."""
-    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) and not salt:
+def portable_name(name: str, salt: str = "") -> str:
+    """Return a name that every model API takes. Different names, or salts, stay different."""
+    if _PORTABLE_NAME.fullmatch(name) and len(name) <= _MAX_NAME_LENGTH and not salt:
         return name
-    plain = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)
-    return f"{plain[:55]}_{hashlib.sha256(ascii((name, salt)).encode()).hexdigest()[:8]}"
+    suffix = "_" + hashlib.sha256(ascii((name, salt)).encode()).hexdigest()[:8]
+    plain = _OTHER_CHARACTER_OR_BAD_START.sub("_", name)
+    return plain[: _MAX_NAME_LENGTH - len(suffix)] + suffix
+
+
+def _make_tool(client: McpClient, tool: McpTool) -> Tool:
+    spec = ToolSpec(_tool_name(client, tool), tool.description, tool.schema)
+    return ExternalTool(spec, _kind_of(client.server, tool), partial(client.call, tool.name))
+
+
+def _kind_of(server: McpServer, tool: McpTool) -> ToolKind:
+    """Only the user's configuration counts here. A server's own hints are not trusted."""
+    if "*" in server.read_only or tool.name in server.read_only:
+        return ToolKind.READS
+    if "*" in server.allow or tool.name in server.allow:
+        return ToolKind.ACTS_UNASKED
+    return ToolKind.ACTS
+
+
+def _tool_names(client: McpClient) -> list[str]:
+    return [_tool_name(client, tool) for tool in client.tools]
+
+
+def _tool_name(client: McpClient, tool: McpTool) -> str:
+    name = f"{client.name}__{tool.name}"
+    if "__" in client.name or client.name.endswith("_"):
+        # Without the salt, server `a` with tool `b__c` could pass for server `a__b` with tool `c`.
+        return portable_name(name, salt=client.name)
+    return portable_name(name)

@@ -1,4 +1,4 @@
-"""The extensions at work for one session: their tools, commands and hooks."""
+"""This module runs the extensions' tools, commands and hooks for one session."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import inspect
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from ...base.errors import ConfigError, OarlockError, RefusedError, suggest
@@ -17,107 +17,146 @@ from ...core.messages import Json
 from ...tools.schema import conform
 from ...tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 from ..external_tool import ExternalTool
-from .api import Registration, ToolUse
+from ..prints import diverted_prints
+from .api import ToolUse
 from .calls import ExtensionError, Function, SessionFacts, call_extension
 from .loader import ExtensionRegistry
+from .registrations import ExtensionTool, Hook
 
 _HOOK_SECONDS = 30
-_WORK_SECONDS = 600
+_TOOL_SECONDS = 600
+_COMMAND_SECONDS = 600
 
 
 class ActiveExtensions:
+    """This calls the extensions on behalf of one session. Many sessions share their registry."""
+
     def __init__(
         self, registry: ExtensionRegistry, session: SessionFacts, notify: Callable[[str], None]
     ) -> None:
-        self._registry, self._session, self._notify = registry, session, notify
-        self.tools = [self._tool(entry) for entry in registry.of("tool")]
-        self.sections: list[str] = [well_formed(entry.value) for entry in registry.of("section")]
+        self._registry = registry
+        self._registered = registry.registered
+        self._session = session
+        self._notify = notify
+        self.tools = [self._make_tool(tool.value) for tool in self._registered.tools]
+        self.sections = [well_formed(section) for section in self._registered.sections]
 
-    def _tool(self, entry: Registration) -> Tool:
-        spec, function = entry.value
-
-        async def run(context: ToolContext, arguments: Json) -> ToolOutput:
-            try:
-                result = await self._call(partial(function, **arguments), _WORK_SECONDS)
-            except ExtensionError as error:
-                raise ToolError(f"{entry.name} failed: {error}") from None
-            return ToolOutput(_as_text(result), {})
-
-        effect = ToolKind.READS if entry.flag else ToolKind.ACTS
-        return ExternalTool(spec, effect, run, partial(conform, schema=spec.parameters))
+    # Hooks
 
     async def before_tool(self, name: str, arguments: Json) -> None:
-        for entry in self._registry.of("before_tool"):
+        """Raise ToolError if a hook refuses the call. A hook that fails refuses it too."""
+        for hook in self._registered.hooks_at("before_tool"):
             try:
-                reason = await self._hook(entry, ToolUse(name, copy.deepcopy(arguments)))
-            except ExtensionError as error:
-                reason = f"its hook failed: {error}"
-            if reason is not None:
-                text = f"Not run: the extension {entry.extension} refused it: {reason}"
+                refusal = await self._call_tool_hook(hook, ToolUse(name, copy.deepcopy(arguments)))
+            except ExtensionError as failure:
+                refusal = f"its hook failed: {failure}"
+            if refusal is not None:
+                text = f"Not run: the extension {hook.extension} refused it: {refusal}"
                 raise ToolError(text, "denied")
 
     async def after_tool(self, name: str, arguments: Json, text: str, error: str | None) -> str:
-        for entry in self._registry.of("after_tool"):
+        """Return the text of a call's result, once each hook has had its chance to replace it."""
+        for hook in self._registered.hooks_at("after_tool"):
             use = ToolUse(name, copy.deepcopy(arguments), text, error)
             try:
-                text = text if (instead := await self._hook(entry, use)) is None else instead
+                replacement = await self._call_tool_hook(hook, use)
             except ExtensionError as failure:
-                self._notify(f"A hook of the extension {entry.extension} failed: {failure}")
+                self._report(hook, failure)
+                continue
+            if replacement is not None:
+                text = replacement
         return text
 
     async def on_event(self, event: Event) -> None:
-        for entry in self._registry.of(event.kind):
+        for hook in self._registered.hooks_at(event.kind):
             try:
-                await self._call(partial(entry.value, copy.deepcopy(event)), _HOOK_SECONDS)
+                await self._call(partial(hook.function, copy.deepcopy(event)), _HOOK_SECONDS)
             except ExtensionError as failure:
-                self._notify(f"A hook of the extension {entry.extension} failed: {failure}")
+                self._report(hook, failure)
 
-    def checker(self, name: str) -> Checker:
-        """Raises ConfigError."""
-        checkers: dict[str, Checker] = {e.name: e.value for e in self._registry.of("checker")}
-        if name not in checkers:
-            raise ConfigError(f"no extension has the checker {name!r}; {suggest(name, checkers)}")
-        return checkers[name]
-
-    async def invoke(self, name: str, text: str) -> Json:
-        commands = {entry.name: entry for entry in self._registry.of("command")}
-        if not (entry := commands.get(name)):
-            raise RefusedError(f"no extension has the command {name!r}; {suggest(name, commands)}")
-        try:
-            result = await self._call(partial(entry.value, text), _WORK_SECONDS)
-        except ExtensionError as error:
-            raise OarlockError(
-                f"/{name} of the extension {entry.extension} failed: {error}"
-            ) from None
-        return {"text": _as_text(result), "is_prompt": entry.flag}
-
-    def describe(self) -> Json:
-        registry = self._registry
-        return {
-            "extensions": [
-                {"name": s.name, "origin": s.origin, "error": registry.failures.get(s.name)}
-                for s in registry.sources
-            ],
-            "commands": [
-                {"name": e.name, "description": (inspect.getdoc(e.value) or "").partition("\n")[0]}
-                for e in registry.of("command")
-            ],
-            "shortcuts": [{"key": e.name, "command": e.value} for e in registry.of("shortcut")],
-        }
-
-    async def _hook(self, entry: Registration, use: ToolUse) -> str | None:
-        result = await self._call(partial(entry.value, use), _HOOK_SECONDS)
-        if not isinstance(result, str | None):  # True and False could each mean either
+    async def _call_tool_hook(self, hook: Hook, use: ToolUse) -> str | None:
+        result = await self._call(partial(hook.function, use), _HOOK_SECONDS)
+        if not isinstance(result, str | None):  # True might mean "allow" or "refuse"
             raise ExtensionError(f"it returned {type(result).__name__}; return a str or None")
         return result
+
+    def _report(self, hook: Hook, failure: ExtensionError) -> None:
+        self._notify(f"A hook of the extension {hook.extension} failed: {failure}")
+
+    # Tools, checkers and commands
+
+    def checker(self, name: str) -> Checker:
+        """Return the checker that was registered as `name`. Raises ConfigError."""
+        checkers = {checker.name: checker.value for checker in self._registered.checkers}
+        if name not in checkers:
+            raise ConfigError(f"no extension has the checker {name!r}; {suggest(name, checkers)}")
+
+        # A session keeps its checker after a reload. Through `self`, this keeps the registry
+        # alive too, and so the modules that the checker may import.
+        @wraps(checkers[name])
+        async def run_checker(sandbox: Any) -> Any:
+            return await self._call_checker(checkers[name], sandbox)
+
+        return run_checker
+
+    async def invoke(self, name: str, text: str) -> Json:
+        """Run the slash command `name` with the rest of its line. Raises OarlockError."""
+        commands = {command.name: command for command in self._registered.commands}
+        if name not in commands:
+            raise RefusedError(f"no extension has the command {name!r}; {suggest(name, commands)}")
+        extension, _, command = commands[name]
+        try:
+            result = await self._call(partial(command.function, text), _COMMAND_SECONDS)
+        except ExtensionError as failure:
+            raise OarlockError(f"/{name} of the extension {extension} failed: {failure}") from None
+        return {"text": _as_text(result), "is_prompt": command.is_prompt}
+
+    def describe(self) -> Json:
+        failures = self._registry.failures
+        extensions = [
+            {"name": source.name, "origin": source.origin, "error": failures.get(source.name)}
+            for source in self._registry.sources
+        ]
+        commands = [
+            {"name": command.name, "description": _summary_of(command.value.function)}
+            for command in self._registered.commands
+        ]
+        shortcuts = [
+            {"key": shortcut.name, "command": shortcut.value}
+            for shortcut in self._registered.shortcuts
+        ]
+        return {"extensions": extensions, "commands": commands, "shortcuts": shortcuts}
+
+    def _make_tool(self, tool: ExtensionTool) -> Tool:
+        async def run(context: ToolContext, arguments: Json) -> ToolOutput:
+            try:
+                result = await self._call(partial(tool.function, **arguments), _TOOL_SECONDS)
+            except ExtensionError as failure:
+                raise ToolError(f"{tool.spec.name} failed: {failure}") from None
+            return ToolOutput(_as_text(result), {})
+
+        kind = ToolKind.READS if tool.read_only else ToolKind.ACTS
+        return ExternalTool(tool.spec, kind, run, partial(conform, schema=tool.spec.parameters))
+
+    async def _call_checker(self, checker: Checker, sandbox: Any) -> Any:
+        """The verifier sets a checker's time limit, and reports what it raises."""
+        with diverted_prints():
+            return await checker(sandbox)
 
     async def _call(self, function: Function, seconds: float) -> Any:
         return await call_extension(function, seconds, self._session)
 
 
+def _summary_of(function: Function) -> str:
+    docstring = inspect.getdoc(function) or ""
+    return docstring.partition("\n")[0]
+
+
 def _as_text(result: object) -> str:
-    if result is None or isinstance(result, str):
-        return well_formed(result or "")
+    if result is None:
+        return ""
+    if isinstance(result, str):
+        return well_formed(result)
     try:
         return well_formed(json.dumps(result, ensure_ascii=False, default=str))
     except (TypeError, ValueError):

@@ -1,66 +1,47 @@
-"""Importing an extension. A folder is a package of its own, run from the bytes that were read.
+"""This module imports an extension, and returns its `setup` function.
 
-No bytecode is written: in a project, that would void its trust.
+An extension in a folder becomes a package of its own. That is run from the bytes that were read
+when the extension was found, so what runs is what was trusted. No bytecode is written, because
+a new file in a project would void its trust.
 """
 
 from __future__ import annotations
 
 import importlib
 import importlib.abc
-import importlib.machinery
 import itertools
 import pkgutil
 import sys
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from ...config.extension_sources import MAIN, ExtensionSource
 from .calls import Function
 
-_numbers = itertools.count(1)
+_package_numbers = itertools.count(1)
 
 
-def setup_of(source: ExtensionSource, again: bool) -> Function:
-    """Blocks, and raises whatever the extension does."""
-    if source.target:
-        found = _from_package(source.target.partition("[")[0].replace(" ", ""), again)
-    else:
-        package = f"oarlock_extension_{next(_numbers)}"
-        sys.meta_path.insert(0, _Importer(package, source))
-        found = importlib.import_module(f"{package}.{MAIN.removesuffix('.py')}")
-    setup = getattr(found, "setup", None) if isinstance(found, ModuleType) else found
-    if not callable(setup):
-        raise TypeError("there is no `def setup(api)`; add one")
-    function: Function = setup
-    return function
+class _FolderImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """This is the one import hook for all the extensions that are folders."""
 
+    def __init__(self) -> None:
+        self.packages: dict[str, ExtensionSource] = {}
 
-def _from_package(target: str, again: bool) -> object:
-    if again:
-        importlib.invalidate_caches()
-        top = target.partition(":")[0].partition(".")[0]
-        for name in [name for name in sys.modules if name.partition(".")[0] == top != "oarlock"]:
-            del sys.modules[name]
-    return pkgutil.resolve_name(target if ":" in target else f"{target}:")
-
-
-class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, package: str, source: ExtensionSource) -> None:
-        self._package, self._folder = package, source.origin
-        self._files = {"__init__.py": b""} | dict(source.files)
-
-    def find_spec(
-        self, name: str, path: object = None, target: object = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        top, *parts = name.split(".")
-        if top != self._package:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        package, *parts = name.split(".")
+        source = self.packages.get(package)
+        if source is None:
             return None
-        for file in ("/".join([*parts, "__init__.py"]), "/".join(parts) + ".py"):
-            if file in self._files:
-                spec = importlib.machinery.ModuleSpec(
+        files = {"__init__.py": b"", **dict(source.files)}
+        as_package = "/".join([*parts, "__init__.py"])
+        as_module = "/".join(parts) + ".py"
+        for file in (as_package, as_module):
+            if file in files:
+                spec = ModuleSpec(
                     name,
-                    self,
-                    origin=f"{self._folder}/{file}",
-                    loader_state=self._files[file],
+                    loader=self,
+                    origin=f"{source.origin}/{file}",
+                    loader_state=files[file],
                     is_package=file.endswith("__init__.py"),
                 )
                 spec.has_location = True
@@ -70,4 +51,58 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__
         assert spec and spec.origin
-        exec(compile(spec.loader_state, spec.origin, "exec", dont_inherit=True), module.__dict__)
+        code = compile(spec.loader_state, spec.origin, "exec", dont_inherit=True)
+        exec(code, module.__dict__)
+
+
+_IMPORTER = _FolderImporter()
+
+
+def add_package(source: ExtensionSource) -> str:
+    """Make an extension's folder importable under a new name, and return that name."""
+    package = f"oarlock_extension_{next(_package_numbers)}"
+    _IMPORTER.packages[package] = source
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTER)
+    return package
+
+
+def remove_package(package: str) -> None:
+    """Undo `add_package`, and drop the modules that were imported from that package."""
+    del _IMPORTER.packages[package]
+    _drop_modules(package)
+
+
+def import_from_folder(package: str) -> Function:
+    """Return the `setup` in a package that `add_package` made. Raises what the extension does."""
+    return _setup_in(importlib.import_module(f"{package}.{MAIN.removesuffix('.py')}"))
+
+
+def import_from_entry_point(entry_point: str, again: bool) -> Function:
+    """Return the `setup` that an installed package declares. Raises what the extension does.
+
+    `entry_point` is written `module` or `module:attribute`, perhaps with `[extras]` after it.
+    """
+    target = entry_point.partition("[")[0].replace(" ", "")
+    module, _, attribute = target.partition(":")
+    if again:
+        importlib.invalidate_caches()
+        package = module.partition(".")[0]
+        if package != "oarlock":
+            _drop_modules(package)
+    return _setup_in(pkgutil.resolve_name(f"{module}:{attribute}"))
+
+
+def _setup_in(imported: object) -> Function:
+    setup = imported
+    if isinstance(imported, ModuleType):
+        setup = getattr(imported, "setup", None)
+    if not callable(setup):
+        raise TypeError("there is no `def setup(api)`; add one")
+    return setup
+
+
+def _drop_modules(package: str) -> None:
+    for name in sys.modules.copy():  # another thread may be importing
+        if name.partition(".")[0] == package:
+            sys.modules.pop(name, None)

@@ -1,9 +1,13 @@
-"""Running each extension's `setup`, once for all the sessions of a process."""
+"""This module runs each extension's `setup`, once for all the sessions of a process.
+
+The result is cached for later sessions, until a reload or an edit replaces it. After that it lives
+only as long as a session uses it, and its modules are freed with it.
+"""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,112 +17,140 @@ import trio
 from ...base.errors import ConfigError
 from ...config.extension_sources import MAIN, ExtensionSource
 from ...config.settings import checked
-from .api import ExtensionAPI, Registration
-from .calls import ExtensionError, call_extension, describe_failure, is_extension_failure
-from .importer import setup_of
+from ...core.messages import Json
+from . import importer
+from .api import ExtensionAPI
+from .calls import ExtensionError, Function, call_extension
+from .registrations import ExtensionChannel, Named, Registrations
 
 if TYPE_CHECKING:
     from ...base.tomlfile import TomlFile
 
+Sources = tuple[ExtensionSource, ...]
+
 _SETUP_SECONDS = 30
-LOADED: dict[tuple[ExtensionSource, ...], ExtensionRegistry] = {}
-_LOCK = trio.lowlevel.RunVar[trio.Lock]("loading extensions")
-
-
-class Channel:
-    def __init__(self, entries: list[Registration], notify: Callable[[str], None]) -> None:
-        self._entries = entries
-        self._notify = notify
-        self._token = trio.lowlevel.current_trio_token()
-
-    def listen_from(self, notify: Callable[[str], None]) -> None:
-        """Failures go to whoever used the extensions last."""
-        self._notify, self._token = notify, trio.lowlevel.current_trio_token()
-
-    def publish(self, topic: str, value: object) -> None:
-        """From any thread."""
-        for entry in self._entries:
-            if entry.kind == "listener" and entry.value[0] == topic:
-                try:
-                    entry.value[1](value)
-                except BaseException as error:
-                    if not is_extension_failure(error):
-                        raise
-                    text = f"A listener of the extension {entry.extension} failed: "
-                    with suppress(trio.RunFinishedError):
-                        self._token.run_sync_soon(self._notify, text + describe_failure(error))
+_LOADING_LOCK = trio.lowlevel.RunVar[trio.Lock]("loading extensions")
 
 
 class ExtensionRegistry:
-    """All that a set of extensions has registered. One that fails leaves nothing here."""
+    """This holds all that a set of extensions has registered. One that fails adds nothing."""
 
-    def __init__(self, sources: tuple[ExtensionSource, ...], notify: Callable[[str], None]) -> None:
+    def __init__(self, sources: Sources, notify: Callable[[str], None]) -> None:
         self.sources = sources
-        self.entries: list[Registration] = []
-        self.providers: list[TomlFile] = []
-        self.failures: dict[str, str] = {}
-        self.channel = Channel(self.entries, notify)
-
-    def of(self, kind: str) -> list[Registration]:
-        return [entry for entry in self.entries if entry.kind == kind]
+        self.registered = Registrations()
+        self.providers: list[TomlFile] = []  # as layers of the configuration
+        self.failures: dict[str, str] = {}  # by the extension's name
+        self.channel = ExtensionChannel(self.registered, notify)
 
     async def add(self, source: ExtensionSource, again: bool) -> None:
+        """Run one extension's `setup`, and keep what it registers or why it failed."""
         api = ExtensionAPI(source.name, self.channel)
         try:
-            if source.fault:
-                raise ExtensionError(source.fault)
-            setup = await call_extension(partial(setup_of, source, again), _SETUP_SECONDS, None)
-            await call_extension(partial(setup, api), _SETUP_SECONDS, None)
-            entries = api._close()
-            self._require_free(entries)
-            providers = [_layer(source, entry) for entry in entries if entry.kind == "provider"]
+            setup = await self._import_setup(source, again)
+            await call_extension(partial(setup, api), _SETUP_SECONDS, session=None)
+            new = api._close()
+            self.registered.require_no_clash(new)
+            providers = [_as_config_layer(source, provider) for provider in new.providers]
         except (ExtensionError, ConfigError) as error:
             self.failures[source.name] = str(error)
         else:
-            self.entries += entries
+            self.registered.extend(new)
             self.providers += providers
 
-    def _require_free(self, entries: list[Registration]) -> None:
-        owners = {(entry.kind, entry.name): entry.extension for entry in self.entries}
-        for kind, name, extension, *_ in entries:
-            if name and (owner := owners.get((kind, name))):
-                raise ExtensionError(f"{owner} has the {kind} {name} already; rename one")
-            owners[kind, name] = extension
+    async def _import_setup(self, source: ExtensionSource, again: bool) -> Function:
+        if source.fault:
+            raise ExtensionError(source.fault)
+        if source.target:
+            import_setup = partial(importer.import_from_entry_point, source.target, again)
+        else:
+            package = importer.add_package(source)
+            # Its functions may import more of the package for as long as a session can call them.
+            weakref.finalize(self, importer.remove_package, package).atexit = False
+            import_setup = partial(importer.import_from_folder, package)
+        setup: Function = await call_extension(import_setup, _SETUP_SECONDS, session=None)
+        return setup
+
+
+# This finds every registry that the cache or a session still holds.
+LOADED = weakref.WeakValueDictionary[Sources, ExtensionRegistry]()
+# This keeps registries alive between sessions. The one that was used last comes last.
+_CACHE: dict[Sources, ExtensionRegistry] = {}
 
 
 async def load(
-    sources: tuple[ExtensionSource, ...], notify: Callable[[str], None], again: bool = False
+    sources: Sources, notify: Callable[[str], None], again: bool = False
 ) -> ExtensionRegistry:
-    """Names those that fail, unless they have been loaded before."""
-    try:
-        lock = _LOCK.get()
-    except LookupError:
-        _LOCK.set(lock := trio.Lock())
-    async with lock:
-        if again or sources not in LOADED:
-            registry = ExtensionRegistry(sources, notify)
-            for source in sources:
-                await registry.add(source, again)
+    """Return what the extensions register. They are set up the first time, or with `again`.
+
+    `notify` is told of each whose set-up fails now, and of listeners that fail later.
+    """
+    async with _loading_lock():
+        registry = LOADED.get(sources)
+        if again or registry is None:
+            registry = await _set_up(sources, notify, again)
             LOADED[sources] = registry
-            for name, failure in registry.failures.items():
-                notify(f"The extension {name} is skipped: {failure}")
-    registry = LOADED[sources] = LOADED.pop(sources)  # the one in use comes last
-    registry.channel.listen_from(notify)
+    _cache(registry)
+    registry.channel.report_failures_to(notify)
     return registry
 
 
-def _layer(source: ExtensionSource, provider: Registration) -> TomlFile:
-    """Raises ConfigError."""
+def last_used() -> ExtensionRegistry | None:
+    return next(reversed(_CACHE.values()), None)
+
+
+def release_all() -> None:
+    """Empty the cache, so that a registry is freed once no session uses it."""
+    _CACHE.clear()
+
+
+async def _set_up(
+    sources: Sources, notify: Callable[[str], None], again: bool
+) -> ExtensionRegistry:
+    registry = ExtensionRegistry(sources, notify)
+    for source in sources:
+        await registry.add(source, again)
+    for name, failure in registry.failures.items():
+        notify(f"The extension {name} is skipped: {failure}")
+    return registry
+
+
+def _cache(registry: ExtensionRegistry) -> None:
+    """Cache `registry`, in place of any that holds other versions of the same extensions."""
+    origins = _origins(registry.sources)
+    for sources in list(_CACHE):
+        if _origins(sources) == origins:
+            _CACHE.pop(sources, None)
+    _CACHE[registry.sources] = registry
+
+
+def _origins(sources: Sources) -> list[str]:
+    return [source.origin for source in sources]
+
+
+def _loading_lock() -> trio.Lock:
+    try:
+        return _LOADING_LOCK.get()
+    except LookupError:
+        lock = trio.Lock()
+        _LOADING_LOCK.set(lock)
+        return lock
+
+
+def _as_config_layer(source: ExtensionSource, provider: Named[Json]) -> TomlFile:
+    """Return a provider as if a config.toml had defined it. Raises ConfigError."""
     from ...base.tomlfile import TomlFile
     from ...config.models.presets import PRESETS
 
     preset = PRESETS.get(provider.name)
-    if preset and not preset.gives_way:  # it would be sent the key that is meant for that one
+    if preset and not preset.gives_way:  # it would be sent the key that is meant for the preset
         raise ConfigError(f"{provider.name} is a built-in provider; choose another name")
     if "base_url" not in provider.value:
         raise ConfigError(f"the provider {provider.name} has no base_url; add one")
-    path = Path(source.origin, MAIN) if source.files else Path("/", source.origin)
-    file = TomlFile(path, b"")
-    file.data = {"providers": {provider.name: provider.value}}
-    checked(file)
-    return file
+
+    path = Path("/", source.origin)  # an installed package has only a name
+    if source.files:
+        path = Path(source.origin, MAIN)
+    layer = TomlFile(path, b"")
+    layer.data = {"providers": {provider.name: provider.value}}
+    checked(layer)
+    return layer

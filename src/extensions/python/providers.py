@@ -1,4 +1,4 @@
-"""The extensions' providers, for a command that starts no session."""
+"""This module adds the extensions' providers to the settings, outside of any session."""
 
 from __future__ import annotations
 
@@ -9,20 +9,28 @@ from ...config.settings import Settings, with_providers
 
 
 def with_extensions(settings: Settings, workspace: str, notify: Callable[[str], None]) -> Settings:
-    """Blocks, and runs each `setup` that this process has not run. Raises ConfigError."""
-    if not (sources := tuple(find_sources(settings.folders, workspace))):
+    """Return `settings` with the providers of the extensions that `workspace` gets.
+
+    This blocks, and runs each `setup` that this process has not run. Raises ConfigError.
+    """
+    sources = tuple(find_sources(settings.folders, workspace))
+    if not sources:
         return with_providers(settings, ())
     import trio
 
     from .loader import LOADED, load
 
-    registry = LOADED.get(sources) or trio.run(load, sources, notify)
+    registry = LOADED.get(sources)
+    if registry is None:
+        registry = trio.run(load, sources, notify)
     return with_providers(settings, registry.providers)
 
 
 def with_loaded_extensions(settings: Settings) -> Settings:
-    """With those of the session that this process opened last. It runs nothing."""
-    from .loader import LOADED
+    """Return `settings` with the providers of the extensions that were used last. None is run."""
+    from .loader import last_used
 
-    loaded = list(LOADED.values())
-    return with_providers(settings, loaded[-1].providers) if loaded else settings
+    registry = last_used()
+    if registry is None:
+        return settings
+    return with_providers(settings, registry.providers)

@@ -1,4 +1,4 @@
-"""The skills' files, copied into one folder that sandboxes get at /skills.
+"""This module copies the skills' files into one folder, which sandboxes get at /skills.
 
 Mounting the originals would show what the policy hides, and would follow a link that an agent
 had put in a folder's place.
@@ -14,63 +14,91 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ...base.folders import private_folder
 from ...sandbox.paths import Finder
 from ...workspace.fs import remove_tree
-from .catalog import Skill
+from .skill_file import Skill
 
-_KEEP_SECONDS = 30 * 86_400
-_MAX_BYTES, _MAX_FILES = 200_000_000, 20_000  # for one skill
+_KEEP_SECONDS = 30 * 86_400  # a copy that no session has used for this long is removed
+_MAX_BYTES_A_SKILL = 200_000_000
+_MAX_FILES_A_SKILL = 20_000
+_SKIPPED_FOLDERS = (".git", "__pycache__")
+
+
+class _Original(NamedTuple):
+    """This is a file to copy. Its size and time say whether an earlier copy is still right."""
+
+    path: str
+    size: int
+    ctime_ns: int
 
 
 def shelve(
     skills: Sequence[Skill], hidden: Sequence[Finder], cache: Path, notices: list[str]
 ) -> Path:
-    """Blocks. A copy is made only if something has changed. Raises OSError."""
-    files: dict[str, tuple[str, int, int]] = {}
+    """Return a folder with a copy of each skill's files, but for the `hidden` ones.
+
+    A new copy is made only if something has changed. This blocks, and raises OSError.
+    """
+    originals: dict[str, _Original] = {}  # by the path within the copy
     for skill in skills:
         try:
-            files |= dict(_files(skill, hidden))
+            originals |= _files_of(skill, hidden)
         except OSError as error:
             notices.append(f"The sandbox does not get the files of {skill.folder}: {error}.")
-    top = private_folder(cache / "skills").resolve()
-    shelf = top / hashlib.sha256(ascii(sorted(files.items())).encode()).hexdigest()[:24]
-    if not shelf.is_dir():
-        _sweep(top)
-        draft = private_folder(top / f"new-{os.urandom(6).hex()}")
-        try:
-            for name, (path, *_) in files.items():
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, draft / name, follow_symlinks=False)
-            draft.rename(shelf)
-        except OSError:
-            remove_tree(draft)
-            if not shelf.is_dir():  # or another session was faster
-                raise
-    os.utime(shelf)
-    return shelf
+
+    all_copies = private_folder(cache / "skills").resolve()
+    fingerprint = hashlib.sha256(ascii(sorted(originals.items())).encode()).hexdigest()
+    copy = all_copies / fingerprint[:24]
+    if not copy.is_dir():
+        _remove_unused(all_copies)
+        _make_copy(originals, copy)
+    os.utime(copy)
+    return copy
 
 
-def _files(skill: Skill, hidden: Sequence[Finder]) -> Iterator[tuple[str, tuple[str, int, int]]]:
+def _files_of(skill: Skill, hidden: Sequence[Finder]) -> dict[str, _Original]:
     if os.path.realpath(skill.folder) != skill.folder or not os.path.isdir(skill.folder):
         raise OSError("it has gone, or is on another machine")
-    size = number = 0
-    for parent, folders, names in os.walk(skill.folder):
-        folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
-        for path in (f"{parent}/{name}" for name in (*folders, *names)):
-            facts = os.lstat(path)
-            size, number = size + facts.st_size, number + 1
-            if size > _MAX_BYTES or number > _MAX_FILES:
-                raise OSError(f"it has over {_MAX_FILES:,} files or {_MAX_BYTES:,} bytes")
-            is_plain = stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)
-            if is_plain and not any(finder.matches(path) for finder in hidden):
-                name = skill.name + path.removeprefix(skill.folder)
-                yield name, (path, facts.st_size, facts.st_ctime_ns)
+    originals = {}
+    total_size = 0
+    for number, path in enumerate(_paths_below(skill.folder), 1):
+        status = os.lstat(path)
+        total_size += status.st_size
+        if total_size > _MAX_BYTES_A_SKILL or number > _MAX_FILES_A_SKILL:
+            limits = f"{_MAX_FILES_A_SKILL:,} files or {_MAX_BYTES_A_SKILL:,} bytes"
+            raise OSError(f"it has over {limits}")
+        is_file_or_link = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+        if is_file_or_link and not any(finder.matches(path) for finder in hidden):
+            name = skill.name + path.removeprefix(skill.folder)
+            originals[name] = _Original(path, status.st_size, status.st_ctime_ns)
+    return originals
 
 
-def _sweep(top: Path) -> None:
-    for old in top.iterdir():
+def _paths_below(top: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(top):
+        folders[:] = [name for name in folders if name not in _SKIPPED_FOLDERS]
+        for name in (*folders, *files):
+            yield f"{parent}/{name}"
+
+
+def _make_copy(originals: dict[str, _Original], copy: Path) -> None:
+    draft = private_folder(copy.with_name(f"new-{os.urandom(6).hex()}"))
+    try:
+        for name, original in originals.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(original.path, draft / name, follow_symlinks=False)
+        draft.rename(copy)
+    except OSError:
+        remove_tree(draft)
+        if not copy.is_dir():  # if it is there, another session has just made the same copy
+            raise
+
+
+def _remove_unused(all_copies: Path) -> None:
+    for copy in all_copies.iterdir():
         with contextlib.suppress(OSError):
-            if old.stat().st_mtime < time.time() - _KEEP_SECONDS:
-                remove_tree(old)
+            if copy.stat().st_mtime < time.time() - _KEEP_SECONDS:
+                remove_tree(copy)

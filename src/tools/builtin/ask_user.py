@@ -1,4 +1,4 @@
-"""request_human_input. A person's answer is its result, so it never runs."""
+"""This is the tool `request_human_input`. A person's answer is its result, so it never runs."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -6,7 +6,7 @@ from ...core.messages import Json
 from ..tool import ToolContext, ToolError, ToolKind, tool
 
 
-class Field(TypedDict):
+class FormField(TypedDict):
     name: str
     type: Literal["text", "multiline", "boolean", "choice", "multi_choice"]
     label: NotRequired[str]
@@ -16,7 +16,7 @@ class Field(TypedDict):
 
 @tool(ToolKind.ASKS)
 async def request_human_input(
-    context: ToolContext, question: str, fields: list[Field] | None = None
+    context: ToolContext, question: str, fields: list[FormField] | None = None
 ) -> str:
     """Ask the user something that you cannot find out or safely assume, and wait for the answer.
     Without fields, the answer is free text. A choice needs options."""
@@ -24,12 +24,18 @@ async def request_human_input(
 
 
 def form_of(arguments: Json) -> tuple[Json, ...]:
-    """The call's fields, with their defaults. Raises ToolError."""
+    """Return the fields of a call, with their defaults filled in. Raises ToolError."""
     fields = arguments.get("fields") or [{"name": "answer", "type": "multiline"}]
     names = [field["name"] for field in fields]
-    if len(set(names)) < len(names) or not all(name and "=" not in name for name in names):
+    has_duplicate = len(set(names)) < len(names)
+    # On the command line, an answer is written NAME=VALUE.
+    has_unusable_name = any(not name or "=" in name for name in names)
+    if has_duplicate or has_unusable_name:
         raise ToolError("Each field needs a name of its own, without '='.", "bad_arguments")
-    for field in fields:
-        if field["type"].endswith("choice") and not field.get("options"):
-            raise ToolError(f"The field {field['name']!r} needs options.", "bad_arguments")
-    return tuple({"label": field["name"], "required": True} | field for field in fields)
+    return tuple(_with_defaults(field) for field in fields)
+
+
+def _with_defaults(field: Json) -> Json:
+    if field["type"] in ("choice", "multi_choice") and not field.get("options"):
+        raise ToolError(f"The field {field['name']!r} needs options.", "bad_arguments")
+    return {"label": field["name"], "required": True} | field

@@ -1,22 +1,31 @@
-"""execute."""
+"""This is the tool `execute`, which runs the model's commands in the sandbox."""
 
 from __future__ import annotations
 
 import signal
 import time
 from contextlib import closing
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import trio
 
 from ...core.messages import Json
 from ...sandbox.command_line import MAX_COMMAND_BYTES
-from ..capture import Capture, LiveOutput
+from ...sandbox.warm import CommandOutcome
+from ..capture import Capture
+from ..live_output import LiveOutput
 from ..tool import ToolContext, ToolError, ToolKind, ToolOutput, tool
 
 DEFAULT_SECONDS = 300
 MAX_SECONDS = 3600  # unless the policy has a limit of its own
 _TIMEOUT_HELP = f"Seconds; {DEFAULT_SECONDS} by default, and at most {MAX_SECONDS}"
+_SIGNAL_EXIT_BASE = 128  # a shell adds this to the number of a signal, to make an exit code
+_SHELL_REPORT_CHARACTERS = 1000  # how near the end of the output a shell's report must be
+
+
+class _Failure(NamedTuple):
+    remark: str  # for the model
+    termination_reason: Literal["timeout", "signal"] | None = None
 
 
 async def _preview(
@@ -34,28 +43,16 @@ async def execute(
 ) -> ToolOutput:
     """Run a bash command in the workspace. It has no stdin and no terminal. Each call is a new
     shell, but /tmp and background jobs last; send a job's output to a file to read it later."""
-    if "\0" in command or (timeout is not None and timeout <= 0):
-        raise ToolError(
-            "command cannot hold NUL, and timeout must be more than 0.", "bad_arguments"
-        )
-    if len(command.encode()) > MAX_COMMAND_BYTES:
-        raise ToolError(
-            "The command is over 128 kB. Write it to a script, and run that.", "bad_arguments"
-        )
+    _check_arguments(command, timeout)
     sandbox = context.sandbox
     limits = sandbox.plan.policy.limits
-    seconds = min(timeout or limits.seconds or DEFAULT_SECONDS, limits.seconds or MAX_SECONDS)
+    seconds = _time_limit(timeout, limits.seconds)
     capture = Capture(context.limit, context.logs, limits.log_bytes, as_screen=True)
     live = LiveOutput(context.show)
 
     async def on_output(stream: str, data: bytes) -> None:
         capture.add(data)
         live.add(stream, data)
-
-    def report(*remarks: str) -> ToolOutput:
-        text = "\n".join(filter(None, [capture.text().removesuffix("\n"), *remarks]))
-        log = capture.log_path and str(capture.log_path)
-        return ToolOutput(text or "(no output)", {"truncated": capture.truncated, "log_path": log})
 
     began = time.time()
     with closing(capture), closing(live):
@@ -64,33 +61,71 @@ async def execute(
                 [*sandbox.shell, command], on_output, timeout=seconds, host_network=network
             )
         except trio.Cancelled:
-            context.keep(report())
+            context.keep(ToolOutput(_text_of(capture, remarks=[]), capture.details()))
             raise
         finally:
             context.known.record_command(command, began)
-    ending, reason = "", None
+    failure = _failure_of(outcome, capture, seconds, asked_seconds=timeout)
+    return _report(outcome, capture, failure)
+
+
+def _check_arguments(command: str, timeout: float | None) -> None:
+    if "\0" in command or (timeout is not None and timeout <= 0):
+        raise ToolError(
+            "command cannot hold NUL, and timeout must be more than 0.", "bad_arguments"
+        )
+    if len(command.encode()) > MAX_COMMAND_BYTES:
+        raise ToolError(
+            "The command is over 128 kB. Write it to a script, and run that.", "bad_arguments"
+        )
+
+
+def _time_limit(asked_seconds: float | None, policy_seconds: float | None) -> float:
+    """Return the seconds that a command gets. A policy's limit is both the default and the most."""
+    default = policy_seconds or DEFAULT_SECONDS
+    most = policy_seconds or MAX_SECONDS
+    return min(asked_seconds or default, most)
+
+
+def _failure_of(
+    outcome: CommandOutcome, capture: Capture, seconds: float, asked_seconds: float | None
+) -> _Failure | None:
     if outcome.timed_out:
-        reason = "timeout"
-        ending = f"[Stopped at its time limit of {seconds:g} s.]"
-        if timeout and timeout > seconds:
-            ending += "\n[No timeout can be longer. Run longer work in the background.]"
-    elif outcome.signalled or _shell_reports_signal(outcome.exit_code, capture):
-        ending, reason = f"[Killed by signal {outcome.exit_code - 128}.]", "signal"
-    elif outcome.exit_code:
-        ending = f"[Exit code {outcome.exit_code}.]"
-    text, details, _ = report(ending, *(f"[Sandbox: {note}]" for note in outcome.notes))
-    ended: Json = {"exit_code": outcome.exit_code, "termination_reason": reason}
-    if outcome.notes:
-        ended["denials"] = outcome.notes
-    if ending:
-        raise ToolError(text, reason or "exit_code", details | ended)
-    return ToolOutput(text, details | ended)
+        remark = f"[Stopped at its time limit of {seconds:g} s.]"
+        if asked_seconds and asked_seconds > seconds:
+            remark += "\n[No timeout can be longer. Run longer work in the background.]"
+        return _Failure(remark, "timeout")
+    signal_number = outcome.exit_code - _SIGNAL_EXIT_BASE
+    if outcome.signalled or _shell_reports_signal(signal_number, capture):
+        return _Failure(f"[Killed by signal {signal_number}.]", "signal")
+    if outcome.exit_code:
+        return _Failure(f"[Exit code {outcome.exit_code}.]")
+    return None
 
 
-def _shell_reports_signal(exit_code: int, capture: Capture) -> bool:
-    """Return whether the shell outlived its last program, and said that a signal killed it."""
-    number = exit_code - 128
+def _shell_reports_signal(number: int, capture: Capture) -> bool:
+    """Say whether the shell outlived its last program, and said that this signal killed it."""
     if not 0 < number < signal.SIGRTMIN:
         return False
     description = signal.strsignal(number)
-    return description is not None and description in capture.text()[-1000:]
+    return description is not None and description in capture.text()[-_SHELL_REPORT_CHARACTERS:]
+
+
+def _report(outcome: CommandOutcome, capture: Capture, failure: _Failure | None) -> ToolOutput:
+    """Return the result of a command that succeeded. Raise that of one that failed."""
+    sandbox_remarks = [f"[Sandbox: {note}]" for note in outcome.notes]
+    details: Json = capture.details() | {"exit_code": outcome.exit_code, "termination_reason": None}
+    if outcome.notes:
+        details["denials"] = outcome.notes
+    if failure is None:
+        return ToolOutput(_text_of(capture, sandbox_remarks), details)
+    details["termination_reason"] = failure.termination_reason
+    text = _text_of(capture, [failure.remark, *sandbox_remarks])
+    raise ToolError(text, failure.termination_reason or "exit_code", details)
+
+
+def _text_of(capture: Capture, remarks: list[str]) -> str:
+    output = capture.text().removesuffix("\n")
+    if output:
+        return "\n".join([output, *remarks])
+    return "\n".join(remarks) or "(no output)"

@@ -13,6 +13,7 @@ _TAVILY_VARIABLE = "TAVILY_API_KEY"
 
 
 def optional_tools(folders: Folders) -> list[Tool]:
+    """Return those that are set up. Raises ConfigError."""
     tools = []
     key, key_source = _tavily_key(folders)
     if key:
@@ -31,4 +32,5 @@ def _tavily_key(folders: Folders) -> tuple[str, str]:
     key = stored_key(folders, "tavily")
     if key:
         return key, "auth.json (`oarlock auth login tavily`)"
-    return header_value(os.environ.get(_TAVILY_VARIABLE, ""), _TAVILY_VARIABLE), _TAVILY_VARIABLE
+    key = header_value(os.environ.get(_TAVILY_VARIABLE, ""), _TAVILY_VARIABLE)
+    return key, _TAVILY_VARIABLE

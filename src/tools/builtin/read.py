@@ -1,4 +1,4 @@
-"""read and ls."""
+"""This module has the tools `read`, which shows a file page by page, and `ls`."""
 
 from __future__ import annotations
 
@@ -27,16 +27,19 @@ from ..files.versions import version_of
 from ..tool import ToolContext, ToolError, ToolKind, ToolOutput, tool
 
 _PAGE_LINES = 2000
-_LINE_BYTES = 4000
-_BLOCK = 1 << 20
+_MAX_LINE_BYTES = 4000
+_LINE_NUMBER_BYTES = 8  # what its number, a tab and its end add to a line
+_BLOCK_BYTES = 1 << 20
 _MAX_ENTRIES = 1000
-_NOT_UTF8 = (
+_NOT_UTF8_NOTE = (
     "[This file is not UTF-8. Each \ufffd stands for a byte of another encoding; iconv can show "
     "them. edit keeps those bytes, and adds only ASCII.]"
 )
 
 
 class _Page(NamedTuple):
+    """This is what one call shows of a file. An image or an empty file has no lines."""
+
     output: ToolOutput
     lines: range = range(1, 1)
     reached_end: bool = True
@@ -58,64 +61,71 @@ async def read(
     def work(files: Files, path: str) -> ToolOutput:
         with files.open(path) as file:
             version = version_of(file)  # first, so that a save during the read counts as unread
-            page = _show(context, file, path, max(offset, 1), limit)
+            page = _read_page(context, file, path, max(offset, 1), limit)
         context.known.record_read(files, path, version, page.lines, page.reached_end)
         return page.output
 
     return await context.on_path(path, work)
 
 
-def _show(context: ToolContext, file: BinaryIO, path: str, offset: int, limit: int) -> _Page:
+def _read_page(context: ToolContext, file: BinaryIO, path: str, offset: int, limit: int) -> _Page:
     head = file.read(SNIFF_BYTES)
     size = os.fstat(file.fileno()).st_size
     file.seek(0)
     if media_type(head):
-        return _Page(_picture(context, file, path))
+        return _Page(_read_image(context, file, path))
     if is_binary(head) or (is_wide(head) and size > MAX_WIDE_BYTES):
-        return _Page(
-            ToolOutput(f"{path} is a binary file of {human_size(size)}; it is not shown.", {})
-        )
+        text = f"{path} is a binary file of {human_size(size)}; it is not shown."
+        return _Page(ToolOutput(text, {}))
     encoding, mark = declared_encoding(head)
     if head == mark:
         return _Page(ToolOutput(f"{path} is empty.", {}))
+
+    encoding_note = ""
     if is_wide(head):
-        as_utf8 = io.BytesIO(Text.decode(file.read()).text.encode())
-        note = f"[This file is {encoding.upper()}. write and edit keep it so.]"
-        return _page(as_utf8, path, offset, limit, context.limit, note)
-    file.seek(len(mark))
-    return _page(file, path, offset, limit, context.limit)
+        file = io.BytesIO(Text.decode(file.read()).text.encode())
+        encoding_note = f"[This file is {encoding.upper()}. write and edit keep it so.]"
+    else:
+        file.seek(len(mark))
+    return _read_text(file, path, offset, limit, room=context.limit, encoding_note=encoding_note)
 
 
-def _picture(context: ToolContext, file: BinaryIO, path: str) -> ToolOutput:
+def _read_image(context: ToolContext, file: BinaryIO, path: str) -> ToolOutput:
     try:
-        return ToolOutput(f"{path} is an image.", {}, (context.images.keep(file),))
+        image = context.images.keep(file)
     except ValueError as error:
         raise ToolError(f"{path} {error}") from None
+    return ToolOutput(f"{path} is an image.", {}, (image,))
 
 
-def _page(file: BinaryIO, path: str, offset: int, limit: int, room: int, note: str = "") -> _Page:
-    shown: list[str] = []
+def _read_text(
+    file: BinaryIO, path: str, offset: int, limit: int, room: int, encoding_note: str
+) -> _Page:
+    """Return up to `limit` numbered lines, as many as fit in `room` bytes, but at least one."""
     skipped = _skip_lines(file, offset - 1)
+    shown: list[str] = []
     has_cut_line = False
     reached_end = True
     for data, is_whole in _lines(file):
-        room -= len(data) + 8
+        room -= len(data) + _LINE_NUMBER_BYTES
         if shown and (len(shown) == limit or room < 0):
             reached_end = False
             break
-        # Unless the input is final, this leaves out a character that the cut has split.
+        # Unless the line is whole, this leaves out a character that the cut has split.
         line, _ = codecs.utf_8_decode(data, "surrogateescape", is_whole)
         if has_undecoded_bytes(line):
-            note = _NOT_UTF8
+            encoding_note = _NOT_UTF8_NOTE
         if not is_whole:
             line += " [line cut]"
             has_cut_line = True
-        shown.append(f"{offset + len(shown):6}\t{well_formed(line)}")
+        number = offset + len(shown)
+        shown.append(f"{number:6}\t{well_formed(line)}")
     if not shown:
         raise ToolError(f"offset {offset} is past the end: {path} has {count(skipped, 'line')}.")
+
     lines = range(offset, offset + len(shown))
-    if note:
-        shown.append(note)
+    if encoding_note:
+        shown.append(encoding_note)
     if not reached_end:
         shown.append(f"[More follows. Go on with offset={lines.stop}.]")
     output = ToolOutput("\n".join(shown), {"truncated": has_cut_line or not reached_end})
@@ -124,19 +134,29 @@ def _page(file: BinaryIO, path: str, offset: int, limit: int, room: int, note: s
 
 def _skip_lines(file: BinaryIO, wanted: int) -> int:
     """Move past `wanted` lines, and return how many there were."""
-    skipped, open_ended = 0, False
-    while skipped < wanted and (block := file.read(_BLOCK)):
+    skipped = 0
+    rest = b""  # what follows the last line end that was counted
+    while skipped < wanted:
+        block = file.read(_BLOCK_BYTES)
+        if not block:
+            if rest:  # the last line has no line end
+                skipped += 1
+            return skipped
         trio.from_thread.check_cancelled()
-        *lines, rest = block.split(b"\n", min(wanted - skipped, _BLOCK))
-        skipped, open_ended = skipped + len(lines), bool(rest)
-        if skipped == wanted:
-            file.seek(-len(rest), os.SEEK_CUR)
-    return skipped + (open_ended and skipped < wanted)
+        most_lines = min(wanted - skipped, _BLOCK_BYTES)  # `split` takes no huge number
+        *lines, rest = block.split(b"\n", most_lines)
+        skipped += len(lines)
+    file.seek(-len(rest), os.SEEK_CUR)
+    return skipped
 
 
 def _lines(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
-    while data := file.readline(_LINE_BYTES):
-        is_whole = data.endswith(b"\n") or len(data) < _LINE_BYTES
+    """Yield each line without its end, and whether it is whole. A long one is cut."""
+    while True:
+        data = file.readline(_MAX_LINE_BYTES)
+        if not data:
+            return
+        is_whole = data.endswith(b"\n") or len(data) < _MAX_LINE_BYTES
         yield data.removesuffix(b"\n").removesuffix(b"\r"), is_whole
         if not is_whole:
             _skip_lines(file, 1)
@@ -151,15 +171,18 @@ async def ls(
     def work(files: Files, path: str) -> ToolOutput:
         with files.folder(path) as folder:
             names = sorted(os.listdir(folder))
-            lines = [_describe(folder, name) for name in names[:_MAX_ENTRIES]]
-        if more := len(names) - len(lines):
-            lines.append(f"[Partial: {more:,} more. Narrow it down with glob.]")
-        return ToolOutput("\n".join(lines) or f"{path} is empty.", {"truncated": bool(more)})
+            lines = [_describe_entry(folder, name) for name in names[:_MAX_ENTRIES]]
+        if not lines:
+            return ToolOutput(f"{path} is empty.", {"truncated": False})
+        left_out = len(names) - len(lines)
+        if left_out:
+            lines.append(f"[Partial: {left_out:,} more. Narrow it down with glob.]")
+        return ToolOutput("\n".join(lines), {"truncated": left_out > 0})
 
     return await context.on_path(path, work)
 
 
-def _describe(folder: int, name: str) -> str:
+def _describe_entry(folder: int, name: str) -> str:
     try:
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISLNK(status.st_mode):
@@ -168,4 +191,6 @@ def _describe(folder: int, name: str) -> str:
         return name
     if stat.S_ISDIR(status.st_mode):
         return f"{name}/"
-    return f"{name} ({human_size(status.st_size)})" if stat.S_ISREG(status.st_mode) else name
+    if stat.S_ISREG(status.st_mode):
+        return f"{name} ({human_size(status.st_size)})"
+    return name

@@ -1,4 +1,4 @@
-"""glob and grep."""
+"""This module has the tools `glob`, which finds files by name, and `grep`, which reads them."""
 
 from __future__ import annotations
 
@@ -14,15 +14,9 @@ from ...base.globs import compile_glob, is_glob
 from ...base.text import count
 from ...sandbox.files import Files
 from ...sandbox.walk import Found, Walk
+from ..files.matching import matching_lines, text_blocks
 from ..files.names import composed
-from ..files.textfile import (
-    MAX_WIDE_BYTES,
-    Text,
-    declared_encoding,
-    has_undecoded_bytes,
-    is_binary,
-    is_wide,
-)
+from ..files.textfile import has_undecoded_bytes
 from ..tool import ToolContext, ToolError, ToolKind, ToolOutput, tool
 
 if TYPE_CHECKING:
@@ -31,78 +25,116 @@ if TYPE_CHECKING:
 SEARCH_SECONDS = 20
 _MAX_PATHS = 1000
 _MAX_MATCHES = 500
-_LINE_WIDTH = 300
-_BLOCK = 1 << 20
+_NO_MATCHES = "No matches. What .gitignore names is left out, unless path is in it."
 
 
 class _OutOfTimeError(Exception):
-    pass
+    """This is not a TimeoutError, because that is an OSError, and a search skips over those."""
 
 
 class _Search:
-    """A walk with limits, which says so when it stops short."""
+    """This is one call's search. It has limits of time and size, and says so when it hits one."""
 
     def __init__(self, files: Files) -> None:
-        self.walk = Walk(files, self.seconds_left)
-        self.not_utf8: set[str] = set()  # the files where that may have affected the results
-        self._workspace = files.start + "/"
+        self._walk = Walk(files, self._seconds_left)
+        self._not_utf8: set[str] = set()  # the files where that may have affected the results
+        self._workspace_prefix = files.start + "/"
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
-    def seconds_left(self) -> float:
-        trio.from_thread.check_cancelled()
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise _OutOfTimeError
-        return left
+    def paths(self, top: str, glob: str) -> Iterator[str]:
+        """Yield the paths below `top` that match `glob`."""
+        for found in self._entries(top, glob):
+            yield self._relative(found.path)
 
-    def find(
-        self, pattern: regex.Pattern[str], text: str, start: int, end: int
-    ) -> regex.Match[str] | None:
-        try:
-            return pattern.search(text, start, end, concurrent=True, timeout=self.seconds_left())
-        except TimeoutError:
-            raise _OutOfTimeError from None
+    def lines_in_tree(self, pattern: regex.Pattern[str], top: str, glob: str) -> Iterator[str]:
+        for found in self._entries(top, glob):
+            if not found.entry.is_file(follow_symlinks=False):
+                continue
+            try:
+                descriptor = found.open()
+                try:
+                    yield from self.lines_in_file(pattern, found.path, descriptor)
+                finally:
+                    os.close(descriptor)
+            except OSError:
+                self._walk.unreadable.append(found.path)
 
-    def short(self, path: str) -> str:
-        return path.removeprefix(self._workspace)
+    def lines_in_file(
+        self, pattern: regex.Pattern[str], path: str, descriptor: int
+    ) -> Iterator[str]:
+        """Yield `path:number:text` for each line of an open file that matches `pattern`."""
+        for block in text_blocks(descriptor):
+            if not pattern.pattern.isascii() and has_undecoded_bytes(block.text):
+                self._not_utf8.add(path)
+            try:
+                for number, line in matching_lines(pattern, block, self._seconds_left):
+                    if has_undecoded_bytes(line):
+                        self._not_utf8.add(path)
+                    yield f"{self._relative(path)}:{number}:{line}"
+            except TimeoutError:
+                raise _OutOfTimeError from None
 
-    def matching(self, top: str, glob: str) -> Iterator[Found]:
+    def report(self, results: Iterator[str], max_lines: int, room: int) -> ToolOutput:
+        """Run the search for `results`, and return those that fit, with notes on what is missed."""
+        lines, why_partial = _collect(results, max_lines, room)
+        if why_partial:
+            lines.append(f"[Partial: {why_partial}. Narrow the pattern or the path.]")
+        if not lines:
+            lines.append(_NO_MATCHES)
+        unreadable = self._walk.unreadable
+        if unreadable:
+            paths = count(len(unreadable), "path")
+            example = self._relative(unreadable[0])
+            lines.append(f"[Partial: {paths} could not be read, such as {example}.]")
+        if self._not_utf8:
+            example = self._relative(min(self._not_utf8))
+            lines.append(
+                f"[Not UTF-8: {count(len(self._not_utf8), 'file')}, such as {example}. "
+                "Only ASCII text is matched and shown there.]"
+            )
+        return ToolOutput("\n".join(lines), {"truncated": bool(why_partial or unreadable)})
+
+    def _entries(self, top: str, glob: str) -> Iterator[Found]:
+        """Yield what matches `glob`, or with a leading `!` what does not."""
         try:
             pattern = compile_glob(composed(glob).removeprefix("!").removeprefix("./"))
         except ValueError as error:
             raise ToolError(f"{error}; split it up.", "bad_arguments") from None
-        by_name, start = "/" not in glob, len(top.rstrip("/")) + 1
-        for found in self.walk.under(top):
-            name = found.entry.name if by_name else found.path[start:]
-            match = pattern.fullmatch(composed(name))
-            if bool(match) != glob.startswith("!"):
+        is_negated = glob.startswith("!")
+        matches_whole_path = "/" in glob
+        top_prefix = top.rstrip("/") + "/"
+        for found in self._walk.under(top):
+            name = found.entry.name
+            if matches_whole_path:
+                name = found.path.removeprefix(top_prefix)
+            is_match = pattern.fullmatch(composed(name)) is not None
+            if is_match != is_negated:
                 yield found
 
-    def report(self, results: Iterator[str], most: int, room: int) -> ToolOutput:
-        lines: list[str] = []
-        partial = ""
-        try:
-            for line in results:
-                if len(lines) == most or (room := room - len(line) - 1) < 0:
-                    partial = f"there are more than these {len(lines)}"
-                    break
-                lines.append(line)
-        except _OutOfTimeError:
-            partial = f"the search stopped after {SEARCH_SECONDS} s"
-        if partial:
-            lines.append(f"[Partial: {partial}. Narrow the pattern or the path.]")
-        lines = lines or ["No matches. What .gitignore names is left out, unless path is in it."]
-        if unreadable := self.walk.unreadable:
-            first = self.short(unreadable[0])
-            lines.append(
-                f"[Partial: {count(len(unreadable), 'path')} could not be read, such as {first}.]"
-            )
-        if self.not_utf8:
-            first = self.short(min(self.not_utf8))
-            lines.append(
-                f"[Not UTF-8: {count(len(self.not_utf8), 'file')}, such as {first}. "
-                "Only ASCII text is matched and shown there.]"
-            )
-        return ToolOutput("\n".join(lines), {"truncated": bool(partial or unreadable)})
+    def _seconds_left(self) -> float:
+        """Return the time that is left. Raise if there is none, or if the call is cancelled."""
+        trio.from_thread.check_cancelled()
+        seconds = self._deadline - time.monotonic()
+        if seconds <= 0:
+            raise _OutOfTimeError
+        return seconds
+
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(self._workspace_prefix)
+
+
+def _collect(results: Iterator[str], max_lines: int, room: int) -> tuple[list[str], str | None]:
+    """Return the results that fit, and the reason if they are not all."""
+    lines: list[str] = []
+    try:
+        for line in results:
+            room -= len(line) + 1
+            if len(lines) == max_lines or room < 0:
+                return lines, f"there are more than these {len(lines)}"
+            lines.append(line)
+    except _OutOfTimeError:
+        return lines, f"the search stopped after {SEARCH_SECONDS} s"
+    return lines, None
 
 
 @tool(ToolKind.READS)
@@ -114,18 +146,25 @@ async def glob(
     path: Annotated[str, "The folder to search; the workspace by default"] = ".",
 ) -> ToolOutput:
     """Find files by name. What .gitignore names is left out."""
-    if pattern.startswith(("/", "../")):  # the part that leads elsewhere is a path
-        head = os.path.dirname(pattern)
-        while is_glob(head):
-            head = os.path.dirname(head)
-        path, pattern = os.path.join(path, head), "./" + pattern[len(head) :].lstrip("/")
+    if pattern.startswith(("/", "../")):  # it leads out of `path`, so the walk starts elsewhere
+        folder = _fixed_folder_of(pattern)
+        path = os.path.join(path, folder)
+        pattern = "./" + pattern.removeprefix(folder).lstrip("/")
 
     def work(files: Files, path: str) -> ToolOutput:
         search = _Search(files)
-        found = search.matching(files.real_path(path), pattern)
-        return search.report((search.short(f.path) for f in found), _MAX_PATHS, context.limit)
+        results = search.paths(files.real_path(path), pattern)
+        return search.report(results, _MAX_PATHS, context.limit)
 
     return await context.on_path(path, work)
+
+
+def _fixed_folder_of(pattern: str) -> str:
+    """Return the folders at the start of `pattern` that have no wildcard."""
+    folder = os.path.dirname(pattern)
+    while is_glob(folder):
+        folder = os.path.dirname(folder)
+    return folder
 
 
 @tool(ToolKind.READS)
@@ -138,91 +177,24 @@ async def grep(
     """Search the text of files. Gives path:line:text. What .gitignore names is left out."""
 
     def work(files: Files, path: str) -> ToolOutput:
-        import regex  # unlike `re`, it has a time limit and lets other threads run
-
-        try:
-            compiled = regex.compile(pattern, regex.MULTILINE)
-        except (regex.error, RecursionError, OverflowError) as error:
-            text = f"The pattern is not a regular expression: {error}. Escape ( [ and the like."
-            raise ToolError(text, "bad_arguments") from None
-        search, top = _Search(files), files.real_path(path)
+        compiled = _compile(pattern)
+        search = _Search(files)
+        top = files.real_path(path)
         if stat.S_ISDIR(files.stat(top).st_mode):
-            results = _in_tree(search, compiled, top, glob or "*")
+            results = search.lines_in_tree(compiled, top, glob or "*")
             return search.report(results, _MAX_MATCHES, context.limit)
         with files.open(top) as file:
-            results = _in_file(search, compiled, top, file.fileno())
+            results = search.lines_in_file(compiled, top, file.fileno())
             return search.report(results, _MAX_MATCHES, context.limit)
 
     return await context.on_path(path, work)
 
 
-def _in_tree(search: _Search, pattern: regex.Pattern[str], top: str, glob: str) -> Iterator[str]:
-    for found in search.matching(top, glob):
-        if not found.entry.is_file(follow_symlinks=False):
-            continue
-        try:
-            descriptor = found.open()
-            try:
-                yield from _in_file(search, pattern, found.path, descriptor)
-            finally:
-                os.close(descriptor)
-        except OSError:
-            search.walk.unreadable.append(found.path)
+def _compile(pattern: str) -> regex.Pattern[str]:
+    import regex  # unlike `re`, it has a time limit and lets other threads run
 
-
-def _in_file(search: _Search, pattern: regex.Pattern[str], path: str, file: int) -> Iterator[str]:
-    number = 1
-    for text, is_last in _blocks(file):
-        if not pattern.pattern.isascii() and has_undecoded_bytes(text):
-            search.not_utf8.add(path)
-        position = counted = 0
-        while position < len(text):
-            match = search.find(pattern, text, position, len(text))
-            if not match or (match.start() == len(text) and text.endswith("\n")):
-                break
-            start = text.rfind("\n", 0, match.start()) + 1
-            position = text.find("\n", match.start()) + 1 or len(text) + 1
-            if match.end() >= position and not (
-                match := search.find(pattern, text, start, position - 1)
-            ):
-                continue  # it only matched by running on into the next line
-            number, counted = number + text.count("\n", counted, start), start
-            left = (
-                max(start, match.start() - _LINE_WIDTH // 2)
-                if position - start > _LINE_WIDTH
-                else start
-            )
-            right = min(position - 1, left + _LINE_WIDTH)
-            line = "…" * (left > start) + text[left:right] + "…" * (right < position - 1)
-            if has_undecoded_bytes(line):
-                search.not_utf8.add(path)
-            yield f"{search.short(path)}:{number}:{line}"
-        number += 0 if is_last else text.count("\n", counted)
-
-
-def _blocks(file: int) -> Iterator[tuple[str, bool]]:
-    """Yield a text file in runs of whole lines, so that memory stays flat, and flag the last."""
-    data = os.read(file, _BLOCK)
-    if is_binary(data):
-        return
-    if is_wide(data):
-        if os.fstat(file).st_size <= MAX_WIDE_BYTES:
-            data += os.read(file, MAX_WIDE_BYTES)
-            yield Text.decode(data).text.replace("\r\n", "\n"), True
-        return
-    _, mark = declared_encoding(data)
-    start = len(mark)
-    while data:
-        is_last = len(data) < _BLOCK
-        end = data.rfind(b"\n") + 1
-        if end and not is_last:
-            os.lseek(file, end - len(data), os.SEEK_CUR)
-            data = data[:end]
-        text = data[start:].decode(errors="surrogateescape")
-        if "\r" in text:
-            text = text.replace("\r\n", "\n")
-        yield text, is_last
-        if is_last:
-            return
-        data = os.read(file, _BLOCK)
-        start = 0
+    try:
+        return regex.compile(pattern, regex.MULTILINE)
+    except (regex.error, RecursionError, OverflowError) as error:
+        text = f"The pattern is not a regular expression: {error}. Escape ( [ and the like."
+        raise ToolError(text, "bad_arguments") from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, assert_never
 
 from ..tool import ToolContext, ToolError, ToolKind, tool
 
@@ -30,28 +30,34 @@ async def agent(
     if not context.subagents:
         raise ToolError("A subagent cannot delegate. Do it yourself.", "denied")
     subagents = context.subagents()
-    if action == "list":
-        return subagents.describe_all()
-    if action == "start":
-        chosen = {"model": model, "thinking": thinking, "folder": folder, "tools": tools}
-        options = {key: value for key, value in chosen.items() if value not in (None, "")}
-        return await subagents.start(_given("message", message), name, options, files or [])
-    child = _given("agent_id", agent_id)
     match action:
+        case "start":
+            chosen = {"model": model, "thinking": thinking, "folder": folder, "tools": tools}
+            options = {key: value for key, value in chosen.items() if value not in (None, "")}
+            return await subagents.start(_required("message", message), name, options, files or [])
+        case "list":
+            return subagents.describe_all()
+        case "status":
+            return subagents.describe(_required("agent_id", agent_id))
         case "send":
-            return await subagents.send(child, _given("message", message), follow_up)
+            reference = _required("agent_id", agent_id)
+            return await subagents.send(reference, _required("message", message), follow_up)
         case "resume":
-            return await subagents.resume(child, _given("message", message))
+            reference = _required("agent_id", agent_id)
+            return await subagents.resume(reference, _required("message", message))
         case "rename":
-            return await subagents.rename(child, _given("name", name))
+            reference = _required("agent_id", agent_id)
+            return await subagents.rename(reference, _required("name", name))
         case "read":
-            return subagents.read(child, cycle, offset, context.limit // 2)
+            reference = _required("agent_id", agent_id)
+            return subagents.read(reference, cycle, offset, size=context.limit // 2)
         case "stop":
-            return await subagents.stop(child)
-    return subagents.describe(child)
+            return await subagents.stop(_required("agent_id", agent_id))
+        case _:
+            assert_never(action)
 
 
-def _given(name: str, value: str | None) -> str:
-    if not (value and value.strip()):
+def _required(name: str, value: str | None) -> str:
+    if value is None or not value.strip():
         raise ToolError(f"This action needs {name}.", "bad_arguments")
     return value

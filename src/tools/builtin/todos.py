@@ -1,4 +1,4 @@
-"""write_todos."""
+"""This is the tool `write_todos`, with which the model keeps a plan."""
 
 from typing import Literal, TypedDict
 
@@ -16,4 +16,6 @@ class Todo(TypedDict):
 async def write_todos(context: ToolContext, todos: list[Todo]) -> str:
     """Replace your plan, which the user sees. Use it for work of several steps, and keep one
     item in_progress."""
-    return "\n".join(f"{_MARKS[t['status']]} {t['content']}" for t in todos) or "The plan is empty."
+    if not todos:
+        return "The plan is empty."
+    return "\n".join(f"{_MARKS[todo['status']]} {todo['content']}" for todo in todos)

@@ -1,4 +1,7 @@
-"""web_search, through Tavily. The host asks, so the sandbox needs neither network nor key."""
+"""This is the tool `web_search`, which uses Tavily.
+
+The host sends the request, so the sandbox needs neither a network nor the key.
+"""
 
 import json
 import os
@@ -18,25 +21,27 @@ from ...providers.http.client import Client, WholeAnswer
 from ..tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 
 _URL_VARIABLE = "TAVILY_BASE_URL"
-_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _MAX_RESULTS = 20
 _MAX_REPLY_BYTES = 8 << 20
-_SPENT = "Do not search again; tell the user, who can raise the limit with Tavily."
-_REMEDIES = {
-    400: "Change the arguments.",
-    422: "Change the arguments.",
-    429: "Wait before you search again.",
-    432: _SPENT,
-    433: _SPENT,
-}
+_MAX_URL_CHARACTERS = 2000
+_MAX_DATE_CHARACTERS = 40
+_SEPARATOR_BYTES = 5  # for the ellipsis and the blank line that may follow a result
+
+# These are the HTTP statuses with which Tavily refuses a search.
+_BAD_ARGUMENTS = (400, 422)
+_BAD_KEY = (401, 403)
+_TOO_FAST = 429
+_QUOTA_SPENT = (432, 433)
 
 
-def search_tool(key: str, source: str) -> Tool:
-    """`source` says where the key came from. Raises ConfigError."""
+def search_tool(key: str, key_source: str) -> Tool:
+    """Return the tool. `key_source` says where the key came from. Raises ConfigError."""
     url = os.environ.get(_URL_VARIABLE) or "https://api.tavily.com"
-    if problem := url_fault(url):
+    problem = url_fault(url)
+    if problem:
         raise ConfigError(f"{_URL_VARIABLE}: {problem}")
-    tavily = Endpoint(provider="", id="Tavily", base_url=url, key=key, key_source=source)
+    tavily = Endpoint(provider="", id="Tavily", base_url=url, key=key, key_source=key_source)
 
     async def web_search(
         context: ToolContext,
@@ -53,18 +58,26 @@ def search_tool(key: str, source: str) -> Tool:
         if not query.strip() or not 1 <= max_results <= _MAX_RESULTS:
             text = f"Give a query, and a max_results from 1 to {_MAX_RESULTS}."
             raise ToolError(text, "bad_arguments")
-        asked: Json = {"query": query, "max_results": max_results, "topic": topic}
-        narrowed = {"time_range": time_range, "include_domains": include_domains}
-        body = await _post(tavily, asked | {name: v for name, v in narrowed.items() if v})
+        request: Json = {"query": query, "max_results": max_results, "topic": topic}
+        if time_range:
+            request["time_range"] = time_range
+        if include_domains:
+            request["include_domains"] = include_domains
+        body = await _post(tavily, request)
         try:
-            return _listed(json.loads(body)["results"][:max_results], context.limit)
+            results = json.loads(body)["results"][:max_results]
+            return _list_results(results, context.limit)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise ToolError("Tavily's answer is not a list of results. Go on without.") from None
+            raise ToolError(
+                "Tavily's answer is not a list of results. Continue without the search."
+            ) from None
 
     return Tool(web_search, ToolKind.READS)
 
 
-async def _post(tavily: Endpoint, asked: Json) -> str:
+async def _post(tavily: Endpoint, request: Json) -> str:
+    """Return the body of Tavily's answer. Raises ToolError."""
+    url = f"{tavily.base_url.rstrip('/')}/search"
     headers = {
         "authorization": f"Bearer {tavily.key}",
         "content-type": "application/json",
@@ -72,36 +85,59 @@ async def _post(tavily: Endpoint, asked: Json) -> str:
     }
     answer = WholeAnswer(_MAX_REPLY_BYTES)
     try:
-        with trio.fail_after(_SECONDS):
-            async with aclosing(Client(f"{tavily.base_url.rstrip('/')}/search", None)) as client:
-                await client.post(headers, to_json(asked).encode(), answer)
+        with trio.fail_after(_TIMEOUT_SECONDS):
+            async with aclosing(Client(url, None)) as client:
+                await client.post(headers, to_json(request).encode(), answer)
     except trio.TooSlowError:
-        raise ToolError(f"Tavily did not answer in {_SECONDS} s. Try again.", "timeout") from None
+        text = f"Tavily did not answer in {_TIMEOUT_SECONDS} s. Try again."
+        raise ToolError(text, "timeout") from None
     except OarlockError as error:
         raise ToolError(f"The search failed: {error}", "network") from None
     body = answer.body.decode(errors="replace")
-    if answer.status == 200:
-        return body
-    refusal = classify(tavily, answer.status, {}, body)
-    remedy = _REMEDIES.get(answer.status, "Try again later, or go on without.")
-    if answer.status in (401, 403):
+    if answer.status != 200:
+        raise _refusal_error(tavily, answer.status, body)
+    return body
+
+
+def _refusal_error(tavily: Endpoint, status: int, body: str) -> ToolError:
+    refusal = classify(tavily, status, {}, body)
+    if status in _QUOTA_SPENT:
+        remedy = "Do not search again; tell the user, who can raise the limit with Tavily."
+        return ToolError(f"{refusal.cause} {remedy}", "quota")
+    if status in _BAD_KEY:
         remedy = f"Do not search again; ask the user to check the key in {tavily.key_source}."
-    raise ToolError(f"{refusal.cause} {remedy}", "quota" if remedy is _SPENT else refusal.kind)
+    elif status in _BAD_ARGUMENTS:
+        remedy = "Change the arguments."
+    elif status == _TOO_FAST:
+        remedy = "Wait before you search again."
+    else:
+        remedy = "Try again later, or continue without the search."
+    return ToolError(f"{refusal.cause} {remedy}", refusal.kind)
 
 
-def _listed(results: list[Json], limit: int) -> ToolOutput:
-    """Each result gets an equal share of `limit`, so that a long one hides no other."""
-    entries, truncated = [], False
+def _list_results(results: list[Json], limit: int) -> ToolOutput:
+    """Give each result an equal share of `limit`, so that a long one hides no other."""
+    if not results:
+        nothing = "Nothing was found. Try other words, or fewer filters."
+        return ToolOutput(nothing, {"truncated": False})
+    share = limit // len(results) - _SEPARATOR_BYTES
+    entries = []
+    truncated = False
     for number, result in enumerate(results, 1):
-        title = one_line(result.get("title") or "Untitled")
-        date = f" ({one_line(str(when), 40)})" if (when := result.get("published_date")) else ""
-        lines = (
-            f"{number}. {title}{date}",
-            one_line(result["url"], 2000),
-            result.get("content") or "",
-        )
-        entry, share = well_formed("\n".join(lines)).strip().encode(), limit // len(results) - 5
-        truncated |= (cut := len(entry) > share)
-        entries.append(entry[:share].decode(errors="ignore") + "…" * cut)
-    nothing = "Nothing was found. Try other words, or fewer filters."
-    return ToolOutput("\n\n".join(entries) or nothing, {"truncated": truncated})
+        entry = _describe_result(number, result)
+        encoded = entry.encode()
+        if len(encoded) > share:
+            entry = encoded[:share].decode(errors="ignore") + "…"
+            truncated = True
+        entries.append(entry)
+    return ToolOutput("\n\n".join(entries), {"truncated": truncated})
+
+
+def _describe_result(number: int, result: Json) -> str:
+    heading = f"{number}. {one_line(result.get('title') or 'Untitled')}"
+    date = result.get("published_date")
+    if date:
+        heading += f" ({one_line(str(date), _MAX_DATE_CHARACTERS)})"
+    url = one_line(result["url"], _MAX_URL_CHARACTERS)
+    excerpt = result.get("content") or ""
+    return well_formed("\n".join([heading, url, excerpt])).strip()

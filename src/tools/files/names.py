@@ -47,12 +47,14 @@ def _exists(files: Files, path: str) -> bool:
 
 
 def _respell(files: Files, path: str, simplify: Callable[[str], str]) -> str:
+    """Replace each name in `path` that does not exist with one that simplifies to the same."""
     names = path.split("/")
     for index, name in enumerate(names):
-        if not name or _exists(files, "/".join(names[: index + 1])):
+        parents = names[:index]
+        if not name or _exists(files, "/".join([*parents, name])):
             continue
         try:
-            with files.folder("/".join([*names[:index], "."])) as folder:
+            with files.folder("/".join([*parents, "."])) as folder:
                 entries = os.listdir(folder)
         except OSError:
             break  # the tool meets the same error, and explains it

@@ -32,8 +32,9 @@ def declared_encoding(head: bytes) -> tuple[str, bytes]:
 
 
 def is_wide(head: bytes) -> bool:
-    """Return whether the file declares UTF-16 or UTF-32."""
-    return declared_encoding(head)[0] != "utf-8"
+    """Say whether the file declares UTF-16 or UTF-32."""
+    encoding, _ = declared_encoding(head)
+    return encoding != "utf-8"
 
 
 def is_binary(head: bytes) -> bool:
@@ -45,11 +46,11 @@ def has_undecoded_bytes(text: str) -> bool:
 
 
 class Text(NamedTuple):
-    """A decoded file. A byte that is not UTF-8 is held as a lone surrogate, so it is not lost."""
+    """This is a decoded file. A byte that is not UTF-8 is kept in it as a lone surrogate."""
 
     text: str
     encoding: str
-    mark: bytes
+    mark: bytes  # its byte order mark, if it has one
 
     @classmethod
     def decode(cls, data: bytes) -> Text:
@@ -81,6 +82,10 @@ def with_line_ends_of(old: str, new: str) -> str:
     *old_lines, _ = old.split("\n")
     end_by_line = {}
     for line in old_lines:
-        end_by_line[line.removesuffix("\r")] = "\r\n" if line.endswith("\r") else "\n"
+        if line.endswith("\r"):
+            end_by_line[line.removesuffix("\r")] = "\r\n"
+        else:
+            end_by_line[line] = "\n"
     *new_lines, unfinished = new.split("\n")
-    return "".join(line + end_by_line.get(line, usual) for line in new_lines) + unfinished
+    finished = [line + end_by_line.get(line, usual) for line in new_lines]
+    return "".join(finished) + unfinished

@@ -31,7 +31,10 @@ _CLOCK_TICK_SECONDS = 0.01  # the kernel stamps files from a clock that lags by 
 
 
 class Version(NamedTuple):
-    """A file as it was at some time. A large file, or one from before a resume, has no digest."""
+    """This identifies a file's content at one time.
+
+    There is no digest for a large file, or for one that was last seen before a resume.
+    """
 
     time: float
     digest: bytes | None = None
@@ -70,6 +73,18 @@ class _KnownFile:
     newer: Version | None = None
     newer_lines_read: int = 0
 
+    def note_page(self, version: Version, lines: range) -> None:
+        """Count `lines` of a newer version as read, if they leave no gap after those that are."""
+        if self.newer is None or self.newer.is_outdated_by(version):
+            self.newer = version
+            self.newer_lines_read = 0
+        if lines.start <= self.newer_lines_read + 1:
+            self.newer_lines_read = max(self.newer_lines_read, lines.stop - 1)
+
+    def has_read_up_to(self, lines: range) -> bool:
+        """Say whether the newer version has been read from its start to the end of `lines`."""
+        return self.newer_lines_read >= lines.stop - 1
+
 
 class _Command(NamedTuple):
     text: str
@@ -85,7 +100,7 @@ class _StoredCall(NamedTuple):
 
 
 class KnownFiles:
-    """The files that one session's model has read or written, by their real paths.
+    """This tracks the files that one session's model has read or written, by their real paths.
 
     Methods that take `files` block. Reads call them from several threads at once.
     """
@@ -95,7 +110,7 @@ class KnownFiles:
         self._known: dict[str, _KnownFile] = {}
         self._previewed: dict[str, Version] = {}  # by the id of the call
         self._commands: deque[_Command] = deque(maxlen=_REMEMBERED_COMMANDS)
-        self._unrestored = list(entries)
+        self._entries_to_restore = list(entries)
         self._lock = threading.RLock()
 
     def record_read(
@@ -105,13 +120,8 @@ class KnownFiles:
         with self._lock:
             known = self._find(files, path)
             if known and known.version.is_outdated_by(version):
-                if known.newer is None or known.newer.is_outdated_by(version):
-                    known.newer = version
-                    known.newer_lines_read = 0
-                if lines.start > known.newer_lines_read + 1:
-                    return
-                known.newer_lines_read = max(known.newer_lines_read, lines.stop - 1)
-                if not reached_end:
+                known.note_page(version, lines)
+                if not (reached_end and known.has_read_up_to(lines)):
                     return
             self._remember(files, path, _KnownFile(version, was_read=True))
 
@@ -128,6 +138,7 @@ class KnownFiles:
         self._previewed[call_id] = version_at(files, path)
 
     def has_unread_changes(self, files: Files, path: str) -> bool:
+        """Say whether the file has changed since the model last read or wrote it."""
         with self._lock:
             known = self._find(files, path)
         if known is None:
@@ -148,6 +159,7 @@ class KnownFiles:
             self._remember(files, path, _KnownFile(self._previewed[call_id], was_read=True))
 
     def _was_changed_by_command(self, path: str, current: Version) -> bool:
+        """Say whether the file changed while a command that names it was running."""
         name = os.path.basename(path)
         for command in self._commands:
             was_running = command.began - _CLOCK_TICK_SECONDS <= current.time <= command.ended
@@ -156,7 +168,7 @@ class KnownFiles:
         return False
 
     def _find(self, files: Files, path: str) -> _KnownFile | None:
-        if self._unrestored:
+        if self._entries_to_restore:
             self._restore(files)
         try:
             return self._known.get(files.real_path(path))
@@ -169,8 +181,8 @@ class KnownFiles:
 
     def _restore(self, files: Files) -> None:
         """Rebuild from the journal, which says when each file was read or written."""
-        calls = _stored_calls(self._unrestored)
-        self._unrestored = []
+        calls = _stored_calls(self._entries_to_restore)
+        self._entries_to_restore = []
         for call in calls:
             if call.result.name == "execute":
                 text = str(call.arguments.get("command"))

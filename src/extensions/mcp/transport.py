@@ -1,0 +1,149 @@
+"""This module reaches an MCP server, as a child process or over HTTP, and explains failures."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from http import HTTPStatus
+from typing import Any, Protocol
+
+import httpx2
+import trio
+from mcp import StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+
+from ...base.crashes import first_cause
+from ...base.proxy import Proxy, proxy_for
+from ...base.text import one_line, well_formed
+from ...config.keys import without_secrets
+from ...config.mcp_servers import McpServer
+
+_KEPT_STDERR_BYTES = 400
+_MAX_ERROR_CHARACTERS = 1000
+_MAX_EVENT_BYTES = 64 << 20  # an image may be tens of megabytes
+# A server gets these from Oarlock's environment. The SDK adds HOME, PATH, USER and a few more.
+_INHERITED_VARIABLES = ("LANG", "LC_ALL", "TZ", "TMPDIR")
+
+
+class McpTransport(Protocol):
+    """A transport opens the SDK's connection to one server, as often as it is needed."""
+
+    def open(self) -> AbstractAsyncContextManager[Any]:
+        """Give the block what the SDK's `Client` connects with."""
+
+    @property
+    def has_lost_session(self) -> bool:
+        """Say whether the last failure shows that the server no longer knows this client."""
+
+    def explain(self, error: BaseException) -> str:
+        """Return the cause of `error` in words for the user, with the remedy if it is known."""
+
+
+def transport_for(server: McpServer, nursery: trio.Nursery) -> McpTransport:
+    if server.command:
+        return _ProcessTransport(server, server.command, nursery)
+    return _HttpTransport(server.url or "", server.headers)
+
+
+class _ProcessTransport:
+    """This starts the server as a child, and keeps the end of its stderr to explain an exit."""
+
+    has_lost_session = False
+
+    def __init__(self, server: McpServer, command: tuple[str, ...], nursery: trio.Nursery) -> None:
+        self._server = server
+        self._program, *self._arguments = command
+        self._nursery = nursery
+        self._stderr = b""
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        inherited = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
+        parameters = StdioServerParameters(
+            command=self._program,
+            args=self._arguments,
+            env=inherited | self._server.env,
+            cwd=self._server.folder,
+        )
+        self._stderr = b""
+        read_end, write_end = os.pipe()
+        self._nursery.start_soon(self._read_stderr, trio.lowlevel.FdStream(read_end))
+        with open(write_end, "w") as stderr:
+            yield stdio_client(parameters, stderr)
+
+    def explain(self, error: BaseException) -> str:
+        cause = first_cause(error)
+        if isinstance(cause, OSError):
+            return f"cannot start {self._program}: {cause.strerror}. Check its command."
+        if not isinstance(cause, ConnectionClosedError):
+            return _in_one_line(cause)
+        stderr = one_line(self._stderr.decode(errors="replace"), _KEPT_STDERR_BYTES)
+        if stderr:
+            return f"it has exited. Its last words: {stderr}"
+        return "it has exited."
+
+    async def _read_stderr(self, stream: trio.lowlevel.FdStream) -> None:
+        async with stream:
+            async for data in stream:
+                self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]
+
+
+class _HttpTransport:
+    """This speaks Streamable HTTP, and keeps the status of a refusal, which the SDK hides."""
+
+    def __init__(self, url: str, headers: dict[str, str]) -> None:
+        self._url = url
+        self._headers = headers
+        self._proxy: Proxy | None = None
+        self._error_status: int | None = None  # of the last request, if that failed
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        self._proxy = proxy_for(self._url)
+        proxy_url = self._proxy.url if self._proxy else None
+        async with httpx2.AsyncClient(
+            headers=self._headers,
+            timeout=None,
+            event_hooks={"response": [self._note_status]},
+            # Given a transport, httpx2 does not choose a proxy by rules of its own.
+            transport=httpx2.AsyncHTTPTransport(proxy=proxy_url),
+        ) as http_client:
+            yield streamable_http_client(
+                self._url,
+                http_client=http_client,
+                max_sse_event_size=_MAX_EVENT_BYTES,
+                keep_open_on_network_error=True,
+            )
+
+    @property
+    def has_lost_session(self) -> bool:
+        # A server that was restarted may answer its old session's id with 400, not 404.
+        return self._error_status == HTTPStatus.BAD_REQUEST
+
+    def explain(self, error: BaseException) -> str:
+        cause = self._describe(first_cause(error))
+        if self._proxy:
+            return f"{cause.rstrip('.')}. The request went through {self._proxy.description}."
+        return cause
+
+    def _describe(self, error: BaseException) -> str:
+        if isinstance(error, ConnectionClosedError):
+            url = without_secrets(self._url)
+            return well_formed(f"the connection to {url} failed ({error.__cause__ or error}).")
+        if self._error_status is None:
+            return _in_one_line(error)
+        setting = "url"
+        if self._error_status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            setting = "headers"
+        return well_formed(f"{error} (HTTP {self._error_status}). Check its {setting}.")
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._error_status = response.status_code if response.is_error else None
+
+
+def _in_one_line(error: BaseException) -> str:
+    return well_formed(one_line(str(error) or repr(error), _MAX_ERROR_CHARACTERS))
