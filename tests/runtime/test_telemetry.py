@@ -96,17 +96,36 @@ async def test_content_is_opt_in_and_each_turn_is_a_trace(collector, workspace, 
     assert first.raw.trace_id != second.raw.trace_id == refused.raw.trace_id
 
 
-async def test_off_by_default_and_wrong_settings(collector, workspace, monkeypatch):
-    with pytest.raises(ConfigError, match="verify_project"):  # fails after the export has begun
-        await run_agent(workspace, [], tools="verify_project")
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
-    with pytest.raises(ConfigError, match="must be http/protobuf"):
-        await run_agent(workspace, [])
-    monkeypatch.setenv("OARLOCK_OTEL", "please")
-    with pytest.raises(ConfigError, match="Set it to 1"):
-        await run_agent(workspace, [])
+async def test_nothing_is_sent_by_default(collector, workspace, monkeypatch):
     monkeypatch.delenv("OARLOCK_OTEL")
     assert (await run_agent(workspace, ["done"])).result.text == "done"
+    assert not collector.requests
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "remedy"),
+    [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", "must be http/protobuf"),
+        ("OARLOCK_OTEL", "please", "Set it to 1"),
+    ],
+)
+async def test_a_wrong_setting_is_refused(
+    collector, workspace, monkeypatch, variable, value, remedy
+):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(ConfigError, match=remedy):
+        await run_agent(workspace, [])
+    assert not collector.requests
+
+
+async def test_a_session_that_fails_to_open_leaves_no_export_running(
+    collector, workspace, monkeypatch
+):
+    with pytest.raises(ConfigError, match="verify_project"):  # fails after the export has begun
+        await run_agent(workspace, [], tools="verify_project")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")  # only a new export reads this
+    with pytest.raises(ConfigError, match="must be http/protobuf"):
+        await run_agent(workspace, [])
     assert not collector.requests
 
 
@@ -116,7 +135,9 @@ async def test_a_collector_that_refuses_costs_only_a_notice(collector, workspace
     assert "did not reach the collector" in capsys.readouterr().err
 
 
-def test_without_the_extra(collector, workspace, tmp_path, monkeypatch):
+def test_without_the_extra_the_error_says_how_to_install_it(
+    collector, workspace, tmp_path, monkeypatch
+):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['opentelemetry'] = None")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with ScriptedModel([]) as model:
