@@ -10,7 +10,7 @@ from typing import NamedTuple
 import trio
 
 from ..base.waiting import Notifier
-from ..core.events import GENERAL, Event
+from ..core.events import Event, own_seq
 from ..core.projector import EventProjector
 from ..core.records import Entry, branch
 
@@ -111,7 +111,7 @@ class Subscription:
 
     def offer(self, event: Event) -> None:
         self.wake()
-        seq = _own_seq(event)
+        seq = own_seq(event)
         if self._is_behind or (seq is not None and seq <= self._last_seq):
             return
         is_full = self._backlog_size > MAX_BACKLOG
@@ -155,7 +155,7 @@ class Subscription:
     def _append(self, event: Event) -> None:
         self._backlog.append(event)
         self._backlog_size += len(event.text) + _EVENT_OVERHEAD
-        self._last_seq = _own_seq(event) or self._last_seq
+        self._last_seq = own_seq(event) or self._last_seq
 
     def _pop(self) -> Event:
         event = self._backlog.popleft()
@@ -186,10 +186,3 @@ class Subscription:
             self._is_behind = False
         else:
             self._is_behind = self._projected_seq < self._bus.committed_seq
-
-
-def _own_seq(event: Event) -> int | None:
-    """Return the event's place in this session's journal. A subagent has a journal of its own."""
-    if event.agent != GENERAL:
-        return None
-    return event.data.get("seq")

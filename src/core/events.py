@@ -35,6 +35,13 @@ class Event:
         )
 
 
+def own_seq(event: Event) -> int | None:
+    """Return the event's place in its session's journal. A subagent has a journal of its own."""
+    if event.agent != GENERAL:
+        return None
+    return event.data.get("seq")
+
+
 def failure_to_start(error: OarlockError, ts: float, agent: str = GENERAL) -> Event:
     """Return the only event of a run that could not start. It is in no journal, so `seq` is 0."""
     data = {"error_kind": error.kind, "retryable": False, "seq": 0, "ts": ts}

@@ -1,1 +1,1 @@
-"""Front ends for programs: HTTP, and the Agent Client Protocol."""
+"""These are the front ends for other programs: HTTP, and the Agent Client Protocol."""

@@ -1,4 +1,4 @@
-"""Clients send an image's bytes, and a session takes a file."""
+"""This module turns the images that clients send as bytes into files, which a session takes."""
 
 from __future__ import annotations
 
@@ -9,29 +9,31 @@ from contextlib import ExitStack, contextmanager
 from ..base.errors import RefusedError
 from ..sandbox.inside import syscalls
 
-_MOST_IMAGES = 100
+_MAX_IMAGES = 100
 
 
 @contextmanager
 def as_files(images: Sequence[str]) -> Iterator[list[str]]:
-    """Paths, good for the block, of images that came in base64. Raises RefusedError."""
-    if len(images) > _MOST_IMAGES:
-        raise RefusedError(f"a message takes at most {_MOST_IMAGES} images. Send fewer.")
-    paths: dict[str, str] = {}
+    """Yield a path for each image in base64. The paths last for the block. Raises RefusedError."""
+    if len(images) > _MAX_IMAGES:
+        raise RefusedError(f"a message takes at most {_MAX_IMAGES} images. Send fewer.")
+    labels: dict[str, str] = {}  # by path
     with ExitStack() as stack:
-        for number, encoded in enumerate(images, 1):
-            try:
-                content = base64.b64decode(encoded, validate=True)
-            except ValueError:
-                raise RefusedError(
-                    f"image {number} is not base64. Send the file's bytes, not its path."
-                ) from None
+        for number, encoded in enumerate(images, start=1):
+            label = f"image {number}"
             file = stack.enter_context(open(syscalls.memfd_create("image"), "wb"))
-            file.write(content)
+            file.write(_decode(encoded, label))
             file.flush()
-            paths[f"/proc/self/fd/{file.fileno()}"] = f"image {number}"
+            labels[f"/proc/self/fd/{file.fileno()}"] = label
         try:
-            yield list(paths)
-        except RefusedError as refusal:
-            words = (paths.get(word, word) for word in str(refusal).split(" "))
+            yield list(labels)
+        except RefusedError as refusal:  # its path would mean nothing to the client
+            words = [labels.get(word, word) for word in str(refusal).split(" ")]
             raise RefusedError(" ".join(words)) from None
+
+
+def _decode(encoded: str, label: str) -> bytes:
+    try:
+        return base64.b64decode(encoded, validate=True)
+    except ValueError:
+        raise RefusedError(f"{label} is not base64. Send the file's bytes, not its path.") from None

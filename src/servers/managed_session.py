@@ -1,4 +1,4 @@
-"""A session that outlives the request that opened it, and turns that outlive theirs."""
+"""A managed session outlives the request that opened it, and its turns outlive theirs."""
 
 from __future__ import annotations
 
@@ -17,14 +17,12 @@ from ..runtime.runtime import Runtime
 from ..runtime.session import Result, Session, live_session_of
 from .images import as_files
 
-
-def seq_of(event: Event) -> int | None:
-    """Its place in the session's journal. A subagent's events count in a journal of their own."""
-    return event.data.get("seq") if event.agent == GENERAL else None
+# In these states, nothing happens until someone sends a command.
+_RESTING = {"idle", "waiting", "paused", "subagents"}
 
 
 class BackgroundTurn:
-    """A prompt and its follow-ups."""
+    """This is a prompt with its follow-ups, which goes on whether or not anyone waits for it."""
 
     def __init__(self, after: int) -> None:
         self.after = after  # the `seq` that its events follow
@@ -33,37 +31,42 @@ class BackgroundTurn:
 
     async def result(self) -> Result:
         await self.ended.wait()
-        if not isinstance(self.outcome, Result):
-            raise self.outcome or RefusedError("the session was closed. Resume it to go on.")
+        if self.outcome is None:
+            raise RefusedError("the session was closed. Resume it to go on.")
+        if isinstance(self.outcome, OarlockError):
+            raise self.outcome
         return self.outcome
 
 
 class ManagedSession:
+    """This keeps a session open in a task of its own, for a server to use between requests."""
+
     def __init__(self, session: Session, nursery: trio.Nursery) -> None:
         self.session = session
         self.live = live_session_of(session)
-        self.closing = trio.Event()
-        self.closed = trio.Event()
         self._nursery = nursery
-        self._starting = trio.Lock()
+        self._should_close = trio.Event()
+        self._has_closed = trio.Event()
+        self._starting_turn = trio.Lock()
 
     @classmethod
     async def open(
         cls, runtime: Runtime, nursery: trio.Nursery, options: Options
     ) -> ManagedSession:
-        """It lasts until `close`, or as long as `nursery`."""
+        """Open a session that lasts until `close`, or as long as `nursery`."""
 
-        async def keep(task_status: trio.TaskStatus[ManagedSession]) -> None:
-            hosted = None
+        async def hold_open(task_status: trio.TaskStatus[ManagedSession]) -> None:
+            managed = None
             try:
                 async with runtime.open_session(options) as session:
-                    task_status.started(hosted := cls(session, nursery))
-                    await hosted.closing.wait()
+                    managed = cls(session, nursery)
+                    task_status.started(managed)
+                    await managed._should_close.wait()
             finally:
-                if hosted:
-                    hosted.closed.set()
+                if managed:
+                    managed._has_closed.set()
 
-        opened: ManagedSession = await nursery.start(keep)
+        opened: ManagedSession = await nursery.start(hold_open)
         return opened
 
     @property
@@ -71,51 +74,51 @@ class ManagedSession:
         return self.live.view.state
 
     @property
-    def seq(self) -> int:
-        return self.live.view.seq
-
-    @property
     def is_open(self) -> bool:
-        """A session that has crashed is not."""
-        return not (self.closing.is_set() or self.live.group.is_closed)
+        """Say whether it takes commands. One that has crashed or is closing does not."""
+        return not (self._should_close.is_set() or self.live.group.is_closed)
 
     @property
     def is_at_rest(self) -> bool:
-        """Nothing will happen until someone says so."""
-        doing = {live.view.state.activity for live in self.live.with_subagents()}
-        return doing <= {"idle", "waiting", "paused", "subagents"} and not self._starting.locked()
+        if self._starting_turn.locked():
+            return False
+        return all(live.view.state.activity in _RESTING for live in self.live.with_subagents())
+
+    def begin_closing(self) -> None:
+        self._should_close.set()
 
     async def close(self) -> None:
-        self.closing.set()
-        await self.closed.wait()
+        self.begin_closing()
+        await self._has_closed.wait()
 
     async def handle(self, command: str, fields: Json) -> CommandReply:
-        """A command of the control protocol."""
-        addressed = fields | {"command": command, "session": self.session.id}
-        return await CommandHandler.of(self.session).handle(addressed)
+        """Carry out a command of the control protocol."""
+        message = fields | {"command": command, "session": self.session.id}
+        return await CommandHandler.of(self.session).handle(message)
 
-    async def start(self, text: str | None, images: Sequence[str] = ()) -> BackgroundTurn:
-        """Returns once the prompt is on disk. `images` are in base64. Raises RefusedError."""
-        async with self._starting:
+    async def start_turn(self, text: str | None, images: Sequence[str] = ()) -> BackgroundTurn:
+        """Return once the prompt is on disk. `images` are in base64. Raises RefusedError."""
+        async with self._starting_turn:
             if self.state.in_turn:
                 raise RefusedError("a turn is already running. Steer it, or wait for it to end.")
-            turn = BackgroundTurn(self.seq)
+            turn = BackgroundTurn(self.live.view.seq)
             with as_files(images) as paths, ungrouped():
+                # Wait until the turn has begun, or has ended without beginning.
                 async with trio.open_nursery() as race:
-                    race.start_soon(self._see_begin, turn, race.cancel_scope)
-                    self._nursery.start_soon(self._run, turn, text, paths)
+                    race.start_soon(self._cancel_when_begun, turn, race.cancel_scope)
+                    self._nursery.start_soon(self._run_turn, turn, text, paths)
                     await turn.ended.wait()
                     race.cancel_scope.cancel()
                 if isinstance(turn.outcome, OarlockError):
                     raise turn.outcome
             return turn
 
-    async def _see_begin(self, turn: BackgroundTurn, race: trio.CancelScope) -> None:
+    async def _cancel_when_begun(self, turn: BackgroundTurn, scope: trio.CancelScope) -> None:
         async for event in self.session.events(after=turn.after):
             if event.kind == "agent_start" and event.agent == GENERAL:
-                race.cancel()
+                scope.cancel()
 
-    async def _run(self, turn: BackgroundTurn, text: str | None, paths: Sequence[str]) -> None:
+    async def _run_turn(self, turn: BackgroundTurn, text: str | None, paths: Sequence[str]) -> None:
         try:
             turn.outcome = await self.session.prompt(text, images=paths)
         except OarlockError as error:

@@ -1,4 +1,4 @@
-"""The agent's side of the Agent Client Protocol, version 1. docs/acp.md is the reference."""
+"""This is the agent's side of the Agent Client Protocol, version 1. See docs/guides/acp.md."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
+from typing import NamedTuple
 
 import trio
 from attrs import evolve
@@ -23,32 +24,40 @@ from .content import read_prompt
 from .relay import EventRelay
 from .rpc import INVALID_PARAMS, NOT_FOUND, Method, Peer, RpcError, member
 from .session import EditorSession
-from .updates import Updates
+from .updates import UpdateMaker
+
+
+class _Mode(NamedTuple):
+    name: str
+    description: str
+
 
 _MODES = {
-    "read-only": ("Read only", "Nothing changes, and commands see a read-only workspace"),
-    "ask": ("Ask", "Each command and each change needs a yes"),
-    "auto": ("Auto", "Whatever stays inside the sandbox's policy runs"),
-    "allow": ("Allow", "No questions, and the host's network unless the policy says otherwise"),
+    "read-only": _Mode("Read only", "Nothing changes, and commands see a read-only workspace"),
+    "ask": _Mode("Ask", "Each command and each change needs approval"),
+    "auto": _Mode("Auto", "Whatever stays inside the sandbox's policy runs"),
+    "allow": _Mode("Allow", "No questions, and the host's network unless the policy says otherwise"),
 }
 # A runtime's notices name no session, but a session's tasks inherit this from its request.
 _NOTICES = ContextVar[list[str]]("notices")
 
 
 async def serve_acp(options: Options, peer: Peer, notify: Callable[[str], None]) -> None:
-    """Until the editor leaves. `options` are those of every session."""
+    """Serve until the editor leaves. `options` are those of every session."""
 
-    def hear(notice: str) -> None:
+    def on_notice(notice: str) -> None:
         notify(notice)
         _NOTICES.get([]).append(notice)
 
     with ungrouped():
-        async with open_runtime(on_notice=hear) as runtime, trio.open_nursery() as nursery:
+        async with open_runtime(on_notice=on_notice) as runtime, trio.open_nursery() as nursery:
             await peer.serve(_Agent(options, peer, runtime, nursery).methods)
             nursery.cancel_scope.cancel()
 
 
 class _Agent:
+    """This has a handler for each of the protocol's methods, and holds the editor's sessions."""
+
     def __init__(
         self, options: Options, peer: Peer, runtime: Runtime, nursery: trio.Nursery
     ) -> None:
@@ -58,7 +67,9 @@ class _Agent:
         self._open = partial(ManagedSession.open, runtime, nursery)
         self._sessions: dict[str, EditorSession] = {}
         self._has_forms = False
-        self._modes = [mode for mode in _MODES if mode != "allow" or options.sandbox != "none"]
+        self._modes = list(_MODES)
+        if options.sandbox == "none":
+            self._modes.remove("allow")  # it needs a sandbox
         self.methods: dict[str, Method] = {
             "initialize": self._initialize,
             "session/new": self._new,
@@ -90,36 +101,45 @@ class _Agent:
 
     async def _new(self, params: Json) -> Json:
         options = self._options_for(params)
-        session = await self._begin(evolve(options, permission=options.permission or "ask"))
-        return {"sessionId": session.hosted.session.id, "modes": self._mode_state(session)}
+        session = await self._open_session(evolve(options, permission=options.permission or "ask"))
+        return {"sessionId": session.managed.session.id, "modes": self._describe_modes(session)}
 
     async def _load(self, params: Json) -> Json:
-        options, id = self._options_for(params), member(params, "sessionId", str)
-        stored = (await _read(id)).session
+        options = self._options_for(params)
+        session_id = member(params, "sessionId", str)
+        stored = (await _read_session(session_id)).session
         if stored.workspace != options.workspace:
-            raise ConfigError(f"session {id} belongs to {stored.workspace}. Open that folder.")
-        if earlier := self._sessions.pop(id, None):
-            await earlier.close(to_reopen=True)
-        last_mode = earlier.mode if earlier else stored.settings.get("permission")
-        mode = options.permission or (last_mode if last_mode in self._modes else "ask")
-        session = await self._begin(evolve(options, permission=mode, resume=id))
-        return {"modes": self._mode_state(session)}
+            raise ConfigError(
+                f"session {session_id} belongs to {stored.workspace}. Open that folder."
+            )
+        last_mode = stored.settings.get("permission")
+        already_open = self._sessions.pop(session_id, None)
+        if already_open:
+            await already_open.close(to_reopen=True)
+            last_mode = already_open.mode
+        if last_mode not in self._modes:
+            last_mode = "ask"
+        options = evolve(options, permission=options.permission or last_mode, resume=session_id)
+        return {"modes": self._describe_modes(await self._open_session(options))}
 
-    async def _begin(self, options: Options) -> EditorSession:
-        _NOTICES.set(notices := list[str]())
-        hosted = await self._open(options)
-        id, workspace = hosted.session.id, hosted.live.stored.workspace
-        relay = EventRelay(self._peer, id, Updates(workspace), self._has_forms)
-        for event in (await _read(id)).events() if options.resume else ():
-            await relay.send(relay.updates.of(event))
-        session = EditorSession(hosted, options, relay, self._open, self._nursery)
-        session.notices = notices
-        await session.follow()
-        self._sessions[id] = session
+    async def _open_session(self, options: Options) -> EditorSession:
+        notices: list[str] = []
+        _NOTICES.set(notices)
+        managed = await self._open(options)
+        session_id = managed.session.id
+        updates = UpdateMaker(managed.live.stored.workspace)
+        relay = EventRelay(self._peer, session_id, updates, self._has_forms)
+        if options.resume:  # the editor draws the history from a replay
+            for event in (await _read_session(session_id)).events():
+                await relay.send(updates.of(event))
+        session = EditorSession(managed, options, relay, self._open, self._nursery, notices)
+        await session.relay_events()
+        self._sessions[session_id] = session
         return session
 
     def _options_for(self, params: Json) -> Options:
-        if not os.path.isabs(folder := member(params, "cwd", str)) or "\0" in folder:
+        folder = member(params, "cwd", str)
+        if not os.path.isabs(folder) or "\0" in folder:
             raise RpcError(INVALID_PARAMS, f"cwd must be an absolute path, and {folder!r} is not")
         if not os.path.isdir(folder):
             raise RpcError(INVALID_PARAMS, f"{folder} is not a folder. Open one that exists.")
@@ -127,14 +147,16 @@ class _Agent:
         mcp = {member(server, "name", str): _mcp_table(server) for server in servers}
         return evolve(self._options, workspace=real_workspace(folder), mcp=mcp)
 
-    def _mode_state(self, session: EditorSession) -> Json:
-        modes = [{"id": m, "name": _MODES[m][0], "description": _MODES[m][1]} for m in self._modes]
+    def _describe_modes(self, session: EditorSession) -> Json:
+        modes = [{"id": mode, **_MODES[mode]._asdict()} for mode in self._modes]
         return {"currentModeId": session.mode, "availableModes": modes}
 
     def _find(self, params: Json) -> EditorSession:
-        if (id := member(params, "sessionId", str)) not in self._sessions:
-            raise RpcError(NOT_FOUND, f"session {id!r} is not open. Load it, or start a new one.")
-        return self._sessions[id]
+        session_id = member(params, "sessionId", str)
+        if session_id not in self._sessions:
+            problem = f"session {session_id!r} is not open. Load it, or start a new one."
+            raise RpcError(NOT_FOUND, problem)
+        return self._sessions[session_id]
 
     async def _prompt(self, params: Json) -> Json:
         text, images = read_prompt(member(params, "prompt", list))
@@ -145,8 +167,9 @@ class _Agent:
         return {}
 
     async def _set_mode(self, params: Json) -> Json:
-        require_choice("mode", mode := member(params, "modeId", str), self._modes)
-        await self._find(params).switch(mode)
+        mode = member(params, "modeId", str)
+        require_choice("mode", mode, self._modes)
+        await self._find(params).set_mode(mode)
         return {}
 
     async def _close(self, params: Json) -> Json:
@@ -157,32 +180,36 @@ class _Agent:
 
     async def _steer(self, params: Json) -> Json:
         fields = {name: params.get(name) for name in ("text", "delivery", "id", "wait")}
-        outcome = await self._find(params).hosted.handle("steer", fields)
-        if outcome.until:
-            await outcome.until()
-        return outcome.fields
+        reply = await self._find(params).managed.handle("steer", fields)
+        if reply.until:
+            await reply.until()
+        return reply.fields
 
 
 def _mcp_table(server: object) -> Json:
-    def pairs(name: str) -> dict[str, str]:
-        listed = member(server, name, list, [])
-        return {member(pair, "name", str): member(pair, "value", str) for pair in listed}
+    """Return an editor's description of an MCP server in the form that config.toml has."""
 
-    if (transport := member(server, "type", str, "stdio")) == "http":
-        return {"url": member(server, "url", str), "headers": pairs("headers")}
+    def as_table(name: str) -> dict[str, str]:
+        pairs = member(server, name, list, [])
+        return {member(pair, "name", str): member(pair, "value", str) for pair in pairs}
+
+    transport = member(server, "type", str, "stdio")
     require_choice("MCP transport", transport, ("stdio", "http"))
+    if transport == "http":
+        return {"url": member(server, "url", str), "headers": as_table("headers")}
     command = [member(server, "command", str), *member(server, "args", list, [])]
-    return {"command": command, "env": pairs("env")}
+    return {"command": command, "env": as_table("env")}
 
 
-async def _read(id: str) -> OfflineSession:
+async def _read_session(session_id: str) -> OfflineSession:
     def read() -> OfflineSession | None:
         try:
-            with reading(Folders.find().state, id) as stored:
-                return stored if stored.session.id == id else None
+            with reading(Folders.find().state, session_id) as found:
+                return found
         except ConfigError:
             return None
 
-    if not (stored := await trio.to_thread.run_sync(read)):
-        raise RpcError(NOT_FOUND, f"there is no stored session {id!r}. Start a new one.")
-    return stored
+    found = await trio.to_thread.run_sync(read)
+    if found is None or found.session.id != session_id:  # a name or a prefix is not enough here
+        raise RpcError(NOT_FOUND, f"there is no stored session {session_id!r}. Start a new one.")
+    return found

@@ -1,4 +1,4 @@
-"""ACP's content blocks: from an editor into a prompt, and from our text into its Markdown."""
+"""This module reads a prompt from ACP's content blocks, and writes our text as its Markdown."""
 
 from __future__ import annotations
 
@@ -11,44 +11,57 @@ from .rpc import INVALID_PARAMS, RpcError, member
 
 
 def read_prompt(blocks: list[object]) -> tuple[str, list[str]]:
-    """The text, and the images in base64. Raises RpcError."""
-    words, attached, images = "", "", []
-    after_text = False
+    """Return the text, and the images in base64. Raises RpcError."""
+    text = ""
+    attachments = ""
+    images = []
+    previous_kind = None
     for block in blocks:
-        match kind := member(block, "type", str):
+        kind = member(block, "type", str)
+        match kind:
             case "text":
-                words += "\n" * after_text + member(block, "text", str)
+                if previous_kind == "text":
+                    text += "\n"
+                text += member(block, "text", str)
             case "image":
                 images.append(member(block, "data", str))
             case "resource_link":
-                words = _mention(words, _place(block))
+                text = _with_mention(text, _location(block))
             case "resource":
                 resource = member(block, "resource", dict)
-                words = _mention(words, place := _place(resource))
+                location = _location(resource)
+                text = _with_mention(text, location)
                 if "text" in resource:
-                    attached += f"\n\n{place}:\n{_fence(member(resource, 'text', str))}"
+                    attachments += f"\n\n{location}:\n{_fenced(member(resource, 'text', str))}"
                 elif member(resource, "mimeType", str, "").startswith("image/"):
                     images.append(member(resource, "blob", str))
                 else:
-                    problem = f"{place} is neither text nor an image. Name its path instead."
+                    problem = f"{location} is neither text nor an image. Name its path instead."
                     raise RpcError(INVALID_PARAMS, problem)
             case _:
                 raise RpcError(INVALID_PARAMS, f"a prompt cannot hold {kind!r}. Send text.")
-        after_text = kind == "text"
-    return words + attached, images
+        previous_kind = kind
+    return text + attachments, images
 
 
-def _place(resource: object) -> str:
+def _location(resource: object) -> str:
+    """Return a local file's path, or any other resource's URI."""
     uri = member(resource, "uri", str)
-    return unquote(uri.removeprefix("file://")) if uri.startswith("file:///") else uri
+    if uri.startswith("file:///"):
+        return unquote(uri.removeprefix("file://"))
+    return uri
 
 
-def _mention(words: str, place: str) -> str:
-    return f"{words}{' ' * bool(words[-1:].strip())}`{place}`"
+def _with_mention(text: str, location: str) -> str:
+    if text and not text[-1].isspace():
+        text += " "
+    return f"{text}`{location}`"
 
 
-def _fence(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+def _fenced(text: str, language: str = "") -> str:
+    """Put `text` in a code block, whose fence is longer than any run of backticks in it."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     body = text.removesuffix("\n")
     return f"{fence}{language}\n{body}\n{fence}"
 
@@ -58,11 +71,11 @@ def text_block(text: str) -> Json:
 
 
 def verbatim(text: str, language: str = "") -> Json:
-    """A tool call's content, which the editor will not take for Markdown."""
-    return {"type": "content", "content": text_block(_fence(text, language))}
+    """Return content for a tool call, which the editor will not take for Markdown."""
+    return {"type": "content", "content": text_block(_fenced(text, language))}
 
 
 def aside(text: str) -> str:
-    """Oarlock's own words, set apart from the model's."""
+    """Return Oarlock's own words as a quotation, which sets them apart from the model's."""
     escaped = re.sub(r"[\\`*_\[\]<>&~|#]", r"\\\g<0>", " ".join(printable(text).split()))
     return f"\n\n> {escaped}\n\n"

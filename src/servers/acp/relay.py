@@ -1,4 +1,4 @@
-"""One session's events on their way to the editor, and its requests on their way back."""
+"""The relay carries a session's events to the editor, and the editor's answers back."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from contextlib import suppress
 import trio
 
 from ...base.errors import RefusedError
+from ...base.waiting import Notifier
 from ...core.events import Event
 from ...core.messages import Json
 from ...runtime.session import Session
-from ..managed_session import seq_of
+from ...core.events import own_seq
 from .rpc import Peer
-from .updates import Updates, note
+from .updates import UpdateMaker, note
 
 _OPTIONS = [
     {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
@@ -24,14 +25,16 @@ _NO_FORMS = "this editor shows no forms. End your turn with the question, and th
 
 
 class EventRelay:
-    def __init__(self, peer: Peer, id: str, updates: Updates, has_forms: bool) -> None:
+    """This sends one session's events as updates, and puts its requests to the editor."""
+
+    def __init__(self, peer: Peer, session_id: str, updates: UpdateMaker, has_forms: bool) -> None:
         self.updates = updates
         self._peer = peer
-        self._address = {"sessionId": id}
+        self._address = {"sessionId": session_id}
         self._has_forms = has_forms
-        self._sent_up_to = 0
-        self._following = False
-        self._moved = trio.Event()
+        self._sent_seq = 0
+        self._is_running = False
+        self._progress = Notifier()
 
     async def say(self, text: str) -> None:
         await self.send([note(text)])
@@ -40,44 +43,44 @@ class EventRelay:
         for update in updates:
             await self._peer.notify("session/update", self._address | {"update": update})
 
-    async def follow(
+    async def run(
         self, session: Session, events: AsyncIterator[Event], task_status: trio.TaskStatus[None]
     ) -> None:
-        """Until the session closes."""
-        asking: dict[str, trio.CancelScope] = {}
-        self._following = True
+        """Relay until the session closes."""
+        open_requests: dict[str, trio.CancelScope] = {}
+        self._is_running = True
         task_status.started()
-        async with trio.open_nursery() as questions:
+        async with trio.open_nursery() as nursery:
             async for event in events:
                 await self.send(self.updates.of(event))
+                request_id = event.data.get("id", "")
                 if event.kind in ("approval_request", "input_request"):
-                    if (id := event.data["id"]) not in asking:  # a carried-on turn asks again
-                        asking[id] = trio.CancelScope()
-                        questions.start_soon(self._ask, session, event, asking[id])
+                    if request_id not in open_requests:  # a turn that is carried on asks again
+                        open_requests[request_id] = trio.CancelScope()
+                        nursery.start_soon(self._ask, session, event, open_requests[request_id])
                 elif event.kind in ("approval_result", "input_result"):
-                    asking.pop(event.data["id"], trio.CancelScope()).cancel()
-                self._sent_up_to = seq_of(event) or self._sent_up_to
-                self._wake()
-            questions.cancel_scope.cancel()
-        self._following = False
-        self._wake()
+                    scope = open_requests.pop(request_id, None)
+                    if scope is not None:
+                        scope.cancel()
+                self._sent_seq = own_seq(event) or self._sent_seq
+                self._progress.notify()
+            nursery.cancel_scope.cancel()
+        self._is_running = False
+        self._progress.notify()
 
-    async def catch_up(self, seq: float) -> None:
-        """Wait until the event `seq` has been sent, or none will be."""
-        while self._following and self._sent_up_to < seq:
-            await self._moved.wait()
-
-    def _wake(self) -> None:
-        self._moved.set()
-        self._moved = trio.Event()
+    async def wait_until_sent(self, seq: float) -> None:
+        """Wait until the event `seq` has been sent, or until no more will be."""
+        await self._progress.wait_until(lambda: self._sent_seq >= seq or not self._is_running)
 
     async def _ask(self, session: Session, event: Event, scope: trio.CancelScope) -> None:
-        ask = self._ask_permission if event.kind == "approval_request" else self._ask_question
         with scope, suppress(RefusedError):  # it was answered elsewhere, or has lapsed
-            await ask(session, event, event.data["id"])
+            if event.kind == "approval_request":
+                await self._ask_permission(session, event, event.data["id"])
+            else:
+                await self._ask_question(session, event, event.data["id"])
 
     async def _ask_permission(self, session: Session, event: Event, id: str) -> None:
-        params = self._address | {"toolCall": self.updates.call(event), "options": _OPTIONS}
+        params = self._address | {"toolCall": self.updates.describe_call(event), "options": _OPTIONS}
         match await self._peer.request("session/request_permission", params):
             case {"outcome": {"outcome": "selected", "optionId": "allow"}}:
                 await session.approve(id)
@@ -92,7 +95,8 @@ class EventRelay:
 
     async def _ask_question(self, session: Session, event: Event, id: str) -> None:
         if not self._has_forms:
-            return await session.reject(id, reason=_NO_FORMS)
+            await session.reject(id, reason=_NO_FORMS)
+            return
         fields = event.data["fields"]
         schema = {
             "type": "object",
@@ -102,15 +106,19 @@ class EventRelay:
         params = self._address | {"mode": "form", "message": event.text, "requestedSchema": schema}
         reply = await self._peer.request("elicitation/create", params) or {}
         if reply.get("action") != "accept":
-            return await session.reject(id, reason="the user gave no answer")
+            await session.reject(id, reason="the user gave no answer")
+            return
+        values = reply.get("content")
+        if not isinstance(values, dict):
+            values = {}
         try:
-            values = reply.get("content")
-            await session.answer(values if isinstance(values, dict) else {}, id)
+            await session.answer(values, id)
         except RefusedError as misfit:
             await session.reject(id, reason=f"the answer did not fit: {misfit}")
 
 
 def _property(field: Json) -> Json:
+    """Return the JSON Schema of one field of a form."""
     choice = {"type": "string", "enum": field.get("options")}
     shapes: dict[str, Json] = {
         "boolean": {"type": "boolean"},

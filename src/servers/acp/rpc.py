@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0 in both directions, one message a line, over two descriptors."""
+"""This module speaks JSON-RPC 2.0 in both directions, with one message a line."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import trio
 
+from ...base.crashes import describe_crash, first_cause
+from ...base.folders import Folders
 from ...base.errors import ConfigError, OarlockError, RefusedError
 from ...base.text import to_json
 from ...core.messages import Json, finite_json
@@ -18,14 +20,21 @@ from ...core.messages import Json, finite_json
 T = TypeVar("T")
 Method = Callable[[Json], Awaitable[Json]]
 
-PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
-INTERNAL_ERROR, NOT_FOUND = -32603, -32002
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+NO_METHOD = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+NOT_FOUND = -32002
+
 _MAX_LINE_BYTES = 64 << 20  # the largest image, in base64, with room to spare
-_LAST_WORDS_SECONDS = 2
+_FLUSH_SECONDS = 2
 _JSON_TYPES = {str: "a string", list: "an array", dict: "an object", int: "an integer"}
 
 
 class RpcError(Exception):
+    """This becomes the `error` of a response."""
+
     def __init__(self, code: int, message: str, kind: str | None = None) -> None:
         super().__init__(message)
         self.fields: Json = {"code": code, "message": message}
@@ -34,44 +43,53 @@ class RpcError(Exception):
 
 
 def member(value: object, name: str, kind: type[T], default: T | None = None) -> T:
-    """One member of what should be an object. Raises RpcError."""
-    found: Any = value.get(name) if isinstance(value, dict) else None
-    if type(found := default if found is None else found) is not kind:
+    """Return one member of what should be a JSON object. Raises RpcError."""
+    found: Any = None
+    if isinstance(value, dict):
+        found = value.get(name)
+    if found is None:
+        found = default
+    if type(found) is not kind:
         raise RpcError(INVALID_PARAMS, f"{name} must be given, as {_JSON_TYPES[kind]}")
     return found
 
 
 class Peer:
+    """This is our end of a connection over two descriptors. Either end may call the other."""
+
     def __init__(self, source: int, sink: int) -> None:
-        self._source, self._sink = source, sink
+        self._source = source
+        self._sink = sink
         self._outbox, self._unsent = trio.open_memory_channel[Json](64)
         self._ids = itertools.count(1)
         self._awaited: dict[int, trio.MemorySendChannel[Json]] = {}
 
     async def serve(self, methods: Mapping[str, Method]) -> None:
-        """Until the other side leaves. Methods begin in order, and then run side by side."""
+        """Serve until the other side leaves. Methods begin in order, and then run side by side."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write, nursery.cancel_scope)
             async with trio.open_nursery() as calls:
                 await self._read(methods, calls)
                 calls.cancel_scope.cancel()
             self._outbox.close()
-            nursery.cancel_scope.deadline = trio.current_time() + _LAST_WORDS_SECONDS
+            nursery.cancel_scope.deadline = trio.current_time() + _FLUSH_SECONDS
 
     async def notify(self, method: str, params: Json) -> None:
         await self._send({"method": method, "params": params})
 
     async def request(self, method: str, params: Json) -> Json | None:
-        """None if the other side answers with an error. Cancelling withdraws the request."""
+        """Return the result, or None for an error. Cancelling withdraws the request."""
         id = next(self._ids)
         self._awaited[id], replies = trio.open_memory_channel[Json](1)
         try:
             await self._send({"id": id, "method": method, "params": params})
             result = (await replies.receive()).get("result")
-            return result if isinstance(result, dict) else None
+            if isinstance(result, dict):
+                return result
+            return None
         finally:
             if self._awaited.pop(id, None):
-                with trio.move_on_after(_LAST_WORDS_SECONDS, shield=True):
+                with trio.move_on_after(_FLUSH_SECONDS, shield=True):
                     await self.notify("$/cancel_request", {"requestId": id})
 
     async def _send(self, message: Json) -> None:
@@ -91,34 +109,45 @@ class Peer:
         serving.cancel()
 
     async def _read(self, methods: Mapping[str, Method], calls: trio.Nursery) -> None:
-        held, data = bytearray(), b"-"
-        while data:
+        line = bytearray()
+        while True:
             data = await trio.to_thread.run_sync(_read_some, self._source, abandon_on_cancel=True)
-            for number, piece in enumerate((data or b"\n").split(b"\n")):
-                if number and held.strip():
-                    await calls.start(self._take, bytes(held), methods)
-                if number:
-                    held.clear()
-                if len(held) <= _MAX_LINE_BYTES:
-                    held += piece
+            *line_ends, rest = (data or b"\n").split(b"\n")  # the end of input ends a line too
+            for piece in line_ends:
+                _extend_within_limit(line, piece)
+                if line.strip():
+                    await calls.start(self._handle_line, bytes(line), methods)
+                line.clear()
+            _extend_within_limit(line, rest)
+            if not data:
+                return
 
-    async def _take(
+    async def _handle_line(
         self, line: bytes, methods: Mapping[str, Method], task_status: trio.TaskStatus[None]
     ) -> None:
         task_status.started()  # the next line is taken when this task first waits
         try:
             message = _parse(line)
         except RpcError as error:
-            return await self._send({"id": None, "error": error.fields})
-        if "method" not in message:
-            if replies := self._awaited.pop(message["id"], None):
+            await self._send({"id": None, "error": error.fields})
+            return
+        if "method" not in message:  # it answers a request of ours
+            replies = self._awaited.pop(message["id"], None)
+            if replies:
                 replies.send_nowait(message)
-            return None
+            return
         try:
             reply = {"result": await _call(methods, message["method"], message.get("params", {}))}
         except RpcError as error:
             reply = {"error": error.fields}
-        return await self._send({"id": message["id"]} | reply) if "id" in message else None
+        if "id" in message:  # a notification gets no response
+            await self._send({"id": message["id"]} | reply)
+
+
+def _extend_within_limit(line: bytearray, piece: bytes) -> None:
+    """Stop keeping a line that is too long. `_parse` will refuse it."""
+    if len(line) <= _MAX_LINE_BYTES:
+        line += piece
 
 
 def _parse(line: bytes) -> Json:
@@ -128,9 +157,11 @@ def _parse(line: bytes) -> Json:
         message = finite_json(line.decode())
     except ValueError as error:
         raise RpcError(PARSE_ERROR, f"{error}. Send one JSON object a line.") from None
-    is_reply = "method" not in message and "id" in message and {"result", "error"} & set(message)
-    has_fit_id = message.get("id") is None or type(message["id"]) in (int, str)
-    if not (has_fit_id and (is_reply or isinstance(message.get("method"), str))):
+    is_call = isinstance(message.get("method"), str)
+    has_outcome = "result" in message or "error" in message
+    is_response = has_outcome and "id" in message and "method" not in message
+    has_valid_id = message.get("id") is None or type(message["id"]) in (int, str)
+    if not (has_valid_id and (is_call or is_response)):
         raise RpcError(INVALID_REQUEST, "this is no JSON-RPC request, notification or response")
     return message
 
@@ -142,14 +173,20 @@ async def _call(methods: Mapping[str, Method], name: str, params: object) -> Jso
         raise RpcError(INVALID_PARAMS, "params must be an object")
     try:
         return await methods[name](params)
-    except RpcError:
-        raise
-    except OarlockError as error:
-        code = INVALID_PARAMS if isinstance(error, ConfigError | RefusedError) else INTERNAL_ERROR
-        raise RpcError(code, str(error), error.kind) from None
     except Exception as error:  # one request must not end every session
-        problem = f"internal error: {error!r:.300}. Please report it."
-        raise RpcError(INTERNAL_ERROR, problem, "internal") from None
+        raise _as_rpc_error(error) from None
+
+
+def _as_rpc_error(error: Exception) -> RpcError:
+    cause = first_cause(error)
+    if isinstance(cause, RpcError):
+        return cause
+    if isinstance(cause, ConfigError | RefusedError):
+        return RpcError(INVALID_PARAMS, str(cause), cause.kind)
+    if isinstance(cause, OarlockError):
+        return RpcError(INTERNAL_ERROR, str(cause), cause.kind)
+    crash = describe_crash(error, Folders.find().state)
+    return RpcError(INTERNAL_ERROR, f"internal error: {crash}. Please report it.", "internal")
 
 
 # A standard stream may be a file, or be shared, so these block and Trio does not poll it.

@@ -1,4 +1,4 @@
-"""A session as an editor sees it: one id throughout, though a change of mode reopens it."""
+"""An editor session keeps one id throughout, although a change of mode reopens the session."""
 
 from __future__ import annotations
 
@@ -18,98 +18,81 @@ from ..managed_session import ManagedSession
 from .relay import EventRelay
 from .rpc import INTERNAL_ERROR, RpcError
 
-Open = Callable[[Options], Awaitable[ManagedSession]]
+OpenManaged = Callable[[Options], Awaitable[ManagedSession]]
 
 
 class EditorSession:
+    """This runs an editor's prompts, and changes the permission mode, even in mid-turn.
+
+    A mode is fixed while a session is open, since it shapes the sandbox. So a change closes the
+    session and resumes it, and a turn that was cut short by that is carried on.
+    """
+
     def __init__(
         self,
-        hosted: ManagedSession,
+        managed: ManagedSession,
         options: Options,
         relay: EventRelay,
-        open: Open,
+        open_managed: OpenManaged,
         nursery: trio.Nursery,
+        notices: list[str],
     ) -> None:
-        self.hosted = self._prompted = hosted
-        self.mode = hosted.live.start.permission  # as the editor shows it
-        self.notices: list[str] = []  # an editor drops updates that come before it has the id
+        self.managed = managed
+        self.mode = managed.live.start.permission  # as the editor shows it
+        self._last_prompted = managed
         self._options = options
         self._relay = relay
-        self._open = open
+        self._open_managed = open_managed
         self._nursery = nursery
-        self._changing = trio.Lock()
-        self._prompting = self._cancelled = False
+        # These wait for the first prompt: an editor drops updates until it has the session's id.
+        self._notices = notices
+        self._lock = trio.Lock()  # is held while `managed` is replaced, closed or given a turn
+        self._is_prompting = False
+        self._is_cancelled = False
 
-    async def follow(self) -> None:
-        session = self.hosted.session
-        await self._nursery.start(self._relay.follow, session, session.events(lossless=True))
+    async def relay_events(self) -> None:
+        session = self.managed.session
+        await self._nursery.start(self._relay.run, session, session.events(lossless=True))
 
     async def close(self, to_reopen: bool = False) -> None:
-        self._cancelled = True
-        async with self._changing:
-            await self._shut(to_reopen)
+        self._is_cancelled = True
+        async with self._lock:
+            await self._close(to_reopen)
 
     async def cancel(self) -> None:
-        self._cancelled = True
-        async with self._changing:
-            await self.hosted.session.cancel()
+        self._is_cancelled = True
+        async with self._lock:
+            await self.managed.session.cancel()
 
     async def prompt(self, text: str, images: Sequence[str]) -> str:
-        """Gives the stop reason, once every update of the turn has been sent."""
-        if self._prompting:
+        """Run a turn, and return its stop reason once every update of it has been sent."""
+        if self._is_prompting:
             raise RefusedError("a turn is already running. Steer it, or wait for it to end.")
-        self._prompting, self._cancelled = True, False
-        self._relay.updates.shows_prompt = True
+        self._is_prompting = True
+        self._is_cancelled = False
+        self._relay.updates.editor_shows_prompt = True
         try:
-            while self.notices:
-                await self._relay.say(self.notices.pop(0))
-            result = await self._run(text, images)
-            while result and result.status == "cancelled" and await self._was_cut_by_a_switch():
-                result = await self._run(None)
+            while self._notices:
+                await self._relay.say(self._notices.pop(0))
+            result = await self._run_turn(text, images)
+            while await self._was_cut_by_mode_change(result):
+                result = await self._run_turn(None)
         finally:
-            self._prompting = self._relay.updates.shows_prompt = False
-        return "cancelled" if self._cancelled or not result else self._stop_reason(result)
-
-    async def _run(self, text: str | None, images: Sequence[str] = ()) -> Result | None:
-        async with self._changing:
-            if self._cancelled:
-                return None
-            if self.mode != self._mode_in_force or not self.hosted.is_open:
-                await self._reopen()
-            hosted = self._prompted = self.hosted
-            turn = await hosted.start(text, images)
-        result = await turn.result()
-        last_result = hosted.live.view.last_result
-        assert last_result is not None
-        await self._relay.catch_up(last_result.agent_end.data["seq"])
-        return result
-
-    async def _was_cut_by_a_switch(self) -> bool:
-        async with self._changing:
-            return self.hosted is not self._prompted and self.hosted.state.has_unfinished_work
-
-    def _stop_reason(self, result: Result) -> str:
-        if result.error_kind == "incomplete" and self._relay.updates.was_cut_off:
-            return "max_tokens"
-        if result.status == "failed":
-            raise RpcError(INTERNAL_ERROR, result.error or "the turn failed", result.error_kind)
-        if result.status == "budget":
-            return "max_turn_requests" if "--max-steps" in (result.error or "") else "max_tokens"
-        if result.status == "cancelled":
+            self._is_prompting = False
+            self._relay.updates.editor_shows_prompt = False
+        if self._is_cancelled or result is None:
             return "cancelled"
-        return "end_turn"
+        return self._stop_reason(result)
 
-    @property
-    def _mode_in_force(self) -> str:
-        return self.hosted.live.start.permission
-
-    async def switch(self, mode: str) -> None:
+    async def set_mode(self, mode: str) -> None:
         """When this returns, nothing runs that `mode` would have stopped or asked about."""
-        async with self._changing:
-            earlier, self.mode, in_force = self.mode, mode, self._mode_in_force
+        async with self._lock:
+            earlier_mode = self.mode
+            self.mode = mode
+            in_force = self._mode_in_force
             if mode == in_force:
                 return
-            in_turn = self.hosted.state.in_turn
+            in_turn = self.managed.state.in_turn
             if in_turn and _only_loosens(in_force, mode):
                 await self._relay.say(
                     f"The mode {mode} begins with your next prompt. This turn stays in {in_force}."
@@ -118,22 +101,64 @@ class EditorSession:
             try:
                 await self._reopen()
             except OarlockError:
-                self.mode = earlier  # the session is closed, and the next prompt tries again
+                self.mode = earlier_mode  # the session is closed, and the next prompt tries again
                 raise
             if in_turn:
                 await self._relay.say(f"What was running was stopped, to go on in the mode {mode}.")
 
-    async def _shut(self, to_reopen: bool) -> None:
-        await self.hosted.close()
-        await self._relay.catch_up(math.inf)
-        if to_reopen and not self.hosted.seq:  # an unused one is dropped, but the editor has its id
-            await trio.to_thread.run_sync(_restore, self.hosted.live.stored)
+    @property
+    def _mode_in_force(self) -> str:
+        return self.managed.live.start.permission
+
+    async def _run_turn(self, text: str | None, images: Sequence[str] = ()) -> Result | None:
+        """Return None if the editor cancelled before the turn began."""
+        async with self._lock:
+            if self._is_cancelled:
+                return None
+            if self.mode != self._mode_in_force or not self.managed.is_open:
+                await self._reopen()
+            self._last_prompted = self.managed
+            turn = await self.managed.start_turn(text, images)
+        result = await turn.result()
+        last_result = self._last_prompted.live.view.last_result
+        assert last_result is not None
+        await self._relay.wait_until_sent(last_result.agent_end.data["seq"])
+        return result
+
+    async def _was_cut_by_mode_change(self, result: Result | None) -> bool:
+        if result is None or result.status != "cancelled":
+            return False
+        async with self._lock:
+            was_reopened = self.managed is not self._last_prompted
+            return was_reopened and self.managed.state.has_unfinished_work
+
+    def _stop_reason(self, result: Result) -> str:
+        if result.error_kind == "incomplete" and self._relay.updates.was_cut_off:
+            return "max_tokens"
+        match result.status:
+            case "failed":
+                raise RpcError(INTERNAL_ERROR, result.error or "the turn failed", result.error_kind)
+            case "budget" if "--max-steps" in (result.error or ""):
+                return "max_turn_requests"
+            case "budget":
+                return "max_tokens"
+            case "cancelled":
+                return "cancelled"
+        return "end_turn"
+
+    async def _close(self, to_reopen: bool) -> None:
+        await self.managed.close()
+        await self._relay.wait_until_sent(math.inf)
+        live = self.managed.live
+        # A session that was never used is deleted as it closes, but the editor has its id.
+        if to_reopen and not live.view.seq:
+            await trio.to_thread.run_sync(_save_again, live.stored)
 
     async def _reopen(self) -> None:
-        await self._shut(to_reopen=True)
-        options = evolve(self._options, resume=self.hosted.session.id, permission=self.mode)
-        self.hosted = await self._open(options)
-        await self.follow()
+        await self._close(to_reopen=True)
+        options = evolve(self._options, resume=self.managed.session.id, permission=self.mode)
+        self.managed = await self._open_managed(options)
+        await self.relay_events()
 
 
 def _only_loosens(old: str, new: str) -> bool:
@@ -141,6 +166,6 @@ def _only_loosens(old: str, new: str) -> bool:
     return new != "ask" and PERMISSIONS.index(new) > PERMISSIONS.index(old)
 
 
-def _restore(stored: StoredSession) -> None:
+def _save_again(stored: StoredSession) -> None:
     with closing(Journal(Folders.find().state)) as journal:
         journal.save(stored)

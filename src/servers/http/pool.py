@@ -1,4 +1,4 @@
-"""A server's sessions: opened when they are prompted, and closed when nothing happens in them."""
+"""The pool opens a server's sessions when they are prompted, and closes those that are idle."""
 
 from __future__ import annotations
 
@@ -19,72 +19,94 @@ from .limits import ServerLimits, permission_of
 
 
 class NotFoundError(OarlockError):
+    """The server has no such session, or none that this client may see."""
+
     kind = "not_found"
 
 
 class FullError(OarlockError):
+    """As many sessions are open as the server allows."""
+
     kind = "full"
 
 
 class SessionPool:
+    """This holds the open sessions, and finds the stored ones that the server's limits cover."""
+
     def __init__(
         self,
-        terms: ServerLimits,
+        limits: ServerLimits,
         runtime: Runtime,
         nursery: trio.Nursery,
-        most: int,
+        max_sessions: int,
         idle_seconds: float,
     ) -> None:
-        self._terms = terms
+        self._limits = limits
         self._runtime = runtime
         self._nursery = nursery
-        self._most = most
+        self._max_sessions = max_sessions
         self._idle_seconds = idle_seconds
-        self._hosted: dict[str, ManagedSession] = {}
+        self._sessions: dict[str, ManagedSession] = {}
         self._opening = trio.Lock()
 
-    def live(self, id: str) -> ManagedSession | None:
-        return hosted if (hosted := self._hosted.get(id)) and hosted.is_open else None
+    def get_open(self, id: str) -> ManagedSession | None:
+        managed = self._sessions.get(id)
+        if managed and managed.is_open:
+            return managed
+        return None
 
     async def create(
         self, workspace: str | None = None, permission: str | None = None, name: str | None = None
     ) -> ManagedSession:
         async with self._opening:
-            return await self._open(self._terms.for_new(workspace, permission, name))
+            options = await trio.to_thread.run_sync(
+                self._limits.for_new, workspace, permission, name
+            )
+            return await self._open(options)
 
     async def resume(self, id: str) -> ManagedSession:
-        if hosted := self.live(id):
-            return hosted
+        managed = self.get_open(id)
+        if managed:
+            return managed
         async with self._opening:
-            if hosted := self.live(id):
-                return hosted
-            await self.close(id)
-            return await self._open(self._terms.for_stored(await self.find(id)))
+            managed = self.get_open(id)  # another request may have opened it meanwhile
+            if managed:
+                return managed
+            await self.close(id)  # it may have crashed, or still be closing
+            options = await trio.to_thread.run_sync(self._limits.for_stored, await self.find(id))
+            return await self._open(options)
 
     async def close(self, id: str) -> None:
-        if hosted := self._hosted.get(id):
-            await hosted.close()
+        if id in self._sessions:
+            await self._sessions[id].close()
 
     async def close_all(self) -> None:
-        for hosted in self._hosted.values():
-            hosted.closing.set()
-        for id in list(self._hosted):
+        for managed in self._sessions.values():  # first, so that they all wind down at once
+            managed.begin_closing()
+        for id in list(self._sessions):
             await self.close(id)
 
     async def find(self, id: str) -> StoredSession:
-        """Raises NotFoundError, also for a session that is none of this server's business."""
-        if not (found := await self._stored("id = ?", id)):
+        """Raises NotFoundError, also for a session that the server's limits do not cover."""
+        found = await self._stored_sessions("id = ?", id)
+        if not found:
             raise NotFoundError(f"this server has no session {id!r}. See GET /sessions.")
         return found[0]
 
     async def listing(self) -> list[Json]:
-        return [self.describe(stored) for stored in await self._stored("1")]
+        return [self.describe(stored) for stored in await self._stored_sessions("1")]
 
     def describe(self, stored: StoredSession) -> Json:
-        if hosted := self.live(stored.id):
-            return hosted.live.describe()
-        known = {"id": stored.id, "name": stored.name, "workspace": stored.workspace}
-        return known | {"permission": permission_of(stored), "state": "closed"}
+        managed = self.get_open(stored.id)
+        if managed:
+            return managed.live.describe()
+        return {
+            "id": stored.id,
+            "name": stored.name,
+            "workspace": stored.workspace,
+            "permission": permission_of(stored),
+            "state": "closed",
+        }
 
     async def history(self, id: str) -> list[Event]:
         def read(stored: StoredSession) -> list[Event]:
@@ -93,37 +115,38 @@ class SessionPool:
 
         return await trio.to_thread.run_sync(read, await self.find(id))
 
-    async def _stored(self, where: str, *values: str) -> list[StoredSession]:
+    async def _stored_sessions(self, where: str, *values: str) -> list[StoredSession]:
         def read() -> list[StoredSession]:
             with closing(Journal(Folders.find().state)) as journal:
                 return journal.sessions(where, *values)
 
-        return list(filter(self._terms.covers, await trio.to_thread.run_sync(read)))
+        return list(filter(self._limits.covers, await trio.to_thread.run_sync(read)))
 
     async def _open(self, options: Options) -> ManagedSession:
-        if sum(hosted.is_open for hosted in self._hosted.values()) >= self._most:
+        open_sessions = [managed for managed in self._sessions.values() if managed.is_open]
+        if len(open_sessions) >= self._max_sessions:
             raise FullError(
-                f"the limit of open sessions, {self._most}, is reached. "
+                f"the limit of open sessions, {self._max_sessions}, is reached. "
                 "Close one, or raise --max-sessions."
             )
-        hosted = await ManagedSession.open(self._runtime, self._nursery, options)
+        managed = await ManagedSession.open(self._runtime, self._nursery, options)
         try:
-            self._terms.confirm(hosted)
+            self._limits.confirm(managed)
         except OarlockError:
-            await hosted.close()
+            await managed.close()
             raise
-        self._hosted[hosted.session.id] = hosted
-        self._nursery.start_soon(self._tend, hosted)
-        return hosted
+        self._sessions[managed.session.id] = managed
+        self._nursery.start_soon(self._close_when_idle, managed)
+        return managed
 
-    async def _tend(self, hosted: ManagedSession) -> None:
-        events = hosted.session.events()
+    async def _close_when_idle(self, managed: ManagedSession) -> None:
+        events = managed.session.events()
         while True:
             with trio.move_on_after(self._idle_seconds) as silence:
-                if not await anext(events, None):
+                if await anext(events, None) is None:  # the session has closed
                     break
-            if silence.cancelled_caught and hosted.is_at_rest:
+            if silence.cancelled_caught and managed.is_at_rest:
                 break
-        await hosted.close()
-        if self._hosted.get(hosted.session.id) is hosted:
-            del self._hosted[hosted.session.id]
+        await managed.close()
+        if self._sessions.get(managed.session.id) is managed:
+            del self._sessions[managed.session.id]

@@ -1,4 +1,4 @@
-"""`oarlock serve`: the listener, its token, and Hypercorn."""
+"""This module starts `oarlock serve`: its listener, its token, and Hypercorn."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from hypercorn.config import Config, Sockets
 from hypercorn.trio import serve
 
 from ...base.errors import ConfigError, StoreError, ungrouped
+from ...base.files import write_atomically
 from ...base.folders import Folders, private_folder
 from ...runtime.runtime import open_runtime
 from .limits import ServerLimits
@@ -25,32 +26,35 @@ _ADDRESS = "127.0.0.1"
 
 
 class Server(NamedTuple):
-    terms: ServerLimits
+    """These are the settings of a server, which `run` starts."""
+
+    limits: ServerLimits
     port: int
-    token: str | None  # None: make one
+    token: str | None  # None means that a new one is made
     max_sessions: int
     idle_seconds: float
     notify: Callable[[str], None]
 
     async def run(self, ready: Callable[[str, Path | None], None], stop: trio.Event) -> None:
-        """`ready` is told the URL, and the token's file if there is one."""
-        await self.terms.check(self.notify)
+        """Serve until `stop` is set. `ready` is told the URL, and the token's file if any."""
+        await self.limits.check(self.notify)
         with _listen(self.port) as listener, ungrouped():
             port = listener.getsockname()[1]
-            with _token(self.token, port) as (token, path):
+            with _token(self.token, port) as (token, token_file):
                 async with (
                     open_runtime(on_notice=self.notify) as runtime,
                     trio.open_nursery() as nursery,
                 ):
-                    limits = (self.max_sessions, self.idle_seconds)
-                    roster = SessionPool(self.terms, runtime, nursery, *limits)
+                    pool = SessionPool(
+                        self.limits, runtime, nursery, self.max_sessions, self.idle_seconds
+                    )
 
                     async def wind_down() -> None:
                         await stop.wait()
-                        await roster.close_all()  # first, so that streams carry the turns' ends
+                        await pool.close_all()  # first, so that streams carry the turns' ends
 
-                    ready(f"http://{_ADDRESS}:{port}", path)
-                    await self._serve(Routes(roster, token), _Config(listener), wind_down)
+                    ready(f"http://{_ADDRESS}:{port}", token_file)
+                    await self._serve(Routes(pool, token), _Config(listener), wind_down)
                     nursery.cancel_scope.cancel()
 
     async def _serve(
@@ -66,6 +70,8 @@ class Server(NamedTuple):
 
 
 class _Config(Config):
+    """This configures Hypercorn to use our listener."""
+
     errorlog = None
     graceful_timeout = 1
     include_server_header = False
@@ -89,18 +95,13 @@ def _listen(port: int) -> socket.socket:
 
 @contextmanager
 def _token(given: str | None, port: int) -> Iterator[tuple[str, Path | None]]:
-    """A new one is kept in the state folder, which no sandbox sees."""
+    """Yield the token and its file. A new one is kept where no sandbox can see it."""
     if given:
         yield given, None
         return
     token = secrets.token_urlsafe(32)
-    path = private_folder(Folders.find().state / "serve") / f"{port}.token"
-    try:
-        path.unlink(missing_ok=True)  # a server that was killed left it
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(token)
-    except OSError as error:
-        raise StoreError(f"cannot write {path}: {error.strerror}. Check that folder.") from None
+    path = Folders.find().state / "serve" / f"{port}.token"
+    write_atomically(path, token.encode())
     try:
         yield token, path
     finally:
