@@ -93,7 +93,15 @@ def parse_command(message: dict[str, Any]) -> ControlCommand:
         raise RefusedError(f"unknown command {name!r}; {suggest(str(name), _FIELDS)}")
 
     required, optional = _FIELDS[name]
-    types = required | optional
+    check_fields(name, fields, required | optional)
+    for field in required:
+        if field not in fields:
+            raise RefusedError(f"{name} needs the field {field!r}")
+    return ControlCommand(name, session, fields)
+
+
+def check_fields(name: str, fields: dict[str, Any], types: dict[str, type]) -> None:
+    """Raise RefusedError unless each field of the request `name` is in `types` and has its type."""
     for field, value in fields.items():
         if field not in types:
             raise RefusedError(f"{name} has no field {field!r}; {suggest(field, types)}")
@@ -101,7 +109,3 @@ def parse_command(message: dict[str, Any]) -> ControlCommand:
             raise RefusedError(f"{field} must be of type {types[field].__name__}")
         if isinstance(value, list) and not all(isinstance(item, str) for item in value):
             raise RefusedError(f"{field} must be a list of strings")
-    for field in required:
-        if field not in fields:
-            raise RefusedError(f"{name} needs the field {field!r}")
-    return ControlCommand(name, session, fields)

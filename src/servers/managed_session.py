@@ -9,7 +9,7 @@ import trio
 from ..base.errors import OarlockError, RefusedError, ungrouped
 from ..config.options import Options
 from ..control.lines import CommandReply
-from ..core.events import GENERAL, Event
+from ..core.events import GENERAL
 from ..core.messages import Json
 from ..core.state import State
 from ..runtime.commands import CommandHandler

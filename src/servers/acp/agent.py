@@ -36,7 +36,9 @@ _MODES = {
     "read-only": _Mode("Read only", "Nothing changes, and commands see a read-only workspace"),
     "ask": _Mode("Ask", "Each command and each change needs approval"),
     "auto": _Mode("Auto", "Whatever stays inside the sandbox's policy runs"),
-    "allow": _Mode("Allow", "No questions, and the host's network unless the policy says otherwise"),
+    "allow": _Mode(
+        "Allow", "No questions, and the host's network unless the policy says otherwise"
+    ),
 }
 # A runtime's notices name no session, but a session's tasks inherit this from its request.
 _NOTICES = ContextVar[list[str]]("notices")

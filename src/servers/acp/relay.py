@@ -9,10 +9,9 @@ import trio
 
 from ...base.errors import RefusedError
 from ...base.waiting import Notifier
-from ...core.events import Event
+from ...core.events import Event, own_seq
 from ...core.messages import Json
 from ...runtime.session import Session
-from ...core.events import own_seq
 from .rpc import Peer
 from .updates import UpdateMaker, note
 
@@ -80,7 +79,10 @@ class EventRelay:
                 await self._ask_question(session, event, event.data["id"])
 
     async def _ask_permission(self, session: Session, event: Event, id: str) -> None:
-        params = self._address | {"toolCall": self.updates.describe_call(event), "options": _OPTIONS}
+        params = self._address | {
+            "toolCall": self.updates.describe_call(event),
+            "options": _OPTIONS,
+        }
         match await self._peer.request("session/request_permission", params):
             case {"outcome": {"outcome": "selected", "optionId": "allow"}}:
                 await session.approve(id)

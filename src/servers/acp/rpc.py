@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import trio
 
 from ...base.crashes import describe_crash, first_cause
-from ...base.folders import Folders
 from ...base.errors import ConfigError, OarlockError, RefusedError
+from ...base.folders import Folders
 from ...base.text import to_json
 from ...core.messages import Json, finite_json
 

@@ -13,9 +13,8 @@ import trio
 from ...base.errors import OarlockError
 from ...base.text import to_json
 from ...base.waiting import Notifier
-from ...core.events import Event
+from ...core.events import Event, own_seq
 from ...core.messages import Json, finite_json
-from ...core.events import own_seq
 
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]

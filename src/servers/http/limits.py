@@ -63,7 +63,9 @@ class ServerLimits:
                 "Inside a container of your own, add --unsafe-no-ask."
             )
         self._max_permission = options.permission or "auto"
-        self._options = evolve(with_absolute_policy(options), on_ask="wait", permission=self._max_permission)
+        self._options = evolve(
+            with_absolute_policy(options), on_ask="wait", permission=self._max_permission
+        )
         self._folders = list(dict.fromkeys(map(real_workspace, folders)))
         for inner, outer in permutations(self._folders, 2):
             if within(inner, outer):
@@ -75,7 +77,9 @@ class ServerLimits:
             for folder in self._folders
             for mode in filter(self._permits, PERMISSIONS)
         }
-        self._extensions = {folder: sources_for(options, Folders.find(), folder) for folder in self._folders}
+        self._extensions = {
+            folder: sources_for(options, Folders.find(), folder) for folder in self._folders
+        }
 
     async def check(self, notify: Callable[[str], None]) -> None:
         """Raise now any error that would keep every session from starting."""
@@ -96,7 +100,9 @@ class ServerLimits:
         mode = permission or self._max_permission
         require_choice("permission", mode, PERMISSIONS)
         if not self._permits(mode):
-            raise ForbiddenError(f"this server's permission is {self._max_permission}. Ask for no more.")
+            raise ForbiddenError(
+                f"this server's permission is {self._max_permission}. Ask for no more."
+            )
         sources = sources_for(self._options, Folders.find(), folder)
         self._require_unchanged(folder, mode, self._policy(folder, mode), sources)
         return evolve(self._options, workspace=folder, permission=mode, name=name)

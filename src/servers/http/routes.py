@@ -11,13 +11,13 @@ import trio
 from attrs import asdict
 
 from ...base.crashes import describe_crash, first_cause
+from ...base.errors import OarlockError, RefusedError, ungrouped
 from ...base.folders import Folders
-from ...base.errors import OarlockError, RefusedError, suggest, ungrouped
 from ...control.commands import check_fields, parse_command
 from ...core.events import Event
 from ...core.messages import Json
 from ..images import as_files
-from .exchange import HttpExchange, HttpError, Receive, Send
+from .exchange import HttpError, HttpExchange, Receive, Send
 from .limits import answerable_request
 from .pool import SessionPool
 

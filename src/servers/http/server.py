@@ -14,9 +14,9 @@ import trio
 from hypercorn.config import Config, Sockets
 from hypercorn.trio import serve
 
-from ...base.errors import ConfigError, StoreError, ungrouped
+from ...base.errors import ConfigError, ungrouped
 from ...base.files import write_atomically
-from ...base.folders import Folders, private_folder
+from ...base.folders import Folders
 from ...runtime.runtime import open_runtime
 from .limits import ServerLimits
 from .pool import SessionPool
