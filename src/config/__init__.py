@@ -1,1 +1,1 @@
-"""What the user asked for: options, config.toml and keys."""
+"""This package reads what the user asked for: a session's options, config.toml and keys."""

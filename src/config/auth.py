@@ -1,4 +1,8 @@
-"""auth.json, the keys that `oarlock auth login` stores: `{"NAME": {"key": "…"}}`."""
+"""This module keeps auth.json, which holds the keys that `oarlock auth login` stores.
+
+The file has the form `{"NAME": {"key": "…"}}`, where NAME is a provider or `tavily`. If it is
+malformed, every function that reads it raises ConfigError.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,6 @@ def auth_path(folders: Folders) -> Path:
 
 
 def stored_key(folders: Folders, name: str) -> str | None:
-    """`name` is a provider or `tavily`. Raises ConfigError if the file is wrong."""
     return stored_keys(folders).get(name)
 
 
@@ -29,26 +32,32 @@ def stored_keys(folders: Folders) -> dict[str, str]:
 
 
 def store_key(folders: Folders, name: str, key: str) -> None:
-    """Raises ConfigError if `key` cannot be one, and StoreError."""
-    if not (key := header_value(key, "the key")):
+    """Store `key`. Raises ConfigError if it cannot be a key, and StoreError."""
+    key = header_value(key, "the key")
+    if not key:
         raise ConfigError("the key is empty, so nothing was stored. Give it again.")
+    path = auth_path(folders)
     with locked_folder(folders.config):
-        _write(auth_path(folders), _read(auth_path(folders)) | {name: {"key": key}})
+        entries = _read(path)
+        entries[name] = {"key": key}
+        _write(path, entries)
 
 
 def remove_key(folders: Folders, name: str) -> bool:
-    """False if there was none."""
+    """Remove a stored key. Return False if there was none."""
+    path = auth_path(folders)
     with locked_folder(folders.config):
-        if name not in (entries := _read(auth_path(folders))):
+        entries = _read(path)
+        if name not in entries:
             return False
         del entries[name]
-        _write(auth_path(folders), entries)
+        _write(path, entries)
     return True
 
 
 def _key_in(entry: object, name: str, path: Path) -> str:
     key = entry.get("key") if isinstance(entry, dict) else entry
-    if not (isinstance(key, str) and key.strip()):
+    if not isinstance(key, str) or not key.strip():
         raise ConfigError(f"{path}: {name}: there is no key. Run `oarlock auth login {name}`.")
     return header_value(key, f"{path}: {name}: the key")
 

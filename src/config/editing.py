@@ -1,4 +1,8 @@
-"""Changing a config.toml. Comments and layout stay."""
+"""This module changes a config.toml, and keeps its comments, layout and encoding.
+
+tomlkit makes each change. Its result is then read back with tomllib and compared with the data
+that was wanted, so a layout that tomlkit gets wrong gives an error and leaves the file as it was.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import copy
 import stat
 import tomllib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,60 +24,74 @@ from ..base.locks import locked_folder
 from ..base.tomlfile import TomlFile
 from ..base.userfile import encoding_of
 from .layers import merge
-from .settings import Settings, checked, layered, may_exist
+from .locations import may_exist, user_config
+from .settings import Settings, checked, layered
+
+Table = dict[str, Any]
+Edit = Callable[[TomlFile], bytes]  # returns the file's new content
+
+_PRIVATE_MODE = 0o600
 
 
-def preview(folders: Folders, additions: dict[str, Any]) -> Settings:
-    """The settings outside any project, as they would be with `additions`. Raises ConfigError."""
-    path = folders.config / "config.toml"
-    old = TomlFile(path, None if may_exist(path) else b"")
-    return layered(folders, None, TomlFile(path, _with(old, additions)))
+def preview(folders: Folders, additions: Table) -> Settings:
+    """Return the settings outside any project, as `add` would leave them. Raises ConfigError."""
+    old = _read_or_empty(user_config(folders))
+    new = TomlFile(old.path, _with_additions(old, additions))
+    return layered(folders, project=None, own=new)
 
 
-def add(folders: Folders, additions: dict[str, Any]) -> bool:
-    """To the user's file. No value is replaced. False if it had one for all of them already."""
+def add(folders: Folders, additions: Table) -> bool:
+    """Add to the user's file, without replacing any value. Return whether the file changed."""
     with locked_folder(folders.config):
         new: TomlFile = preview(folders, additions).files[0]
-        exists = new.path.exists()
-        if new.content == (new.path.read_bytes() if exists else b""):
+        old_content = new.path.read_bytes() if new.path.exists() else b""
+        if new.content == old_content:
             return False
-        mode = stat.S_IMODE(new.path.stat().st_mode) if exists else 0o600
-        write_atomically(new.path, new.content, mode)
+        _save(new, _PRIVATE_MODE)
     return True
 
 
-def change(path: Path, edit: Callable[[TomlFile], bytes], mode: int = 0o600) -> bool:
-    """`edit` is one of `adding`, `removing` and `listing`. `mode` is for a file that is new."""
+def change(path: Path, edit: Edit, mode: int = _PRIVATE_MODE) -> bool:
+    """Apply `edit`, and return whether the file changed. A file that is new gets `mode`."""
     with locked_folder(path.parent):
-        old = TomlFile(path, None if may_exist(path) else b"")
+        old = _read_or_empty(path)
         checked(old)
-        checked(new := TomlFile(path, edit(old)))
-        if new.content != old.content:
-            mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else mode
-            write_atomically(path, new.content, mode)
-    return new.content != old.content
+        new = TomlFile(path, edit(old))
+        checked(new)
+        if new.content == old.content:
+            return False
+        _save(new, mode)
+    return True
 
 
-def adding(table: str, name: str, content: dict[str, Any]) -> Callable[[TomlFile], bytes]:
+def adding(table: str, name: str, content: Table) -> Edit:
+    """Return an edit that adds the table [table.name]."""
+
     def edit(file: TomlFile) -> bytes:
         if name in file.data.get(table, {}):
             raise ConfigError(f"{file.path} has [{table}.{name}] already. Remove it first.")
-        return _with(file, {table: {name: content}})
+        return _with_additions(file, {table: {name: content}})
 
     return edit
 
 
-def removing(table: str, name: str) -> Callable[[TomlFile], bytes]:
+def removing(table: str, name: str) -> Edit:
+    """Return an edit that removes the table [table.name]."""
+
     def edit(file: TomlFile) -> bytes:
-        if name not in (names := file.data.get(table, {})):
+        names = file.data.get(table, {})
+        if name not in names:
             raise ConfigError(f"{file.path} has no [{table}.{name}]; {suggest(name, names)}")
-        return _edited(file, lambda document: document[table].pop(name))
+        return _altered(file, lambda document: document[table].pop(name))
 
     return edit
 
 
-def listing(key: str, drop: Callable[[str], bool], add: str = "") -> Callable[[TomlFile], bytes]:
-    """For a list at the top. `add` stays where it is, if it is there."""
+def listing(key: str, drop: Callable[[str], bool], add: str = "") -> Edit:
+    """Return an edit that drops items from the top-level list `key`, and appends `add` to it.
+
+    If the list has `add` already, that stays where it is.
+    """
 
     def alter(document: Any) -> None:
         items = document[key]
@@ -83,83 +102,120 @@ def listing(key: str, drop: Callable[[str], bool], add: str = "") -> Callable[[T
             items.append(add)
 
     def edit(file: TomlFile) -> bytes:
-        return (
-            _edited(file, alter) if key in file.data else _with(file, {key: [add]} if add else {})
-        )
+        if key in file.data:
+            return _altered(file, alter)
+        if add:
+            return _with_additions(file, {key: [add]})
+        return file.content
 
     return edit
 
 
-def _edited(file: TomlFile, alter: Callable[[Any], object]) -> bytes:
-    def filled(data: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in data.items() if value != {}}
+def _read_or_empty(path: Path) -> TomlFile:
+    if may_exist(path):
+        return TomlFile(path)
+    return TomlFile(path, b"")
 
-    alter(wanted := copy.deepcopy(file.data))
-    if wanted == file.data:
-        return file.content
-    try:
-        alter(document := tomlkit.parse(file.text))
-        if filled(tomllib.loads(result := document.as_string())) == filled(wanted):
-            return _encoded(result, file)
-    except (TOMLKitError, ValueError):
-        pass
-    raise ConfigError(f"cannot change {file.path} as it is laid out. Edit it by hand.")
+
+def _save(file: TomlFile, mode_if_new: int) -> None:
+    mode = mode_if_new
+    if file.path.exists():
+        mode = stat.S_IMODE(file.path.stat().st_mode)
+    write_atomically(file.path, file.content, mode)
 
 
 def _encoded(text: str, like: TomlFile) -> bytes:
     """Encode `text` with the encoding and the line endings that the file `like` has."""
     encoding = encoding_of(like.content)
     original = like.content.decode(encoding)
-    ending = next((end for end in ("\r\n", "\r") if end in original), "\n")
-    return text.replace("\n", ending).encode(encoding)
+    if "\r\n" in original:
+        text = text.replace("\n", "\r\n")
+    elif "\r" in original:
+        text = text.replace("\n", "\r")
+    return text.encode(encoding)
 
 
-def _with(file: TomlFile, additions: dict[str, Any]) -> bytes:
-    if (wanted := merge(additions, file.data)) == file.data:
+def _altered(file: TomlFile, alter: Callable[[Any], object]) -> bytes:
+    """Return the file's content after `alter`, which works on plain data and on tomlkit's."""
+    wanted = copy.deepcopy(file.data)
+    alter(wanted)
+    if wanted == file.data:
+        return file.content
+    with suppress(TOMLKitError, ValueError):
+        document = tomlkit.parse(file.text)
+        alter(document)
+        text = document.as_string()
+        if _without_empty_tables(tomllib.loads(text)) == _without_empty_tables(wanted):
+            return _encoded(text, like=file)
+    raise ConfigError(f"cannot change {file.path} as it is laid out. Edit it by hand.")
+
+
+def _without_empty_tables(data: Table) -> Table:
+    return {name: value for name, value in data.items() if value != {}}
+
+
+def _with_additions(file: TomlFile, additions: Table) -> bytes:
+    """Return the file's content with those of `additions` that it has no value for."""
+    wanted = merge(additions, file.data)
+    if wanted == file.data:
         return file.content
     missing = _missing(additions, file.data)
-    # At the very top, a key cannot come between a comment and the table that it is about.
-    head = tomlkit.dumps({k: v for k, v in missing.items() if not isinstance(v, dict)})
-    tables = {k: v for k, v in missing.items() if isinstance(v, dict)}
+    tables = {name: value for name, value in missing.items() if isinstance(value, dict)}
+    plain_values = {name: value for name, value in missing.items() if name not in tables}
+    # New tables read best at the end of the file, but an inline table cannot be extended there.
     for at_end in (True, False):
-        try:
-            body = _extended(file.text, tables, at_end)
-            result = head + "\n" * bool(head and body and not body.startswith("\n")) + body
-            if tomllib.loads(result) == wanted:
-                return _encoded(result, file)
-        except (TOMLKitError, ValueError):
-            pass
+        with suppress(TOMLKitError, ValueError):
+            text = _prepended(plain_values, _with_tables(file.text, tables, at_end))
+            if tomllib.loads(text) == wanted:
+                return _encoded(text, like=file)
     raise ConfigError(
         f"cannot add to {file.path} as it is laid out, so it is unchanged. "
         "Write each table under a [header] of its own."
     )
 
 
-def _missing(additions: dict[str, Any], present: dict[str, Any]) -> dict[str, Any]:
+def _missing(additions: Table, present: Table) -> Table:
     missing = {}
     for name, value in additions.items():
         if name not in present:
             missing[name] = value
         elif isinstance(value, dict) and isinstance(present[name], dict):
-            missing |= {name: below} if (below := _missing(value, present[name])) else {}
+            missing_inside = _missing(value, present[name])
+            if missing_inside:
+                missing[name] = missing_inside
     return missing
 
 
-def _extended(text: str, tables: dict[str, Any], at_end: bool) -> str:
-    """New tables go `at_end`, which an inline table does not allow, or else into their parents."""
+def _prepended(values: Table, text: str) -> str:
+    """Put `values` at the very top, where they cannot separate a comment from its table."""
+    head = tomlkit.dumps(values)
+    if head and text and not text.startswith("\n"):
+        head += "\n"
+    return head + text
 
-    def insert(table: Any, additions: dict[str, Any]) -> dict[str, Any]:
-        left: dict[str, Any] = {}
-        for name, value in additions.items():
-            if name in table:
-                left |= {name: below} if (below := insert(table[name], value)) else {}
-            elif at_end and isinstance(value, dict):
-                left[name] = value
-            else:
-                table[name] = value
-        return left
 
-    document = tomlkit.parse(text + "\n" * bool(text and not text.endswith("\n")))
-    left = insert(document, tables)
+def _with_tables(text: str, tables: Table, at_end: bool) -> str:
+    """Add `tables` to `text`. New ones go at its end, or else inside their parents."""
+    if text and not text.endswith("\n"):
+        text += "\n"
+    document = tomlkit.parse(text)
+    for_the_end = _insert(document, tables, at_end)
     text = document.as_string()
-    return text + "\n" * bool(left and text and not text.endswith("\n\n")) + tomlkit.dumps(left)
+    if for_the_end and text and not text.endswith("\n\n"):
+        text += "\n"
+    return text + tomlkit.dumps(for_the_end)
+
+
+def _insert(table: Any, additions: Table, at_end: bool) -> Table:
+    """Insert `additions` into a tomlkit table. Return those that are left for the file's end."""
+    for_the_end: Table = {}
+    for name, value in additions.items():
+        if name in table:
+            left_inside = _insert(table[name], value, at_end)
+            if left_inside:
+                for_the_end[name] = left_inside
+        elif at_end and isinstance(value, dict):
+            for_the_end[name] = value
+        else:
+            table[name] = value
+    return for_the_end

@@ -1,6 +1,7 @@
-"""Secret values in config.toml: a literal, `$VAR`, `${VAR}` or `!command`.
+"""This module resolves the secrets in config.toml: a literal, `$VAR`, `${VAR}` or `!command`.
 
-Errors name where a value was to come from, and never the value.
+`$$` and `$!` stand for a plain `$` and `!`. Each `source` argument says where the value was
+written. Errors name that place, and never the value.
 """
 
 from __future__ import annotations
@@ -13,42 +14,55 @@ import subprocess
 from ..base.errors import ConfigError
 
 _COMMAND_SECONDS = 30
-_REFERENCE = re.compile(r"\$(?:([$!])|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+_REFERENCE = re.compile(
+    r"\$(?:(?P<escaped>[$!])|(?P<bare>[A-Za-z_]\w*)|\{(?P<braced>[A-Za-z_]\w*)\})"
+)
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def resolve(value: str, source: str, folder: str | None = None) -> str:
+    """Expand `value`, and check that the result can be sent in a header."""
     return header_value(expand(value, source, folder), source)
 
 
 def expand(value: str, source: str, folder: str | None) -> str:
-    """A command runs in `folder`, so that `./script` is never a workspace's by chance."""
+    """Substitute the variables in `value`, or run its command. Raises ConfigError.
+
+    A command runs in `folder`, so that `./script` is never a workspace's file by chance.
+    """
+    if value.startswith("!"):
+        return _run(value.removeprefix("!"), source, folder).strip()
 
     def substitute(reference: re.Match[str]) -> str:
-        name = reference[2] or reference[3]
-        if name and not os.environ.get(name):
+        if reference["escaped"]:
+            return reference["escaped"]
+        name = reference["bare"] or reference["braced"]
+        if not os.environ.get(name):
             raise ConfigError(f"{source} needs the variable {name}, which is not set. Export it.")
-        return reference[1] or os.environ[name]
+        return os.environ[name]
 
-    if value.startswith("!"):
-        return _run(value[1:], source, folder).strip()
     return _REFERENCE.sub(substitute, value)
 
 
 def is_literal(value: str) -> bool:
-    """Whether the secret itself is written there."""
-    return not value.startswith("!") and not any(r[2] or r[3] for r in _REFERENCE.finditer(value))
+    """Say whether `value` is the secret itself, with no variable or command."""
+    if value.startswith("!"):
+        return False
+    return all(reference["escaped"] for reference in _REFERENCE.finditer(value))
 
 
 def without_secrets(url: str) -> str:
-    """`url` with no login and no query."""
-    return re.sub(r"(?<=://)[^/?#]*@|[?#].*", "", url, flags=re.DOTALL)
+    """Return `url` without its login and its query."""
+    return _LOGIN_OR_QUERY.sub("", url)
 
 
 def is_header_name(name: str) -> bool:
-    return bool(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII))
+    return bool(_HEADER_NAME.fullmatch(name))
 
 
 def header_value(text: str, source: str) -> str:
+    """Return `text` stripped. Raises ConfigError if it cannot be sent in a header."""
     text = text.strip()
     if not (text.isascii() and text.isprintable()):
         raise ConfigError(f"{source} has a line break or a character beyond ASCII. Correct it.")
@@ -56,8 +70,11 @@ def header_value(text: str, source: str) -> str:
 
 
 def _run(command: str, source: str, folder: str | None) -> str:
+    def failure(problem: str) -> ConfigError:
+        return ConfigError(f"the command in {source} {problem}. Run it by hand to see why.")
+
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             shlex.split(command) or [""],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -67,11 +84,13 @@ def _run(command: str, source: str, folder: str | None) -> str:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        problem = f"took over {_COMMAND_SECONDS} s"
-    except (OSError, ValueError) as error:
-        problem = f"could not start ({getattr(error, 'strerror', error)})"
-    else:
-        if done.returncode == 0 and done.stdout.strip():
-            return done.stdout.decode(errors="replace")
-        problem = f"exited with status {done.returncode}" if done.returncode else "printed nothing"
-    raise ConfigError(f"the command in {source} {problem}. Run it by hand to see why.")
+        raise failure(f"took over {_COMMAND_SECONDS} s") from None
+    except OSError as error:
+        raise failure(f"could not start ({error.strerror})") from None
+    except ValueError as error:
+        raise failure(f"could not start ({error})") from None
+    if process.returncode != 0:
+        raise failure(f"exited with status {process.returncode}")
+    if not process.stdout.strip():
+        raise failure("printed nothing")
+    return process.stdout.decode(errors="replace")

@@ -1,79 +1,96 @@
-"""An MCP server, as config.toml or a session's options describe it."""
+"""This module describes an MCP server, as config.toml or a session's options give it."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import field
 
 from ..base.errors import ConfigError
 from ..base.values import frozen
+from .keys import is_header_name
+from .layers import KeyProblem
 from .urls import url_fault
-
-if TYPE_CHECKING:
-    from ..base.tomlfile import Key
 
 
 @frozen
 class McpServer:
+    """A server is either a `command` with its `env`, or a `url` with its `headers`."""
+
     command: tuple[str, ...] | None = None
     env: dict[str, str] = field(factory=dict, repr=False)
     url: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(factory=dict, repr=False)
     timeout: float = 60
-    # Tools by the server's own names for them, or "*".
+    # These two list tools by the server's own names for them, or hold "*".
     allow: tuple[str, ...] = ()
     read_only: tuple[str, ...] = ()
     folder: str = field(default="", metadata={"internal": True})  # where `command` starts
 
 
-def server_faults(servers: Mapping[str, McpServer]) -> Iterator[tuple[Key, str]]:
-    for name, server in servers.items():
-        if not (name.strip() and name.isprintable()):
-            yield ("mcp", name), "a server's name must be printable text; choose another"
-        if (words := server.command) is not None and (not "".join(words[:1]) or _has_nul(*words)):
-            yield (
-                ("mcp", name, "command"),
-                'this is no command; write it like ["server", "--stdio"]',
-            )
-        if server.url is not None and (problem := url_fault(server.url)):
-            yield ("mcp", name, "url"), problem
-        if not 0 < server.timeout < math.inf:
-            yield ("mcp", name, "timeout"), "must be more than 0"
-        if any(not key or "=" in key or _has_nul(key, text) for key, text in server.env.items()):
-            yield ("mcp", name, "env"), 'this is no environment; write { NAME = "value" }'
-        if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", key, re.ASCII) for key in server.headers):
-            yield ("mcp", name, "headers"), 'a name is malformed; write { X-Name = "value" }'
-
-
-def server_gaps(servers: Mapping[str, McpServer]) -> Iterator[tuple[Key, str]]:
-    """What is wrong once the layers are merged."""
-    for name, server in servers.items():
-        if (server.command is None) == (server.url is None):
-            yield ("mcp", name), "a server has either a command or a url; give exactly one"
-        elif server.headers if server.command else server.env:
-            yield ("mcp", name), "env goes with a command, and headers with a url; correct that"
-
-
-def _has_nul(*texts: str) -> bool:
-    return any("\0" in text for text in texts)
-
-
 def given_servers(tables: Mapping[str, McpServer | Mapping[str, Any]]) -> Mapping[str, McpServer]:
-    """Raises ConfigError."""
-    servers = {n: t if isinstance(t, McpServer) else _parsed(n, t) for n, t in tables.items()}
-    for key, problem in (*server_faults(servers), *server_gaps(servers)):
-        raise ConfigError(f"{'.'.join(map(str, key))}: {problem}")
+    """Parse and check the servers that a session's options give. Raises ConfigError."""
+    servers = {name: _to_server(name, table) for name, table in tables.items()}
+    problems = [*server_problems(servers), *merged_server_problems(servers)]
+    if problems:
+        dotted_key = ".".join(map(str, problems[0].key))
+        raise ConfigError(f"{dotted_key}: {problems[0].text}")
     return servers
 
 
-def _parsed(name: str, table: Mapping[str, Any]) -> McpServer:
+def server_problems(servers: Mapping[str, McpServer]) -> Iterator[KeyProblem]:
+    """Yield what is wrong in one layer, whatever the others hold."""
+    for name, server in servers.items():
+        key = ("mcp", name)
+        if not name.strip() or not name.isprintable():
+            yield KeyProblem(key, "a server's name must be printable text; choose another")
+        if server.command is not None and not _is_command(server.command):
+            problem = 'this is no command; write it like ["server", "--stdio"]'
+            yield KeyProblem((*key, "command"), problem)
+        if server.url is not None:
+            problem = url_fault(server.url)
+            if problem:
+                yield KeyProblem((*key, "url"), problem)
+        if not 0 < server.timeout < math.inf:
+            yield KeyProblem((*key, "timeout"), "must be more than 0")
+        if not all(_is_variable(variable, value) for variable, value in server.env.items()):
+            yield KeyProblem((*key, "env"), 'this is no environment; write { NAME = "value" }')
+        if not all(is_header_name(header) for header in server.headers):
+            yield KeyProblem((*key, "headers"), 'a name is malformed; write { X-Name = "value" }')
+
+
+def merged_server_problems(servers: Mapping[str, McpServer]) -> Iterator[KeyProblem]:
+    """Yield what is wrong once the layers are merged."""
+    for name, server in servers.items():
+        key = ("mcp", name)
+        has_command = server.command is not None
+        has_url = server.url is not None
+        if has_command == has_url:
+            yield KeyProblem(key, "a server has either a command or a url; give exactly one")
+        elif (has_command and server.headers) or (has_url and server.env):
+            yield KeyProblem(key, "env goes with a command, and headers with a url; correct that")
+
+
+def _is_command(words: tuple[str, ...]) -> bool:
+    if not words or not words[0]:
+        return False
+    return not any("\0" in word for word in words)
+
+
+def _is_variable(name: str, value: str) -> bool:
+    return bool(name) and "=" not in name and "\0" not in name and "\0" not in value
+
+
+def _to_server(name: str, table: McpServer | Mapping[str, Any]) -> McpServer:
+    if isinstance(table, McpServer):
+        return table
     from ..base.tomlfile import TomlFile
 
+    # Reading the table as a TOML file's data gives it the same checks and errors as config.toml.
     file = TomlFile(Path(f"the MCP server {name}"), b"")
-    file.data = {k: list(v) if isinstance(v, tuple) else v for k, v in table.items()}
+    for key, value in table.items():
+        file.data[key] = list(value) if isinstance(value, tuple) else value
     return file.structure(McpServer)

@@ -1,4 +1,8 @@
-"""The options of one session. Each is also a flag of `oarlock run`."""
+"""This module defines `Options`, which say how one session runs.
+
+To add an option, give `Options` a field and describe it in the docstring. The field's metadata
+says whether a resume keeps it. Then add its flag to cli/flags.py.
+"""
 
 from __future__ import annotations
 
@@ -6,145 +10,195 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from typing import Literal
 
-from attrs import evolve, field
+from attrs import evolve, field, fields
 
 from ..base.errors import ConfigError, require_choice
 from ..base.values import frozen
 from ..core.check import Check, Checker
 from ..core.messages import Json
 from ..core.model import THINKING_LEVELS
+from .apis import APIS as APIS
 from .mcp_servers import McpServer, given_servers
 
 PERMISSIONS = ("read-only", "ask", "auto", "allow")
 ON_ASK = ("deny", "wait", "park")
-APIS = ("openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai")
 
-_TOKENS = re.compile(r"(\d+(?:\.\d+)?)([km]?)", re.IGNORECASE)
-_LEAST_WINDOW = 256
+_TOKEN_COUNT = re.compile(r"(?P<number>\d+(?:\.\d+)?)(?P<suffix>[km]?)", re.IGNORECASE)
+_TOKENS_PER_SUFFIX = {"": 1, "k": 1000, "m": 1_000_000}
+_MIN_WINDOW = 256
+_MAX_NAME_LENGTH = 200
 _SEED_LIMIT = 2**63
-_MODEL_OPTIONS = ("model", "base_url", "api", "context_window", "thinking")
-# Not `sandbox` or `unsafe_no_ask`: going without isolation is said anew each time.
-_KEPT_OPTIONS = (
-    "policy",
-    "permission",
-    "on_ask",
-    "tools",
-    "protect",
-    "output_schema",
-    "verify_retries",
-    "temperature",
-    "seed",
-)
+
+# A field's metadata says when a resumed session takes over its old value. Without any, it never
+# does.
+_KeptWhen = Literal["always", "same endpoint", "same model"]
+_KEPT: dict[str, _KeptWhen] = {"kept": "always"}
+_KEPT_WITH_ENDPOINT: dict[str, _KeptWhen] = {"kept": "same endpoint"}
+_KEPT_WITH_MODEL: dict[str, _KeptWhen] = {"kept": "same model"}
 
 
 def parse_window(value: int | str | None) -> int | None:
-    """Raises ValueError."""
+    """Return the tokens in a context window written like 32000, 128k or 1m. Raises ValueError."""
     if value is None:
         return None
-    if match := _TOKENS.fullmatch(str(value).replace("_", "").strip()):
-        tokens = int(float(match[1]) * {"": 1, "k": 1000, "m": 1_000_000}[match[2].lower()])
-        if tokens >= _LEAST_WINDOW:
+    match = _TOKEN_COUNT.fullmatch(str(value).replace("_", "").strip())
+    if match:
+        tokens = int(float(match["number"]) * _TOKENS_PER_SUFFIX[match["suffix"].lower()])
+        if tokens >= _MIN_WINDOW:
             return tokens
     raise ValueError(f"{value!r} is not a context window; write it like 32000, 128k or 1m")
 
 
-def _window(value: int | str | None) -> int | None:
+def _to_window(value: int | str | None) -> int | None:
     try:
         return parse_window(value)
     except ValueError as error:
         raise ConfigError(str(error)) from None
 
 
-def _names(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
+def _to_names(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if value is None:
+        return None
     if isinstance(value, str):
-        value = value.replace(",", " ").split()
-    return None if value is None else tuple(value)
+        return tuple(value.replace(",", " ").split())
+    return tuple(value)
 
 
-def _globs(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
-    return None if value is None else (value,) if isinstance(value, str) else tuple(value)
+def _to_globs(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return (value,)
+    return tuple(value)
 
 
-def _check(value: Check | str | Checker | None) -> Check | None:
-    return value if value is None or isinstance(value, Check) else Check(value)
+def _to_check(value: Check | str | Checker | None) -> Check | None:
+    if value is None or isinstance(value, Check):
+        return value
+    return Check(value)
 
 
-def _path(value: str | os.PathLike[str] | None) -> str | None:
+def _to_path(value: str | os.PathLike[str] | None) -> str | None:
     if isinstance(value, os.PathLike):
         return os.path.abspath(value)
     return value
 
 
-def _folders(value: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> tuple[str, ...]:
-    paths = (value,) if isinstance(value, str | os.PathLike) else value
-    return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
+def _to_folders(value: Iterable[str | os.PathLike[str]] | os.PathLike[str]) -> tuple[str, ...]:
+    if isinstance(value, str | os.PathLike):
+        value = [value]
+    return tuple(os.path.abspath(os.path.expanduser(path)) for path in value)
 
 
 @frozen(kw_only=True)
 class Options:
-    """How a session runs. None means: as the resumed session ran, else as configured.
+    """Options say how a session runs. Each but `mcp` is also a flag of `oarlock run`.
 
-    Raises ConfigError for a value that cannot be right.
+    An option that a resume keeps, and that is left as None, is taken from the resumed session.
+    Otherwise None means the configured value, or the default. A value that cannot be right raises
+    ConfigError.
+
+    Attributes:
+        workspace: The folder that the agent works in. The default is the current folder, or the
+            resumed session's.
+        model: `PROVIDER/ID`, or `local` for the embedded model. With `base_url`, it is a bare id.
+        base_url: The address of an endpoint that is not in config.toml. Its key is read from
+            OARLOCK_API_KEY.
+        api: The wire API that the endpoint speaks, which is one of `APIS`.
+        context_window: How many tokens the model can read, written like 32000, "128k" or "1m".
+        thinking: How hard the model thinks: off, minimal, low, medium, high, xhigh or max.
+        temperature: The sampling temperature, which is 0 or more.
+        seed: The sampling seed, for the APIs that have one.
+        sandbox: The sandbox backend. "auto" takes the best one that works here.
+        policy: The sandbox policy, as a built-in name or the path of a TOML file.
+        permission: Which tool calls need approval: read-only, ask, auto or allow.
+        on_ask: What happens when the agent needs a person. "deny" refuses the request, "wait"
+            waits for an answer, and "park" ends the run so that it can be answered later.
+        unsafe_no_ask: Whether calls may run without approval although nothing isolates them.
+        tools: The names of the only tools to offer, as a list or separated by commas.
+        max_steps: The budget in requests to the model. In every budget, None means no limit.
+        max_seconds: The budget in seconds.
+        max_tokens: The budget in tokens.
+        max_cost: The budget in US dollars.
+        verify: A check that must pass before an answer is accepted: a command, a function or a
+            `Check`.
+        verify_retries: How many more attempts the model gets after that check fails.
+        protect: Globs of the files that the agent may not change in order to pass the check.
+        output_schema: A JSON Schema that the final answer must match.
+        snapshots: Whether to record the workspace around each turn, for diff and undo.
+        extensions: The folders of more Python extensions to load.
+        mcp: More MCP servers, by name. Each is like an [mcp.NAME] table of config.toml, except
+            that $VAR and !command are not expanded.
+        name: A name by which the session can be found again.
+        resume: The session to continue.
     """
 
-    workspace: str | None = field(default=None, converter=_path)
-    model: str | None = None
-    base_url: str | None = None
-    api: str | None = None
-    context_window: int | None = field(default=None, converter=_window)
-    thinking: str | None = None
-    temperature: float | None = None
-    seed: int | None = None
-    sandbox: str = "auto"
-    policy: str | None = field(default=None, converter=_path)
-    permission: str | None = None
-    on_ask: str | None = None
-    unsafe_no_ask: bool = False
-    tools: tuple[str, ...] | None = field(default=None, converter=_names)
+    workspace: str | None = field(default=None, converter=_to_path)
+    model: str | None = field(default=None, metadata=_KEPT_WITH_MODEL)
+    base_url: str | None = field(default=None, metadata=_KEPT_WITH_ENDPOINT)
+    api: str | None = field(default=None, metadata=_KEPT_WITH_ENDPOINT)
+    context_window: int | None = field(
+        default=None, converter=_to_window, metadata=_KEPT_WITH_MODEL
+    )
+    thinking: str | None = field(default=None, metadata=_KEPT_WITH_MODEL)
+    temperature: float | None = field(default=None, metadata=_KEPT)
+    seed: int | None = field(default=None, metadata=_KEPT)
+    sandbox: str = "auto"  # is not kept: the user must ask each time to go without isolation
+    policy: str | None = field(default=None, converter=_to_path, metadata=_KEPT)
+    permission: str | None = field(default=None, metadata=_KEPT)
+    on_ask: str | None = field(default=None, metadata=_KEPT)
+    unsafe_no_ask: bool = False  # is not kept, for the same reason as `sandbox`
+    tools: tuple[str, ...] | None = field(default=None, converter=_to_names, metadata=_KEPT)
     max_steps: int | None = 200
     max_seconds: float | None = None
     max_tokens: int | None = None
     max_cost: float | None = None
-    verify: Check | None = field(default=None, converter=_check)
-    verify_retries: int | None = None
-    protect: tuple[str, ...] | None = field(default=None, converter=_globs)
-    output_schema: Json | None = None
+    verify: Check | None = field(default=None, converter=_to_check, metadata=_KEPT)
+    verify_retries: int | None = field(default=None, metadata=_KEPT)
+    protect: tuple[str, ...] | None = field(default=None, converter=_to_globs, metadata=_KEPT)
+    output_schema: Json | None = field(default=None, metadata=_KEPT)
     snapshots: bool = True
-    extensions: tuple[str, ...] = field(default=(), converter=_folders)
-    # By name, each like an [mcp.NAME] table, but with no $VAR or !command. It has no flag.
+    extensions: tuple[str, ...] = field(default=(), converter=_to_folders)
     mcp: Mapping[str, McpServer] = field(factory=dict, converter=given_servers)
     name: str | None = None
     resume: str | None = None
 
     def __attrs_post_init__(self) -> None:
-        for what, value, choices in (
-            ("API", self.api, APIS),
-            ("thinking level", self.thinking, THINKING_LEVELS),
-            ("permission", self.permission, PERMISSIONS),
-            ("--on-ask value", self.on_ask, ON_ASK),
-        ):
-            if value is not None:
-                require_choice(what, value, choices)
-        for flag, budget in (
-            ("--max-steps", self.max_steps),
-            ("--max-seconds", self.max_seconds),
-            ("--max-tokens", self.max_tokens),
-            ("--max-cost", self.max_cost),
-        ):
-            if budget is not None and not budget > 0:
-                raise ConfigError(f"{flag} is {budget}; it must be more than 0")
-        if (self.verify_retries or 0) < 0:
+        _require_one_of("API", self.api, APIS)
+        _require_one_of("thinking level", self.thinking, THINKING_LEVELS)
+        _require_one_of("permission", self.permission, PERMISSIONS)
+        _require_one_of("--on-ask value", self.on_ask, ON_ASK)
+        _require_positive("--max-steps", self.max_steps)
+        _require_positive("--max-seconds", self.max_seconds)
+        _require_positive("--max-tokens", self.max_tokens)
+        _require_positive("--max-cost", self.max_cost)
+        if self.verify_retries is not None and self.verify_retries < 0:
             raise ConfigError(f"--verify-retries is {self.verify_retries}; it must be 0 or more")
         for glob in self.protect or ():
-            if not glob.strip() or "\0" in glob:
-                raise ConfigError(f"--protect {glob!r} names no path; write one such as tests/**")
+            _require_glob(glob)
         if self.name is not None:
             require_name(self.name)
         if self.temperature is not None:
             _require_temperature(self.temperature)
         if self.seed is not None:
             _require_seed(self.seed)
+
+
+def _require_one_of(what: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None:
+        require_choice(what, value, choices)
+
+
+def _require_positive(flag: str, budget: float | None) -> None:
+    if budget is not None and not budget > 0:  # `budget <= 0` would let nan through
+        raise ConfigError(f"{flag} is {budget}; it must be more than 0")
+
+
+def _require_glob(glob: str) -> None:
+    if not glob.strip() or "\0" in glob:
+        raise ConfigError(f"--protect {glob!r} names no path; write one such as tests/**")
 
 
 def _require_temperature(value: object) -> None:
@@ -157,6 +211,14 @@ def _require_seed(value: object) -> None:
         raise ConfigError(f"--seed is {value!r}; it must be a whole number from 0 to 2^63 - 1")
 
 
+def require_name(name: str) -> None:
+    """Raise ConfigError unless `name` can be the name of a session."""
+    if not name.strip() or not name.isprintable() or len(name) > _MAX_NAME_LENGTH:
+        raise ConfigError(
+            f"{name!r} cannot be a name; use 1 to {_MAX_NAME_LENGTH} printable characters"
+        )
+
+
 def for_repeat(options: Options, number: int) -> Options:
     """Add a repeat's number to the seed, since repeats with one seed would all be alike."""
     if options.seed is None:
@@ -164,33 +226,46 @@ def for_repeat(options: Options, number: int) -> Options:
     return evolve(options, seed=(options.seed + number) % _SEED_LIMIT)
 
 
-def require_name(name: str) -> None:
-    if not (name.strip() and name.isprintable() and len(name) <= 200):
-        raise ConfigError(f"{name!r} cannot be a name; use 1 to 200 printable characters")
+def without_model(options: Options) -> Options:
+    return evolve(options, model=None, base_url=None, api=None, context_window=None)
 
 
 def to_keep(options: Options, model: str) -> Json:
-    """What a later `--resume` takes over."""
-    kept = {name: getattr(options, name) for name in _MODEL_OPTIONS + _KEPT_OPTIONS}
+    """Return the options to store with a session, for a later resume to take over."""
+    names = _names_kept("always", "same endpoint", "same model")
+    kept = {name: getattr(options, name) for name in names}
     kept["model"] = model
-    if (check := options.verify) and isinstance(check.run, str) and check == Check(check.run):
-        kept["verify"] = check.run
+    kept["verify"] = _plain_command(options.verify)
     if options.on_ask == "wait":  # whoever would have answered may not be there next time
         kept["on_ask"] = None
-    if {"@", "?"} & set(options.base_url or ""):  # such a URL may hold a key
-        kept["base_url"] = kept["api"] = None
+    if _may_hold_key(options.base_url or ""):
+        kept["base_url"] = None
+        kept["api"] = None
     return {name: value for name, value in kept.items() if value is not None}
 
 
 def resumed(options: Options, kept: Json, is_configured: Callable[[str], bool]) -> Options:
-    names: tuple[str, ...] = (*_KEPT_OPTIONS, "verify")
+    """Fill in the options that were not given from those that `to_keep` stored."""
     if not options.model:
-        names += _MODEL_OPTIONS
-    elif not is_configured(options.model):  # another model of the same endpoint
-        names += ("base_url", "api")
-    unsaid = [name for name in names if name in kept and getattr(options, name) is None]
-    return evolve(options, **{name: kept[name] for name in unsaid})
+        names = _names_kept("always", "same endpoint", "same model")
+    elif is_configured(options.model):
+        names = _names_kept("always")
+    else:  # a bare id names another model of the same endpoint
+        names = _names_kept("always", "same endpoint")
+    not_given = [name for name in names if getattr(options, name) is None]
+    return evolve(options, **{name: kept[name] for name in not_given if name in kept})
 
 
-def without_model(options: Options) -> Options:
-    return evolve(options, model=None, base_url=None, api=None, context_window=None)
+def _names_kept(*when: _KeptWhen) -> list[str]:
+    return [option.name for option in fields(Options) if option.metadata.get("kept") in when]
+
+
+def _plain_command(check: Check | None) -> str | None:
+    """Return the check's command, if that is all there is to it. No other check is stored."""
+    if check and isinstance(check.run, str) and check == Check(check.run):
+        return check.run
+    return None
+
+
+def _may_hold_key(url: str) -> bool:
+    return "@" in url or "?" in url

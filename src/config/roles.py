@@ -1,4 +1,4 @@
-"""agents/coordinator.md and agents/subagent.md: what the user adds to each role."""
+"""This module reads agents/coordinator.md and agents/subagent.md, which add to a role's prompt."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..base.folders import Folders
 from ..base.userfile import read_text
-from .settings import PROJECT_FOLDER
+from .locations import PROJECT_FOLDER
 
 _MAX_BYTES = 1_000_000
 
@@ -18,15 +18,24 @@ class Roles(NamedTuple):
 
 
 def load_roles(folders: Folders, workspace: str) -> Roles:
-    """The user's, then a trusted project's."""
-    places = [folders.config / "agents"]
-    if (project := Path(workspace, PROJECT_FOLDER, "agents")).exists():
+    """Return the user's text for each role, followed by a trusted project's."""
+    role_folders = [folders.config / "agents"]
+    project_folder = Path(workspace, PROJECT_FOLDER, "agents")
+    if project_folder.exists():
         from .trust import is_trusted
 
-        places += [project] * is_trusted(folders, workspace)
-    texts = ([_read(place / f"{role}.md") for place in places] for role in Roles._fields)
-    return Roles(*("\n\n".join(filter(None, parts)) for parts in texts))
+        if is_trusted(folders, workspace):
+            role_folders.append(project_folder)
+    return Roles(
+        coordinator=_read_all(role_folders, "coordinator.md"),
+        subagent=_read_all(role_folders, "subagent.md"),
+    )
 
 
-def _read(path: Path) -> str:
-    return read_text(path, missing_ok=True, limit=_MAX_BYTES).strip()
+def _read_all(role_folders: list[Path], name: str) -> str:
+    texts = []
+    for folder in role_folders:
+        text = read_text(folder / name, missing_ok=True, limit=_MAX_BYTES).strip()
+        if text:
+            texts.append(text)
+    return "\n\n".join(texts)

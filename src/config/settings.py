@@ -1,302 +1,262 @@
-"""config.toml, in all its layers. docs/configuration.md is the reference."""
+"""This module loads config.toml into `Settings`. docs/configuration.md is the reference.
+
+Settings come in layers, and a later layer overrides an earlier one:
+
+1. the providers that extensions define;
+2. the user's own file;
+3. the project's .oarlock/config.toml, if the user has trusted it;
+4. the file that OARLOCK_CONFIG names.
+
+The TOML reader is slow to import, so it is imported only when there is a file to read.
+"""
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from attrs import Factory, evolve, field
+from attrs import Factory, evolve, field, fields
 
 from ..base.errors import ConfigError, suggest
 from ..base.folders import Folders
 from ..base.values import frozen
-from ..core.messages import Tokens
 from ..sandbox.policy.definition import BUILT_IN
-from .keys import is_header_name
-from .layers import merged, origin
-from .mcp_servers import McpServer, server_faults, server_gaps
+from .layers import KeyProblem, merged, origin
+from .locations import CONFIG_VARIABLE as CONFIG_VARIABLE
+from .locations import PROJECT_FOLDER as PROJECT_FOLDER
+from .locations import SKILLS_FOLDER as SKILLS_FOLDER
+from .locations import may_exist, user_config
+from .locations import named_config as named_config
+from .mcp_servers import McpServer, merged_server_problems, server_problems
 from .models.presets import NO_PRESET, PRESETS, Preset
-from .options import APIS, parse_window
+from .tables import LocalSettings, ProviderSettings, provider_problems
+from .tables import Price as Price
 from .urls import url_fault as url_fault
 
 if TYPE_CHECKING:
-    from ..base.tomlfile import Key, TomlFile
+    from ..base.tomlfile import TomlFile
 
-CONFIG_VARIABLE = "OARLOCK_CONFIG"
-PROJECT_FOLDER = ".oarlock"
-SKILLS_FOLDER = ".agents/skills"  # in a project, and in the home folder
-_INTERNAL = {"internal": True}
-# These parts of a request carry the conversation, or decide how its reply is read.
-_RESERVED_IN_BODY = ("messages", "input", "contents", "stream")
-
-
-@frozen
-class Price:
-    """In US dollars for a million tokens."""
-
-    input: float
-    output: float
-    cached: float | None = None
-    cache_write: float | None = None
-
-    def of(self, tokens: Tokens) -> float:
-        parts = ((tokens.cached, self.cached), (tokens.cache_write, self.cache_write))
-        extra = sum(count * (rate - self.input) for count, rate in parts if rate is not None)
-        return (tokens.prompt * self.input + tokens.completion * self.output + extra) / 1e6
-
-
-@frozen
-class Fields:
-    """What a provider sets for all its models, and a model for itself. None: not set here."""
-
-    base_url: str | None = field(default=None, repr=False)
-    api: str | None = None
-    api_key: str | None = field(default=None, repr=False)
-    headers: dict[str, str] = field(factory=dict, repr=False)
-    timeout: float | None = None
-    retries: int | None = None
-    context_window: int | None = field(default=None, converter=parse_window)
-    output_limit: int | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    extra_body: dict[str, Any] = field(factory=dict, repr=False)
-    reasoning: bool | None = None
-    input: tuple[Literal["text", "image"], ...] | None = None
-    price: Price | None = None
-
-
-@frozen
-class ModelSettings(Fields):
-    id: str | None = None  # makes the model's key an alias
-
-
-@frozen
-class ProviderSettings(Fields):
-    models: dict[str, ModelSettings] = Factory(dict)
-
-
-@frozen
-class LocalSettings:
-    gguf: str | None = None
-    threads: int | None = None
-    temperature: float | None = None
+_INTERNAL = {"internal": True}  # marks a field that is not a key of config.toml
 
 
 @frozen
 class Settings:
+    """Settings are what all the layers of config.toml say together, for one workspace.
+
+    Attributes:
+        model: The model of a run that names none.
+        instructions: The user's addition to the system prompt.
+        policy: The default sandbox policy, as it was written. See `default_policy`.
+        providers: The [providers.NAME] tables. A preset is here only if a file overrides it.
+        local: The settings of the embedded model.
+        keys: The terminal UI's key bindings, by action.
+        scoped_models: The models that the terminal UI cycles through.
+        mcp: The [mcp.NAME] tables.
+        extensions: The extension packages that ought to be installed.
+        notes: The workspaces that get the bundled skills.
+        notices: What the user should be told, such as that an untrusted project is ignored.
+        folders: Where Oarlock keeps its files.
+        files: The `TomlFile` of each layer. The last one wins.
+        policy_content: A project's policy file as it was trusted. It is carried here because an
+            agent could change the file before it is read.
+    """
+
     model: str | None = None
     instructions: str = ""
     policy: str | None = None
-    providers: dict[str, ProviderSettings] = Factory(dict)  # as configured, without the presets
+    providers: dict[str, ProviderSettings] = Factory(dict)
     local: LocalSettings = LocalSettings()
-    keys: dict[str, str] = Factory(dict)  # the terminal UI's, by action
+    keys: dict[str, str] = Factory(dict)
     scoped_models: tuple[str, ...] = ()
     mcp: dict[str, McpServer] = Factory(dict)
-    extensions: tuple[str, ...] = ()  # the packages that ought to be installed
-    notes: tuple[str, ...] = ()  # the workspaces that have the bundled skills
+    extensions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     notices: tuple[str, ...] = field(default=(), metadata=_INTERNAL)
     folders: Folders = field(factory=Folders.find, metadata=_INTERNAL)
-    files: tuple[Any, ...] = field(default=(), metadata=_INTERNAL)  # TomlFiles; the last one wins
-    # A project's policy as it was trusted. An agent could change the file before it is read.
+    files: tuple[Any, ...] = field(default=(), metadata=_INTERNAL)
     policy_content: bytes | None = field(default=None, metadata=_INTERNAL)
 
     @property
     def path(self) -> Path:
-        """The user's own file, which need not exist."""
-        return self.folders.config / "config.toml"
+        """Return the path of the user's own file, which need not exist."""
+        return user_config(self.folders)
 
     @property
     def default_policy(self) -> str | Path:
-        if self.policy is None or self.policy in BUILT_IN:
-            return self.policy or "default"
+        """Return the name of a built-in policy, or the path of a policy file."""
+        if self.policy is None:
+            return "default"
+        if self.policy in BUILT_IN:
+            return self.policy
         return self.file_of("policy").beside(self.policy)
 
     @property
     def provider_names(self) -> list[str]:
-        return list(dict.fromkeys((*self.providers, *PRESETS)))
+        """Return the configured providers, and then the remaining presets."""
+        return list(dict.fromkeys([*self.providers, *PRESETS]))
 
     def preset(self, provider: str) -> Preset:
         """Return the preset that supplies the provider's defaults, or else NO_PRESET."""
         preset = PRESETS.get(provider, NO_PRESET)
-        if preset.gives_way and self.providers.get(provider, ProviderSettings()).base_url:
+        table = self.providers.get(provider)
+        if preset.gives_way and table is not None and table.base_url:
             return NO_PRESET
         return preset
 
     def file_of(self, *key: str | int) -> TomlFile:
+        """Return the file that sets `key`, or else the one that comes nearest to it."""
         return origin(self.files, key)
 
 
+# Loading
+
+
 def load_settings(folders: Folders, workspace: str) -> Settings:
-    """Raises ConfigError, naming the file, the line and the key."""
-    own, named = folders.config / "config.toml", named_config()
-    if not (may_exist(own) or named or os.path.lexists(Path(workspace, PROJECT_FOLDER))):
+    """Read all the layers for `workspace`. A ConfigError names the file, the line and the key."""
+    has_project = os.path.lexists(Path(workspace, PROJECT_FOLDER))
+    if not (has_project or may_exist(user_config(folders)) or named_config()):
         return Settings(folders=folders)
 
     from .trust import project_layer
 
-    project, contents, notices = project_layer(folders, workspace)
-    settings = layered(folders, project, workspace=workspace)
-    content = contents.get(str(settings.default_policy))
-    return evolve(settings, notices=notices, policy_content=content)
+    known_keys = [setting.name for setting in fields(Settings)]
+    project = project_layer(folders, workspace, known_keys)
+    settings = layered(folders, project.config, workspace=workspace)
+    policy_content = project.contents.get(str(settings.default_policy))
+    return evolve(settings, notices=project.notices, policy_content=policy_content)
 
 
 def layered(
     folders: Folders, project: TomlFile | None, own: TomlFile | None = None, workspace: str = ""
 ) -> Settings:
-    """`own` stands in for the user's file."""
-    from ..base.tomlfile import TomlFile
+    """Combine the user's file, `project` and the named file. `own` stands in for the user's."""
+    settings = _combine(folders, _layers(folders, project, own))
+    if not any(_unresolved_references(settings)):
+        return settings
 
-    if own is None and may_exist(path := folders.config / "config.toml"):
-        own = TomlFile(path)
-    if (named := named_config()) and not os.path.exists(named):
-        raise ConfigError(f"{CONFIG_VARIABLE} names {named}, which does not exist. Correct it.")
-    files = [*filter(None, (own, project)), *([TomlFile(named)] if named else [])]
-    settings = _combine(folders, files)
-    if any(_gaps(settings)):
-        from .extension_sources import any_extension
+    from .extension_sources import any_extension
 
-        # An extension's provider may fill them. `with_providers` decides, once it is loaded.
-        if not any_extension(folders, project.path.parents[1] if project else workspace):
-            _require_no_gaps(settings)
+    if project:
+        workspace = str(project.path.parents[1])
+    # An extension may define the missing provider. `with_providers` decides once it is loaded.
+    if not any_extension(folders, workspace):
+        _raise_first(settings, _unresolved_references(settings))
     return settings
 
 
 def with_providers(settings: Settings, provided: Sequence[TomlFile]) -> Settings:
-    """`provided` go beneath all other layers. Raises ConfigError."""
+    """Put the providers of extensions beneath all other layers. Raises ConfigError."""
     if provided:
         combined = _combine(settings.folders, [*provided, *settings.files])
         settings = evolve(settings, providers=combined.providers, files=combined.files)
-    _require_no_gaps(settings)
+    _raise_first(settings, _unresolved_references(settings))
     return settings
-
-
-def _require_no_gaps(settings: Settings) -> None:
-    for key, problem in _gaps(settings):
-        raise settings.file_of(*key).error(key, problem)
-
-
-def may_exist(path: Path) -> bool:
-    """A file in a folder that cannot be read is an error, not a file to do without."""
-    try:
-        path.lstat()
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError | NotADirectoryError)
-    return True
-
-
-def named_config() -> Path | None:
-    name = os.environ.get(CONFIG_VARIABLE)
-    return Path(os.path.abspath(os.path.expanduser(name))) if name else None
 
 
 def checked(file: TomlFile) -> Settings:
-    """One layer alone. Raises ConfigError."""
+    """Return the settings of one layer alone. Raises ConfigError."""
     settings = file.structure(Settings)
-    for key, problem in _faults(settings):
-        raise file.error(key, problem)
+    problem = next(_problems_in_one_file(settings), None)
+    if problem:
+        raise file.error(problem.key, problem.text)
     return settings
+
+
+def _layers(folders: Folders, project: TomlFile | None, own: TomlFile | None) -> list[TomlFile]:
+    from ..base.tomlfile import TomlFile
+
+    if own is None and may_exist(user_config(folders)):
+        own = TomlFile(user_config(folders))
+    files = [file for file in (own, project) if file is not None]
+    named = named_config()
+    if named:
+        if not os.path.exists(named):
+            raise ConfigError(f"{CONFIG_VARIABLE} names {named}, which does not exist. Correct it.")
+        files.append(TomlFile(named))
+    return files
 
 
 def _combine(folders: Folders, files: Sequence[TomlFile]) -> Settings:
     from ..base.tomlfile import structure
 
-    for file in files:  # a mistake counts even where another layer covers it up
-        settings = checked(file)
-    if len(files) != 1:
-        settings = structure(merged(files), Settings)
+    # Each file is checked alone, so that a mistake counts even where another layer overrides it.
+    layers = [checked(file) for file in files]
+    settings = layers[0] if len(layers) == 1 else structure(merged(files), Settings)
     settings = evolve(settings, folders=folders, files=tuple(files))
-    for key, problem in server_gaps(settings.mcp):
-        raise settings.file_of(*key).error(key, problem)
-    if gguf := settings.local.gguf:
-        gguf = str(settings.file_of("local", "gguf").beside(gguf))
-        settings = evolve(settings, local=evolve(settings.local, gguf=gguf))
+    _raise_first(settings, merged_server_problems(settings.mcp))
+    if settings.local.gguf:
+        gguf = settings.file_of("local", "gguf").beside(settings.local.gguf)
+        settings = evolve(settings, local=evolve(settings.local, gguf=str(gguf)))
     return settings
 
 
-def _faults(settings: Settings) -> Iterator[tuple[Key, str]]:
-    """What is wrong in one file, whatever the others hold."""
-    for key, path in ((("policy",), settings.policy), (("local", "gguf"), settings.local.gguf)):
-        if path is not None and (not path.strip() or "\0" in path):
-            yield key, "this is not a path; correct or remove it"
-    yield from server_faults(settings.mcp)
-    for name, provider in settings.providers.items():
-        if problem := name_fault(name):
-            yield ("providers", name), problem
-        yield from _field_faults(("providers", name), provider)
-        for alias, model in provider.models.items():
-            yield from _field_faults(("providers", name, "models", alias), model)
-            target = provider.models.get(model.id or "", model)
-            if model.id is not None and not model.id.strip():
-                yield ("providers", name, "models", alias, "id"), "is empty; correct or remove it"
-            elif target.id not in (None, model.id):
-                problem = f"{model.id!r} is an alias itself; write {target.id!r}"
-                yield ("providers", name, "models", alias, "id"), problem
-
-
-def _field_faults(key: Key, fields: Fields) -> Iterator[tuple[Key, str]]:
-    if fields.api is not None and fields.api not in APIS:
-        yield (*key, "api"), f"unknown API {fields.api!r}; {suggest(fields.api, APIS)}"
-    if fields.base_url is not None and (problem := url_fault(fields.base_url)):
-        yield (*key, "base_url"), problem
-    if not all(map(is_header_name, fields.headers)):
-        yield (*key, "headers"), 'a name has a space or a colon; write { X-Name = "value" }'
-    for name in ("timeout", "max_tokens", "output_limit"):
-        if (value := getattr(fields, name)) is not None and not value > 0:
-            yield (*key, name), "must be more than 0"
-    numbers: dict[Key, float | None] = {
-        (n,): getattr(fields, n) for n in ("retries", "temperature")
-    }
-    if fields.price:
-        rates = ("input", "output", "cached", "cache_write")
-        numbers |= {("price", name): getattr(fields.price, name) for name in rates}
-    for below, value in numbers.items():
-        if value is not None and not 0 <= value < 1e9:
-            yield (*key, *below), "must be 0 or more, and under a billion"
-    yield from _extra_body_faults((*key, "extra_body"), fields.extra_body)
-
-
-def _extra_body_faults(key: Key, extra_body: dict[str, Any]) -> Iterator[tuple[Key, str]]:
-    for name, value in extra_body.items():
-        if name in _RESERVED_IN_BODY:
-            yield (*key, name), "Oarlock sets this part of a request itself; remove it"
-        try:
-            json.dumps(value, allow_nan=False)
-        except (TypeError, ValueError):
-            yield (*key, name), "JSON has no dates, inf or nan; write a string or a finite number"
-
-
-def _gaps(settings: Settings) -> Iterator[tuple[Key, str]]:
-    """What no layer has supplied."""
-    for name, provider in settings.providers.items():
-        if provider.base_url is None and name not in PRESETS:
-            import difflib
-
-            near = difflib.get_close_matches(name.lower(), PRESETS, n=1)
-            remedy = "".join(f", or did you mean the preset {preset!r}?" for preset in near)
-            yield ("providers", name, "base_url"), f"this key is required; add it{remedy}"
-    if settings.model is not None and (problem := model_fault(settings.model, settings)):
-        yield ("model",), problem
+# Finding mistakes
 
 
 def name_fault(name: str) -> str:
+    """Return what is wrong with a provider's name, or "" if nothing is."""
     if name.strip() and name.isprintable() and "/" not in name:
         return ""
     return "a provider's name cannot be empty or have a / in it; choose another"
 
 
 def model_fault(model: str, settings: Settings) -> str:
-    provider, _, id = model.partition("/")
-    if model == "local" or (id.strip() and provider in settings.provider_names):
+    """Return what is wrong with a reference to a model, or "" if nothing is."""
+    if model == "local":
         return ""
+    provider, _, id = model.partition("/")
     if provider in settings.provider_names:
+        if id.strip():
+            return ""
         return f"{model!r} is a provider; write {provider}/ID. See `oarlock models {provider}`"
     if not id:
         return f"{model!r} is not a model; write PROVIDER/ID or local, or add --base-url"
     remedy = suggest(provider, settings.provider_names)
-    remedy += "" if remedy.endswith("?") else "."
+    if not remedy.endswith("?"):
+        remedy += "."
     return (
         f"unknown provider {provider!r}; {remedy} Or add [providers.{provider}] to {settings.path}"
     )
+
+
+def _raise_first(settings: Settings, problems: Iterator[KeyProblem]) -> None:
+    problem = next(problems, None)
+    if problem:
+        raise settings.file_of(*problem.key).error(problem.key, problem.text)
+
+
+def _problems_in_one_file(settings: Settings) -> Iterator[KeyProblem]:
+    """Yield what is wrong in one file, whatever the others hold."""
+    paths = {("policy",): settings.policy, ("local", "gguf"): settings.local.gguf}
+    for key, path in paths.items():
+        if path is not None and (not path.strip() or "\0" in path):
+            yield KeyProblem(key, "this is not a path; correct or remove it")
+    yield from server_problems(settings.mcp)
+    for name, provider in settings.providers.items():
+        problem = name_fault(name)
+        if problem:
+            yield KeyProblem(("providers", name), problem)
+        yield from provider_problems(("providers", name), provider)
+
+
+def _unresolved_references(settings: Settings) -> Iterator[KeyProblem]:
+    """Yield each provider that no layer gives an address, and a default model that is unknown."""
+    for name, provider in settings.providers.items():
+        if provider.base_url is None and name not in PRESETS:
+            yield KeyProblem(("providers", name, "base_url"), _missing_address(name))
+    if settings.model is not None:
+        problem = model_fault(settings.model, settings)
+        if problem:
+            yield KeyProblem(("model",), problem)
+
+
+def _missing_address(provider: str) -> str:
+    import difflib
+
+    problem = "this key is required; add it"
+    similar = difflib.get_close_matches(provider.lower(), PRESETS, n=1)
+    if similar:
+        problem += f", or did you mean the preset {similar[0]!r}?"
+    return problem

@@ -1,23 +1,22 @@
-"""Whether a project's own settings may take effect.
+"""This module decides whether a project's own settings may take effect.
 
-Trust is for content, not for a folder: whoever can write there, an agent included, voids it by
-doing so. The record lies in the state folder, which no sandbox reaches.
+The user trusts content, not a folder. A digest of each file is recorded, so anyone who changes a
+file, an agent included, voids the trust. The record is in the state folder, which no sandbox
+reaches.
 """
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import hashlib
 import json
 import os
 import shlex
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-from attrs import fields
+from typing import Any, NamedTuple
 
 from ..base.errors import ConfigError, StoreError
 from ..base.files import write_atomically
@@ -26,7 +25,7 @@ from ..base.text import one_line
 from ..base.tomlfile import Key, TomlFile
 from ..sandbox.paths import within, workspace_key
 from ..sandbox.policy.definition import BUILT_IN
-from .settings import PROJECT_FOLDER, SKILLS_FOLDER, Settings, named_config
+from .locations import CONFIG_FILE, PROJECT_FOLDER, SKILLS_FOLDER, named_config
 
 COVERED = (PROJECT_FOLDER, SKILLS_FOLDER)
 _MAX_ENTRIES = 10_000
@@ -34,133 +33,198 @@ _MAX_READ_BYTES = 4 << 20
 
 
 class ProjectTrust:
-    """What a workspace offers, read once, so that what is used is what was checked.
+    """This is a reading of all that trust covers in a workspace.
 
-    Raises ConfigError if there is too much of it.
+    Each file is read once, so that what is used is what was checked. Making one raises ConfigError
+    if there are too many files.
     """
 
     def __init__(self, folders: Folders, workspace: str) -> None:
         self.workspace = workspace
-        self.digests: dict[str, str] = {}  # by path from the workspace
-        self.contents: dict[str, bytes] = {}  # by whole path
-        self._seen: set[str] = set()
-        for name in _offered(folders, workspace):
-            self._add(f"{workspace}/{name}")
-        with contextlib.suppress(ConfigError):  # a broken file makes nothing take effect
-            if config := self.config():
+        self.digests: dict[str, str] = {}  # by path relative to the workspace
+        self.contents: dict[str, bytes] = {}  # by absolute path
+        self._visited_folders: set[str] = set()
+        for name in _project_folders(folders, workspace):
+            self._add_tree(f"{workspace}/{name}")
+        with suppress(ConfigError):  # if the file is broken, none of it takes effect
+            config = self.config()
+            if config:
                 for path in _files_named(config, workspace):
-                    self._add(path)
+                    self._add_tree(path)
 
     def config(self) -> TomlFile | None:
-        """Raises ConfigError."""
-        path = Path(self.workspace, PROJECT_FOLDER, "config.toml")
+        """Return the project's config.toml, if it has one. Raises ConfigError."""
+        path = Path(self.workspace, PROJECT_FOLDER, CONFIG_FILE)
         if str(path) in self.contents:
             return TomlFile(path, self.contents[str(path)])
-        if f"{PROJECT_FOLDER}/config.toml" in self.digests:
+        if f"{PROJECT_FOLDER}/{CONFIG_FILE}" in self.digests:
             raise ConfigError(f"{path} is not a small, readable file. Correct or remove it.")
         return None
 
     def read(self, path: Path) -> bytes:
-        """A file as it was when it was checked. Raises OSError."""
+        """Return a file's content as it was when it was checked. Raises OSError."""
         if str(path) not in self.contents:
             raise OSError(errno.ENOENT, "it is missing, unreadable or over 4 MB", str(path))
         return self.contents[str(path)]
 
     def changes(self, trusted: dict[str, str]) -> list[str]:
-        return sorted({name for name, _ in self.digests.items() ^ trusted.items()})
+        """Return the paths that were added, removed or changed since the `trusted` digests."""
+        names = self.digests.keys() | trusted.keys()
+        return sorted(name for name in names if self.digests.get(name) != trusted.get(name))
 
-    def _add(self, top: str) -> None:
-        waiting = [top]
-        while waiting:
-            path = waiting.pop()
-            if (name := os.path.relpath(path, self.workspace)) in self.digests and path != top:
+    def _add_tree(self, top: str) -> None:
+        pending = [top]
+        while pending:
+            path = pending.pop()
+            name = os.path.relpath(path, self.workspace)
+            if name in self.digests and path != top:
                 continue
-            if len(self.digests) + len(waiting) > _MAX_ENTRIES:
+            if len(self.digests) + len(pending) > _MAX_ENTRIES:
                 raise ConfigError(f"{top} has over {_MAX_ENTRIES:,} files. Move some elsewhere.")
-            real = os.path.realpath(path)
+            real_path = os.path.realpath(path)
             try:
                 if os.path.isdir(path):
                     digest = "folder"
-                    if real not in self._seen:  # links may lead in circles
-                        self._seen.add(real)
-                        waiting += [f"{path}/{entry}" for entry in sorted(os.listdir(path))]
+                    pending += self._visit_folder(path, real_path)
                 else:
-                    digest, content = _read(path)
-                    if content is not None:
-                        self.contents[path] = content
+                    digest = self._add_file(path)
             except OSError as error:
                 digest = f"error {error.errno}"
-            self.digests[name] = digest if real == path else f"{digest} at {real}"
+            if real_path != path:
+                digest += f" at {real_path}"
+            self.digests[name] = digest
+
+    def _visit_folder(self, path: str, real_path: str) -> list[str]:
+        """Return the folder's entries on its first visit only, since links may form a cycle."""
+        if real_path in self._visited_folders:
+            return []
+        self._visited_folders.add(real_path)
+        return [f"{path}/{entry}" for entry in sorted(os.listdir(path))]
+
+    def _add_file(self, path: str) -> str:
+        """Keep the file's content, and return its digest."""
+        digest, content = _digest_and_content(path)
+        if content is not None:
+            self.contents[path] = content
+        return digest
 
 
-def _read(path: str) -> tuple[str, bytes | None]:
-    """A digest and the content. Raises OSError."""
+def _digest_and_content(path: str) -> tuple[str, bytes | None]:
+    """Read a file. The content is None if it is large, or no regular file. Raises OSError."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         return "special", None
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        facts = os.fstat(file.fileno())
-        if facts.st_size > _MAX_READ_BYTES:  # such as a model; no program can set a ctime
-            return f"{facts.st_size} bytes, inode {facts.st_ino}, {facts.st_ctime_ns}", None
-        content = file.read(facts.st_size + 1) or b""
+        status = os.fstat(file.fileno())
+        if status.st_size > _MAX_READ_BYTES:
+            # It may be a model's weights. Its ctime shows any change: no program can set that.
+            return f"{status.st_size} bytes, inode {status.st_ino}, {status.st_ctime_ns}", None
+        content = file.read(status.st_size + 1) or b""
     return hashlib.sha256(content).hexdigest(), content
 
 
-def _offered(folders: Folders, workspace: str) -> list[str]:
-    """With home as the workspace, .oarlock may be OARLOCK_HOME, and no project's."""
-    own = {os.path.realpath(f) for f in (*folders, os.path.expanduser(f"~/{SKILLS_FOLDER}"))}
-    paths = {name: f"{workspace}/{name}" for name in COVERED}
-    return [n for n, p in paths.items() if os.path.lexists(p) and os.path.realpath(p) not in own]
+def _project_folders(folders: Folders, workspace: str) -> list[str]:
+    """Return those of COVERED that the workspace has, and that are not the user's own.
+
+    When the home folder is the workspace, .oarlock may be OARLOCK_HOME rather than a project's.
+    """
+    users_skills = os.path.expanduser(f"~/{SKILLS_FOLDER}")
+    users_own = {os.path.realpath(folder) for folder in (*folders, users_skills)}
+    names = []
+    for name in COVERED:
+        path = f"{workspace}/{name}"
+        if os.path.lexists(path) and os.path.realpath(path) not in users_own:
+            names.append(name)
+    return names
+
+
+# The files that a project's config.toml names
 
 
 def values(data: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
-    """Each string in a TOML file."""
+    """Yield each string in a TOML file's data, with its key."""
     if isinstance(data, str):
         yield key, data
-    elif isinstance(data, dict | list):
-        for name, value in data.items() if isinstance(data, dict) else enumerate(data):
+    elif isinstance(data, dict):
+        for name, value in data.items():
             yield from values(value, (*key, name))
+    elif isinstance(data, list):
+        for index, value in enumerate(data):
+            yield from values(value, (*key, index))
 
 
 def is_secret(key: Key) -> bool:
-    return key[-1:] == ("api_key",) or key[-2:-1] == ("headers",)
+    match key:
+        case (*_, "api_key") | (*_, "headers", _):
+            return True
+    return False
+
+
+def _may_be_command(key: Key) -> bool:
+    """Say whether the value at `key` is run as a command if it starts with `!`."""
+    match key:
+        case (*_, "env", _):
+            return True
+    return is_secret(key)
+
+
+def _is_server_command(key: Key) -> bool:
+    match key:
+        case ("mcp", _, "command", *_):
+            return True
+    return False
 
 
 def _files_named(config: TomlFile, workspace: str) -> Iterator[str]:
+    """Yield the policy, the model, and the scripts that `config` would run on the host."""
     for key, value in values(config.data):
         if "\0" in value:
             continue
-        if key == ("local", "gguf") or (key == ("policy",) and value not in BUILT_IN):
+        is_policy_file = key == ("policy",) and value not in BUILT_IN
+        if is_policy_file or key == ("local", "gguf"):
             yield str(config.beside(value))
-        elif (is_secret(key) or key[-2:-1] == ("env",)) and value.startswith("!"):
-            with contextlib.suppress(ValueError):  # it runs on the host: cover its scripts
-                yield from _scripts(shlex.split(value[1:]), config, workspace)
-        elif key[0] == "mcp" and key[2:3] == ("command",):
+        elif _may_be_command(key) and value.startswith("!"):
+            with suppress(ValueError):  # a command that cannot be split does not run either
+                yield from _scripts(shlex.split(value.removeprefix("!")), config, workspace)
+        elif _is_server_command(key):
             yield from _scripts([os.path.expanduser(value)], config, workspace)
 
 
 def _scripts(words: list[str], config: TomlFile, workspace: str) -> Iterator[str]:
-    for path in (str(config.path.parent / word) for word in words):
-        ends = (os.path.normpath(path), os.path.realpath(path))
-        if os.path.isfile(path) and any(within(end, workspace) for end in ends):
+    """Yield the files in the workspace that the words of a command name."""
+    for word in words:
+        path = str(config.path.parent / word)
+        is_named_inside = within(os.path.normpath(path), workspace)
+        leads_inside = within(os.path.realpath(path), workspace)
+        if os.path.isfile(path) and (is_named_inside or leads_inside):
             yield path
 
 
+# The record of trust
+
+
 def is_trusted(folders: Folders, workspace: str) -> bool:
-    """Whether .oarlock/, .agents/skills/ and the files that they name are as they were trusted."""
+    """Say whether .oarlock/, .agents/skills/ and the files they name are as they were trusted."""
     return trusted_project(folders, workspace) is not None
 
 
 def trusted_project(folders: Folders, workspace: str) -> ProjectTrust | None:
+    """Return a reading of the project, if it is as it was trusted."""
     workspace = os.path.realpath(workspace)
-    if (trusted := recorded(folders, workspace)) is not None:
-        with contextlib.suppress(ConfigError):
-            if not (project := ProjectTrust(folders, workspace)).changes(trusted):
-                return project
-    return None
+    trusted = recorded(folders, workspace)
+    if trusted is None:
+        return None
+    try:
+        project = ProjectTrust(folders, workspace)
+    except ConfigError:
+        return None
+    if project.changes(trusted):
+        return None
+    return project
 
 
 def recorded(folders: Folders, workspace: str) -> dict[str, str] | None:
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+    """Return the digests that the user trusted, or None if there is no readable record."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
         record = json.loads(_record_path(folders, workspace).read_bytes())
         if record["workspace"] == workspace:
             return {name: str(digest) for name, digest in dict(record["files"]).items()}
@@ -173,60 +237,99 @@ def grant(folders: Folders, project: ProjectTrust) -> None:
 
 
 def revoke(folders: Folders, workspace: str) -> None:
+    path = _record_path(folders, workspace)
     try:
-        (path := _record_path(folders, workspace)).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
     except OSError as error:
         raise StoreError(f"cannot remove {path}: {error.strerror}. Check its owner.") from None
+
+
+def trust_command(workspace: str) -> str:
+    """Return the command with which the user would trust `workspace`."""
+    with suppress(OSError):
+        if os.getcwd() == workspace:
+            return "oarlock trust"
+    return f"oarlock trust -C {shlex.quote(workspace)}"
 
 
 def _record_path(folders: Folders, workspace: str) -> Path:
     return folders.state / "trust" / f"{workspace_key(workspace)}.json"
 
 
-def project_layer(
-    folders: Folders, workspace: str
-) -> tuple[TomlFile | None, dict[str, bytes], tuple[str, ...]]:
-    """A trusted project's config.toml and files, or else a notice of what is ignored."""
-    workspace, why = os.path.realpath(workspace), "This project is not trusted"
-    if PROJECT_FOLDER not in _offered(folders, workspace):
-        return None, {}, ()
-    if (trusted := recorded(folders, workspace)) is not None:
-        try:
-            project = ProjectTrust(folders, workspace)
-        except ConfigError:
-            changes = [PROJECT_FOLDER]
-        else:
-            if not (changes := project.changes(trusted)):
-                return project.config(), project.contents, ()
-        why = f"This project changed since it was trusted ({_some(changes)})"
-    if not (ignored := _ignored(Path(workspace, PROJECT_FOLDER))):
-        return None, {}, ()
-    remedy = f"Read it, then run: {trust_command(workspace)}"
-    return None, {}, (f"{why}, so these are ignored: {_some(ignored, 10)}.\n{remedy}",)
+# The project's layer of the settings
 
 
-def trust_command(workspace: str) -> str:
-    with contextlib.suppress(OSError):
-        if os.getcwd() == workspace:
-            return "oarlock trust"
-    return f"oarlock trust -C {shlex.quote(workspace)}"
+class ProjectLayer(NamedTuple):
+    """This holds a trusted project's files, or else a notice of what is ignored."""
+
+    config: TomlFile | None = None
+    contents: Mapping[str, bytes] = {}  # by absolute path
+    notices: tuple[str, ...] = ()
 
 
-def _ignored(folder: Path) -> list[str]:
-    """The keys of its config.toml, and its other files. No fault in them may stop a run."""
-    config, names, keys = folder / "config.toml", [], []
-    with contextlib.suppress(OSError):
+def project_layer(folders: Folders, workspace: str, known_keys: Sequence[str]) -> ProjectLayer:
+    """Read the project's settings. A notice names only `known_keys` of an untrusted config.toml."""
+    workspace = os.path.realpath(workspace)
+    if PROJECT_FOLDER not in _project_folders(folders, workspace):
+        return ProjectLayer()
+    trusted = recorded(folders, workspace)
+    if trusted is None:
+        return _ignored_layer("This project is not trusted", workspace, known_keys)
+    try:
+        project = ProjectTrust(folders, workspace)
+    except ConfigError:
+        changes = [PROJECT_FOLDER]
+    else:
+        changes = project.changes(trusted)
+        if not changes:
+            return ProjectLayer(project.config(), project.contents)
+    reason = f"This project changed since it was trusted ({_abridged(changes, limit=3)})"
+    return _ignored_layer(reason, workspace, known_keys)
+
+
+def _ignored_layer(reason: str, workspace: str, known_keys: Sequence[str]) -> ProjectLayer:
+    ignored = _ignored_names(Path(workspace, PROJECT_FOLDER), known_keys)
+    if not ignored:
+        return ProjectLayer()
+    notice = (
+        f"{reason}, so these are ignored: {_abridged(ignored, limit=10)}.\n"
+        f"Read it, then run: {trust_command(workspace)}"
+    )
+    return ProjectLayer(notices=(notice,))
+
+
+def _ignored_names(folder: Path, known_keys: Sequence[str]) -> list[str]:
+    """Return the keys of the folder's config.toml, and its other files.
+
+    This raises nothing, because no mistake in an untrusted project may stop a run.
+    """
+    config = folder / CONFIG_FILE
+    names = []
+    with suppress(OSError):
         names = sorted(os.listdir(folder))
-    if (named := named_config()) and os.path.realpath(named) == os.path.realpath(config):
-        # The user chose that file, so it and those that it names do count.
+
+    named = named_config()
+    if named and os.path.realpath(named) == os.path.realpath(config):
+        # The user chose that file, so it does count, and so do the files that it names.
         return [f"{folder.name}/{name}" for name in names if os.path.isdir(folder / name)]
-    with contextlib.suppress(OSError, ConfigError):
-        if (content := _read(str(config))[1]) is not None:
+
+    keys = _keys_in(config, known_keys)
+    if keys:
+        names = [name for name in names if name != CONFIG_FILE]
+    return keys + [f"{folder.name}/{name}" for name in names]
+
+
+def _keys_in(config: Path, known_keys: Sequence[str]) -> list[str]:
+    with suppress(OSError, ConfigError):
+        _, content = _digest_and_content(str(config))
+        if content is not None:
             data = TomlFile(config, content).data
-            keys = [field.name for field in fields(Settings) if field.name in data]
-    return keys + [f"{folder.name}/{name}" for name in names if name != config.name or not keys]
+            return [key for key in known_keys if key in data]
+    return []
 
 
-def _some(names: list[str], most: int = 3) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(one_line(name, 60) for name in names[:most]) + more
+def _abridged(names: list[str], limit: int) -> str:
+    text = ", ".join(one_line(name, 60) for name in names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit} more"
+    return text

@@ -1,14 +1,21 @@
-"""The one test of a URL that a person wrote."""
+"""This module checks a URL that a person wrote."""
 
 from urllib.parse import urlsplit
 
 
 def url_fault(url: str) -> str:
+    """Return what is wrong with `url`, or "" if nothing is."""
+    if _is_http_url(url):
+        return ""
+    return "this is not a URL; write it like https://api.example.com/v1"
+
+
+def _is_http_url(url: str) -> bool:
+    if not url.isprintable() or " " in url:
+        return False
     try:
         parts = urlsplit(url)
-        plain = url.isprintable() and " " not in url
-        if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return ""
+        port = parts.port
     except ValueError:
-        pass
-    return "this is not a URL; write it like https://api.example.com/v1"
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and port != 0

@@ -1,14 +1,14 @@
-"""The models on offer: what `oarlock models` prints, and what a picker shows."""
+"""This module lists the models on offer, for `oarlock models` and for the model picker."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 
 from attrs import frozen
 
 from ...base.errors import ConfigError
-from ..settings import Price, Settings, model_fault
+from ..settings import Settings, model_fault
+from ..tables import Price
 from . import prices
 from .known_models import known_limits
 from .model_config import ModelConfig, default_model
@@ -16,7 +16,7 @@ from .model_config import ModelConfig, default_model
 
 @frozen(kw_only=True)
 class ListedModel:
-    """None stands for what is not known."""
+    """This is one row of the list. None stands for what is not known."""
 
     reference: str  # what `--model` takes
     provider: str
@@ -25,78 +25,92 @@ class ListedModel:
     output_limit: int | None = None
     inputs: tuple[str, ...] | None = None
     price: Price | None = None  # for a short prompt, at this hour
-    key_source: str | None = None  # None: it has no key
+    key_source: str | None = None  # None if it has no key
     ready: bool = True  # it has a key, or needs none
     default: bool = False
 
 
 def list_models(settings: Settings, word: str = "", last_resort: bool = False) -> list[ListedModel]:
-    """The configured models, a few of each preset, and `local`. Those that are ready come first.
+    """Return the configured models, a few of each preset, and `local`. Ready ones come first.
 
-    With `word`, those whose name has it, from all that have a known price too.
-    Blocks for about 0.4 s the first time. Runs no key's command, and uses no network.
+    With `word`, return the models whose name has it, and search the price list too. This blocks
+    for about 0.4 s the first time. It runs no key's command, and uses no network.
     """
-    default = None
-    with contextlib.suppress(ConfigError):  # several keys: there is no default
-        default = default_model(settings, [], last_resort) or "local"
-    names = dict.fromkeys((default, *references(settings, everything=bool(word))))
-    models = [
-        _describe(settings, reference, reference == default)
-        for reference in names
-        if reference
-        and not model_fault(reference, settings)
-        and word.casefold() in f"{reference} {_id(settings, reference)}".casefold()
-    ]
+    default = _default_reference(settings, last_resort)
+    candidates = list(references(settings, everything=bool(word)))
+    if default:
+        candidates.insert(0, default)
+    models = []
+    for reference in dict.fromkeys(candidates):
+        if not model_fault(reference, settings) and _has_word(settings, reference, word):
+            models.append(_describe(settings, reference, is_default=reference == default))
     return sorted(models, key=lambda model: not model.ready)
 
 
 def references(settings: Settings, everything: bool = False) -> Iterator[str]:
-    yield from (reference for reference in settings.scoped_models if "*" not in reference)
-    for name in settings.provider_names:
-        provider = ModelConfig(settings, name)
-        own = settings.providers[name].models if name in settings.providers else ()
-        ids = [*own, *provider.preset.models]
-        if everything:
-            seen = {id.lower() for id in ids}
-            listed = prices.listed_ids(*_seller(provider), settings.folders.cache)
-            ids += [id.lower() for id in listed if id.lower() not in seen]
-        yield from (f"{name}/{id}" for id in ids)
+    """Yield what `--model` could take. `everything` adds the models of the price list."""
+    for reference in settings.scoped_models:
+        if "*" not in reference:
+            yield reference
+    for provider in settings.provider_names:
+        for id in _ids_of(ModelConfig(settings, provider), everything):
+            yield f"{provider}/{id}"
     yield "local"
 
 
-def _seller(choice: ModelConfig) -> tuple[str, str]:
-    """Return the address and the vendor. One preset's bad variable must not hide all the others."""
+def _default_reference(settings: Settings, last_resort: bool) -> str | None:
     try:
-        return choice.base_url, choice.vendor
-    except ConfigError:
-        return choice.preset.base_url, choice.preset.prices
+        return default_model(settings, [], last_resort) or "local"
+    except ConfigError:  # with keys for several providers, there is no default
+        return None
 
 
-def _id(settings: Settings, reference: str) -> str:
-    provider, _, name = reference.partition("/")
-    model = provider in settings.providers and settings.providers[provider].models.get(name)
-    return (model and model.id) or name
+def _ids_of(config: ModelConfig, everything: bool) -> list[str]:
+    settings = config.settings
+    ids: list[str] = []
+    if config.provider in settings.providers:
+        ids += settings.providers[config.provider].models
+    ids += config.preset.models
+    if everything:
+        base_url, vendor = _address_and_vendor(config)
+        seen = {id.lower() for id in ids}
+        listed = prices.listed_ids(base_url, vendor, settings.folders.cache)
+        ids += [id.lower() for id in listed if id.lower() not in seen]
+    return ids
 
 
-def _describe(settings: Settings, reference: str, default: bool) -> ListedModel:
+def _address_and_vendor(config: ModelConfig) -> tuple[str, str]:
+    try:
+        return config.base_url, config.vendor
+    except ConfigError:  # one preset's bad variable must not hide all the other models
+        return config.preset.base_url, config.preset.prices
+
+
+def _has_word(settings: Settings, reference: str, word: str) -> bool:
+    """Say whether `word` is in the reference, or in the id that it is an alias of."""
+    id = ModelConfig.of(settings, reference).id
+    return word.casefold() in f"{reference} {id}".casefold()
+
+
+def _describe(settings: Settings, reference: str, is_default: bool) -> ListedModel:
     if reference == "local":
         return ListedModel(
-            reference="local", provider="local", id="local", inputs=("text",), default=default
+            reference="local", provider="local", id="local", inputs=("text",), default=is_default
         )
-    choice = ModelConfig.of(settings, reference)
-    base_url, vendor = _seller(choice)
-    listing = prices.look_up(base_url, vendor, choice.id, cache=settings.folders.cache)
-    limits = known_limits(vendor, choice.id)
-    source = next(iter(choice.key_sources()), None)
+    config = ModelConfig.of(settings, reference)
+    base_url, vendor = _address_and_vendor(config)
+    listing = prices.look_up(base_url, vendor, config.id, cache=settings.folders.cache)
+    limits = known_limits(vendor, config.id)
+    key_source = config.key_source()
     return ListedModel(
         reference=reference,
-        provider=choice.provider,
-        id=choice.id,
-        window=choice.fields.context_window or listing.window or limits.window,
-        output_limit=choice.fields.output_limit or limits.output,
-        inputs=choice.inputs,
-        price=choice.fields.price or next((price for _, price in listing.tiers), None),
-        key_source=source.label if source else None,
-        ready=bool(source) or not choice.needs_key,
-        default=default,
+        provider=config.provider,
+        id=config.id,
+        window=config.fields.context_window or listing.window or limits.window,
+        output_limit=config.fields.output_limit or limits.output,
+        inputs=config.inputs,
+        price=config.fields.price or listing.base_price,
+        key_source=key_source.label if key_source else None,
+        ready=key_source is not None or not config.needs_key,
+        default=is_default,
     )

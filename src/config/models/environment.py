@@ -28,7 +28,7 @@ def preset_url(preset: Preset) -> str:
 
 
 def with_path(preset: Preset, url: str) -> str:
-    """Some vendors show an address without the path that their API is under."""
+    """Add the path that the API is under, since some vendors show their address without it."""
     parts = urlsplit(url)
     if preset.url_path and parts.path.rstrip("/") in ("", "/openai"):
         return parts._replace(path=preset.url_path).geturl()

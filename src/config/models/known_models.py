@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..settings import Price
+from ..tables import Price
 
 
 class ModelLimits(NamedTuple):
-    """A model's limits in tokens. None means that one is not known."""
+    """These are a model's limits in tokens. None means that one is not known."""
 
     window: int | None = None
     output: int | None = None
@@ -94,7 +94,7 @@ _QWEN_PRICES: dict[str, Tiers] = {
 
 
 def known_limits(vendor: str, id: str) -> ModelLimits:
-    """The first pattern that matches counts. `vendor` is empty for a server that is no preset's."""
+    """Return the limits of the first pattern that matches. `vendor` may be empty."""
     for pattern, limits in _BY_VENDOR.get(vendor, {}).items():
         if re.search(pattern, id.lower()):
             return limits
@@ -105,7 +105,7 @@ def known_limits(vendor: str, id: str) -> ModelLimits:
 
 
 def known_prices(base_url: str, vendor: str, id: str) -> Tiers:
-    """These are the prices of DashScope's international region. Its other regions differ."""
+    """Return a price of DashScope's international region. Its other regions differ."""
     is_other_region = ".aliyuncs.com" in base_url and "//dashscope-intl." not in base_url
     if vendor != "qwen" or is_other_region:
         return ()

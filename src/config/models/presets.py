@@ -1,18 +1,28 @@
-"""The providers that need no configuration. config.toml overrides any part of one."""
+"""This module holds the presets, which are the providers that need no configuration.
+
+To add a provider, give it a row in PRESETS. If it departs from the API that it speaks, also give
+it a row in providers/vendors.py. config.toml overrides any part of a preset.
+"""
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from ..apis import DEFAULT_API
+
 
 class Preset(NamedTuple):
+    """A preset says where a provider is, and how its own SDK finds its key and address."""
+
     title: str
     base_url: str
     variables: tuple[str, ...] = ()  # where its key usually is; the first that is set counts
     models: tuple[str, ...] = ()  # a few to offer, the default first. Any other id works too
-    api: str = "openai-completions"
+    api: str = DEFAULT_API
     prices: str = ""  # its id in genai-prices and in known_models.py
+    regional_hosts: str = ""  # a glob of its hosts, if they differ by region
     multimodal: bool = False  # whether those in `models` are known to take images
     url_variable: str = ""  # its SDK reads this, so a key set beside it is for that address
     key_of: str = ""  # the preset whose key it shares
@@ -30,7 +40,7 @@ class Preset(NamedTuple):
 
     @property
     def is_hosted(self) -> bool:
-        """A server of the user's own has no known models, and may need no key."""
+        """Say whether a vendor runs it. The user's own server has no known models to offer."""
         return bool(self.models)
 
     @property
@@ -39,14 +49,14 @@ class Preset(NamedTuple):
         return (*self.variables, self.url_variable, *self.region_variables, *for_headers)
 
 
-_QWEN = ("qwen4-max", "qwen3.8-flash", "qwen3.7-plus")
+_QWEN_MODELS = ("qwen4-max", "qwen3.8-flash", "qwen3.7-plus")
 
 PRESETS = {
     "anthropic": Preset(
-        "Anthropic",
-        "https://api.anthropic.com",
-        ("ANTHROPIC_API_KEY",),
-        (
+        title="Anthropic",
+        base_url="https://api.anthropic.com",
+        variables=("ANTHROPIC_API_KEY",),
+        models=(
             "claude-sonnet-5-5",
             "claude-sonnet-5-6",
             "claude-opus-5-6",
@@ -62,88 +72,89 @@ PRESETS = {
         workspace_variable="ANTHROPIC_WORKSPACE_ID",
     ),
     "openai": Preset(
-        "OpenAI",
-        "https://api.openai.com/v1",
-        ("OPENAI_API_KEY",),
-        ("gpt-6.2-sol", "gpt-6.3-astra", "gpt-6-luna"),
+        title="OpenAI",
+        base_url="https://api.openai.com/v1",
+        variables=("OPENAI_API_KEY",),
+        models=("gpt-6.2-sol", "gpt-6.3-astra", "gpt-6-luna"),
         api="openai-responses",
         prices="openai",
         multimodal=True,
         url_variable="OPENAI_BASE_URL",
     ),
     "google": Preset(
-        "Google Gemini",
-        "https://generativelanguage.googleapis.com/v1beta",
-        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        ("gemini-3.8-flash", "gemini-4-neon", "gemini-4-hydrogen"),
+        title="Google Gemini",
+        base_url="https://generativelanguage.googleapis.com/v1beta",
+        variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        models=("gemini-3.8-flash", "gemini-4-neon", "gemini-4-hydrogen"),
         api="google-generative-ai",
         prices="google",
         multimodal=True,
     ),
     "deepseek": Preset(
-        "DeepSeek",
-        "https://api.deepseek.com/v1",
-        ("DEEPSEEK_API_KEY",),
-        ("deepseek-flash", "deepseek-v4-pro"),
+        title="DeepSeek",
+        base_url="https://api.deepseek.com/v1",
+        variables=("DEEPSEEK_API_KEY",),
+        models=("deepseek-flash", "deepseek-v4-pro"),
         prices="deepseek",
     ),
     "qwen": Preset(
-        "Qwen (DashScope)",
-        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
-        ("DASHSCOPE_API_KEY",),
-        _QWEN,
+        title="Qwen (DashScope)",
+        base_url="https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        variables=("DASHSCOPE_API_KEY",),
+        models=_QWEN_MODELS,
         prices="qwen",
+        regional_hosts="dashscope*.aliyuncs.com",
     ),
     "qwen-anthropic": Preset(
-        "Qwen (DashScope, Anthropic's API)",
-        "https://dashscope-intl.aliyuncs.com/apps/anthropic",
-        ("DASHSCOPE_API_KEY",),
-        _QWEN,
+        title="Qwen (DashScope, Anthropic's API)",
+        base_url="https://dashscope-intl.aliyuncs.com/apps/anthropic",
+        variables=("DASHSCOPE_API_KEY",),
+        models=_QWEN_MODELS,
         api="anthropic-messages",
         prices="qwen",
         key_of="qwen",
     ),
     "moonshot": Preset(
-        "Moonshot (Kimi)",
-        "https://api.moonshot.ai/v1",
-        ("MOONSHOT_API_KEY",),
-        ("kimi-k2.7-code", "kimi-k3"),
+        title="Moonshot (Kimi)",
+        base_url="https://api.moonshot.ai/v1",
+        variables=("MOONSHOT_API_KEY",),
+        models=("kimi-k2.7-code", "kimi-k3"),
         prices="moonshotai",
         multimodal=True,
     ),
     "zhipu": Preset(
-        "Zhipu (GLM)",
-        "https://open.bigmodel.cn/api/paas/v4",
-        ("ZHIPUAI_API_KEY", "ZHIPU_API_KEY"),
-        ("glm-5.3", "glm-5.3-flash"),
+        title="Zhipu (GLM)",
+        base_url="https://open.bigmodel.cn/api/paas/v4",
+        variables=("ZHIPUAI_API_KEY", "ZHIPU_API_KEY"),
+        models=("glm-5.3", "glm-5.3-flash"),
         prices="zhipuai",
     ),
     "openrouter": Preset(
-        "OpenRouter",
-        "https://openrouter.ai/api/v1",
-        ("OPENROUTER_API_KEY",),
-        ("anthropic/claude-sonnet-5.5", "qwen/qwen3.8-flash"),
+        title="OpenRouter",
+        base_url="https://openrouter.ai/api/v1",
+        variables=("OPENROUTER_API_KEY",),
+        models=("anthropic/claude-sonnet-5.5", "qwen/qwen3.8-flash"),
         prices="openrouter",
     ),
     "groq": Preset(
-        "Groq",
-        "https://api.groq.com/openai/v1",
-        ("GROQ_API_KEY",),
-        ("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
+        title="Groq",
+        base_url="https://api.groq.com/openai/v1",
+        variables=("GROQ_API_KEY",),
+        models=("openai/gpt-oss-120b", "openai/gpt-oss-20b"),
         prices="groq",
     ),
     "mistral": Preset(
-        "Mistral",
-        "https://api.mistral.ai/v1",
-        ("MISTRAL_API_KEY",),
-        ("mistral-medium-latest", "mistral-small-latest"),
+        title="Mistral",
+        base_url="https://api.mistral.ai/v1",
+        variables=("MISTRAL_API_KEY",),
+        models=("mistral-medium-latest", "mistral-small-latest"),
         prices="mistral",
     ),
     "azure": Preset(
-        "Azure OpenAI",
-        "https://RESOURCE.openai.azure.com/openai/v1",
-        ("AZURE_OPENAI_API_KEY",),
-        ("gpt-6.2-sol", "gpt-6-luna"),
+        title="Azure OpenAI",
+        base_url="https://RESOURCE.openai.azure.com/openai/v1",
+        variables=("AZURE_OPENAI_API_KEY",),
+        models=("gpt-6.2-sol", "gpt-6-luna"),
         api="openai-responses",
         prices="azure",
         multimodal=True,
@@ -154,12 +165,17 @@ PRESETS = {
         gives_way=True,
     ),
     "bedrock": Preset(
-        "Amazon Bedrock (Claude)",
-        "https://bedrock-mantle.REGION.api.aws/anthropic",
-        ("AWS_BEARER_TOKEN_BEDROCK",),
-        ("anthropic.claude-sonnet-5-5", "anthropic.claude-opus-5-5", "anthropic.claude-haiku-5-5"),
+        title="Amazon Bedrock (Claude)",
+        base_url="https://bedrock-mantle.REGION.api.aws/anthropic",
+        variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        models=(
+            "anthropic.claude-sonnet-5-5",
+            "anthropic.claude-opus-5-5",
+            "anthropic.claude-haiku-5-5",
+        ),
         api="anthropic-messages",
         prices="aws",
+        regional_hosts="bedrock-mantle.*.api.aws",
         multimodal=True,
         url_variable="ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
         placeholder="REGION",
@@ -169,77 +185,86 @@ PRESETS = {
         gives_way=True,
     ),
     "xai": Preset(
-        "xAI",
-        "https://api.x.ai/v1",
-        ("XAI_API_KEY",),
-        ("grok-4.7", "grok-4.6"),
+        title="xAI",
+        base_url="https://api.x.ai/v1",
+        variables=("XAI_API_KEY",),
+        models=("grok-4.7", "grok-4.6"),
         api="openai-responses",
         prices="x-ai",
         multimodal=True,
         gives_way=True,
     ),
     "together": Preset(
-        "Together",
-        "https://api.together.ai/v1",
-        ("TOGETHER_API_KEY",),
-        ("zai-org/GLM-5.3", "moonshotai/Kimi-K3.1-Pro"),
+        title="Together",
+        base_url="https://api.together.ai/v1",
+        variables=("TOGETHER_API_KEY",),
+        models=("zai-org/GLM-5.3", "moonshotai/Kimi-K3.1-Pro"),
         prices="together",
         url_variable="TOGETHER_BASE_URL",
         url_path="/v1",
         gives_way=True,
     ),
     "fireworks": Preset(
-        "Fireworks",
-        "https://api.fireworks.ai/inference/v1",
-        ("FIREWORKS_API_KEY",),
-        ("accounts/fireworks/models/glm-5p3", "accounts/fireworks/models/kimi-k3p1-pro"),
+        title="Fireworks",
+        base_url="https://api.fireworks.ai/inference/v1",
+        variables=("FIREWORKS_API_KEY",),
+        models=("accounts/fireworks/models/glm-5p3", "accounts/fireworks/models/kimi-k3p1-pro"),
         prices="fireworks",
         gives_way=True,
     ),
     "cerebras": Preset(
-        "Cerebras",
-        "https://api.cerebras.ai/v1",
-        ("CEREBRAS_API_KEY",),
-        ("gpt-oss-120b", "qwen-3.8-27b"),
+        title="Cerebras",
+        base_url="https://api.cerebras.ai/v1",
+        variables=("CEREBRAS_API_KEY",),
+        models=("gpt-oss-120b", "qwen-3.8-27b"),
         prices="cerebras",
         url_variable="CEREBRAS_BASE_URL",
         url_path="/v1",
         gives_way=True,
     ),
     "zai": Preset(
-        "Z.ai (GLM)",
-        "https://api.z.ai/api/paas/v4",
-        ("ZAI_API_KEY",),
-        ("glm-5.3", "glm-5.4", "glm-5.3-flash"),
+        title="Z.ai (GLM)",
+        base_url="https://api.z.ai/api/paas/v4",
+        variables=("ZAI_API_KEY",),
+        models=("glm-5.3", "glm-5.4", "glm-5.3-flash"),
         prices="zai",
         url_variable="ZAI_BASE_URL",
         gives_way=True,
     ),
-    "ollama": Preset("Ollama", "http://localhost:11434/v1"),
-    "vllm": Preset("vLLM", "http://localhost:8000/v1", ("VLLM_API_KEY",)),
-    "llamacpp": Preset("llama.cpp", "http://localhost:8080/v1", ("LLAMA_API_KEY",)),
-    "lmstudio": Preset("LM Studio", "http://localhost:1234/v1", ("LM_API_TOKEN",)),
+    "ollama": Preset(title="Ollama", base_url="http://localhost:11434/v1"),
+    "vllm": Preset(title="vLLM", base_url="http://localhost:8000/v1", variables=("VLLM_API_KEY",)),
+    "llamacpp": Preset(
+        title="llama.cpp", base_url="http://localhost:8080/v1", variables=("LLAMA_API_KEY",)
+    ),
+    "lmstudio": Preset(
+        title="LM Studio", base_url="http://localhost:1234/v1", variables=("LM_API_TOKEN",)
+    ),
 }
-NO_PRESET = Preset("", "")
+NO_PRESET = Preset(title="", base_url="")
 
-# What has a key and is not a provider of models.
+# These services have a key too, but provide no models.
 SERVICES = {"tavily": ("TAVILY_API_KEY",)}
 
-# Every variable that decides which service is reached, or with which key.
-VARIABLES = frozenset(
-    {name for preset in PRESETS.values() for name in preset.all_variables}
-    | {name for names in SERVICES.values() for name in names}
-) - {""}
+
+def _all_variables() -> frozenset[str]:
+    names: set[str] = set()
+    for preset in PRESETS.values():
+        names.update(preset.all_variables)
+    for variables in SERVICES.values():
+        names.update(variables)
+    return frozenset(names - {""})
+
+
+# These variables decide which service is reached, or with which key.
+VARIABLES = _all_variables()
 
 
 def vendor_at(base_url: str) -> str:
     """Return `Preset.prices` of the preset that is at the host of `base_url`, or else ""."""
     host = urlsplit(base_url).hostname or ""
-    if host.startswith("dashscope") and host.endswith(".aliyuncs.com"):
-        return "qwen"
-    if host.startswith("bedrock-mantle.") and host.endswith(".api.aws"):
-        return "aws"
     for preset in PRESETS.values():
+        if preset.regional_hosts and fnmatchcase(host, preset.regional_hosts):
+            return preset.prices
         if preset.prices and urlsplit(preset.base_url).hostname == host:
             return preset.prices
     return ""

@@ -50,7 +50,7 @@ def store(cache: Path, download: bytes) -> int:
 
 
 def load(cache: Path | None) -> DataSnapshot:
-    """With no `cache`, return the package's own list."""
+    """Return the list that was downloaded into `cache`, or else the package's own."""
     from genai_prices.data_snapshot import get_snapshot
 
     if cache is not None:
@@ -73,7 +73,7 @@ def edition(cache: Path) -> tuple[object, ...]:
 
 @functools.lru_cache(maxsize=1)
 def _downloaded(cache: Path, edition: object) -> DataSnapshot | None:
-    """`edition` only serves as the key of the cached result."""
+    """Read the downloaded list. `edition` only serves as the key of the cached result."""
     with contextlib.suppress(OSError, *_PARSE_ERRORS):
         content = json.loads((cache / _FILE_NAME).read_bytes())
         if content["package_version"] == _package_version():

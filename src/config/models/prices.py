@@ -21,39 +21,59 @@ from attrs import astuple, evolve, frozen
 from ...base.errors import StoreError
 from ...base.files import write_atomically
 from ...core.messages import Tokens
-from ..settings import Price
+from ..tables import Price
 from . import price_list
-from .known_models import known_prices
+from .known_models import Tiers, known_prices
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider
 
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
-_OTHER_FEES = {"requests_kcount", "output_reasoning_mtok"}  # which Tokens cannot tell
+# `Tokens` does not count what these are charged for, so a model that has them gets no price.
+_OTHER_FEES = {"requests_kcount", "output_reasoning_mtok"}
 
 
 @frozen
 class PriceListing:
+    """This is what the price list says about one model."""
+
     window: int | None = None
-    tiers: tuple[tuple[int, Price], ...] = ()  # each for prompts longer than that; () if unknown
+    tiers: Tiers = ()  # is empty if the price is not known
     until: float = math.inf  # when the price next changes
 
+    @property
+    def base_price(self) -> Price | None:
+        """Return the price of a short prompt, if it is known."""
+        if not self.tiers:
+            return None
+        _, price = self.tiers[0]
+        return price
+
     def of(self, tokens: Tokens) -> float:
-        above = [price for start, price in self.tiers if tokens.prompt > start]
-        return (above[-1] if above else self.tiers[0][1]).of(tokens)
+        """Return what `tokens` cost in US dollars, at the highest tier that the prompt reaches."""
+        _, price = self.tiers[0]
+        for start, tier_price in self.tiers:
+            if tokens.prompt > start:
+                price = tier_price
+        return price.of(tokens)
 
 
 class PriceLookup:
-    """One model's listing, kept up to date: some prices change with the hour."""
+    """This keeps one model's listing up to date, since some prices change with the hour."""
 
     def __init__(self, cache: Path, base_url: str, vendor: str, id: str) -> None:
-        self._model = base_url, vendor, id
+        self._model = (base_url, vendor, id)
         self._cache = cache
-        self.listing = self._find() if _may_be_listed(base_url, vendor) else PriceListing()
+        self.listing = PriceListing()
+        if _may_be_listed(base_url, vendor):
+            self.listing = self._find()
 
     def of(self, tokens: Tokens) -> float:
-        if time.time() >= self.listing.until and (fresh := self._find()).tiers:
-            self.listing = fresh
+        """Return what `tokens` cost now, in US dollars."""
+        if time.time() >= self.listing.until:
+            fresh = self._find()
+            if fresh.tiers:
+                self.listing = fresh
         return self.listing.of(tokens)
 
     def _find(self) -> PriceListing:
@@ -64,9 +84,10 @@ class PriceLookup:
         key = ascii((self._model, price_list.edition(self._cache)))
         path = self._cache / "prices" / hashlib.sha256(key.encode()).hexdigest()[:32]
         with contextlib.suppress(OSError, ValueError, TypeError):
-            window, tiers, until = json.loads(path.read_bytes())
+            window, stored_tiers, until = json.loads(path.read_bytes())
             if time.time() < until:
-                return PriceListing(window, tuple((n, Price(*rates)) for n, rates in tiers), until)
+                tiers = tuple((start, Price(*rates)) for start, rates in stored_tiers)
+                return PriceListing(window, tiers, until)
         listing = _from_list(*self._model, when=None, cache=self._cache)
         with contextlib.suppress(StoreError):
             write_atomically(path, json.dumps(listing, default=astuple).encode())
@@ -76,8 +97,9 @@ class PriceLookup:
 def look_up(
     base_url: str, vendor: str, id: str, when: datetime | None = None, cache: Path | None = None
 ) -> PriceListing:
-    """`vendor` is an id in genai-prices, for an address that it does not know."""
-    return _with_known_prices(_from_list(base_url, vendor, id, when, cache), base_url, vendor, id)
+    """Return a model's listing. `vendor` names its seller if the list does not know `base_url`."""
+    listing = _from_list(base_url, vendor, id, when, cache)
+    return _with_known_prices(listing, base_url, vendor, id)
 
 
 def _with_known_prices(listing: PriceListing, base_url: str, vendor: str, id: str) -> PriceListing:
@@ -95,7 +117,7 @@ def _from_list(
     if model is None:
         return PriceListing()
     when = when or datetime.now(UTC)
-    changes = [moment.timestamp() for moment in _changes(model, when) if moment > when]
+    changes = [moment.timestamp() for moment in _price_changes(model, when) if moment > when]
     tiers = tuple(_tiers(model.get_prices(when)))
     return PriceListing(model.context_window, tiers, min(changes, default=math.inf))
 
@@ -105,8 +127,9 @@ def listed_ids(base_url: str, vendor: str, cache: Path | None = None) -> list[st
     if provider is None:
         return []
     ids = [model.id for model in provider.models if not model.deprecated]
-    # Google's list has other makers' models too, which only Vertex serves.
-    return [id for id in ids if provider.id != "google" or id.startswith("gem")]
+    if provider.id == "google":  # its list has other makers' models too, which only Vertex serves
+        return [id for id in ids if id.startswith("gem")]
+    return ids
 
 
 def _may_be_listed(base_url: str, vendor: str) -> bool:
@@ -116,38 +139,56 @@ def _may_be_listed(base_url: str, vendor: str) -> bool:
 def _provider(base_url: str, vendor: str, cache: Path | None) -> Provider | None:
     if not _may_be_listed(base_url, vendor):
         return None
-    for id, url in ((None, base_url), (vendor or None, None)):
-        with contextlib.suppress(LookupError):
-            return price_list.load(cache).find_provider(None, id, url)
+    snapshot = price_list.load(cache)
+    with contextlib.suppress(LookupError):
+        return snapshot.find_provider(model_ref=None, provider_id=None, provider_api_url=base_url)
+    with contextlib.suppress(LookupError):
+        return snapshot.find_provider(
+            model_ref=None, provider_id=vendor or None, provider_api_url=None
+        )
     return None
 
 
 def _tiers(prices: ModelPrice) -> Iterator[tuple[int, Price]]:
+    """Yield a `Price` for each length of prompt at which any of the rates changes."""
     charged = {name for name, rate in vars(prices).items() if rate is not None}
-    if charged & _OTHER_FEES or (charged and "input_mtok" not in charged):
+    is_free = not charged
+    if charged & _OTHER_FEES or not (is_free or "input_mtok" in charged):
         return
     rates = [getattr(prices, name) for name in _RATES]
-    starts = {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
-    for start in sorted({0, *starts}):
-        input, output, cached, written = (_rate_above(start, rate) for rate in rates)
-        yield start, Price(input or 0.0, output or 0.0, cached, written)
+    starts = {0}
+    for rate in rates:
+        starts.update(tier.start for tier in getattr(rate, "tiers", ()))
+    for start in sorted(starts):
+        input, output, cached, cache_write = (_rate_above(start, rate) for rate in rates)
+        yield start, Price(input or 0.0, output or 0.0, cached, cache_write)
 
 
 def _rate_above(start: int, rate: Any) -> float | None:
-    if hasattr(rate, "tiers"):
-        rate = [rate.base, *(tier.price for tier in rate.tiers if tier.start <= start)][-1]
-    return None if rate is None else float(rate)
+    """Return a rate, which may have tiers, for a prompt of more than `start` tokens."""
+    if rate is None:
+        return None
+    if not hasattr(rate, "tiers"):
+        return float(rate)
+    price = rate.base
+    for tier in rate.tiers:
+        if tier.start <= start:
+            price = tier.price
+    return float(price)
 
 
-def _changes(model: ModelInfo, when: datetime) -> Iterator[datetime]:
+def _price_changes(model: ModelInfo, when: datetime) -> Iterator[datetime]:
+    """Yield the moments at which the price changes. Daily ones are given only around `when`."""
     from genai_prices.types import StartDateConstraint, TimeOfDateConstraint
 
-    for conditional in model.prices if isinstance(model.prices, list) else ():
+    if not isinstance(model.prices, list):
+        return
+    for conditional in model.prices:
         match conditional.constraint:
             case StartDateConstraint(start_date=day):
                 yield datetime(day.year, day.month, day.day, tzinfo=UTC)
             case TimeOfDateConstraint(start_time=start, end_time=end):
                 for days in (-1, 0, 1, 2):  # the hours may be those of another time zone
+                    day = when.date() + timedelta(days)
                     for hour in (start, end):
-                        day = when.date() + timedelta(days)
                         yield datetime.combine(day, hour, hour.tzinfo or UTC)
