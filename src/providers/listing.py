@@ -6,7 +6,8 @@ import base64
 import difflib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -15,24 +16,50 @@ import trio
 from .. import __version__
 from ..base.text import one_line
 from ..core.model import Endpoint, ModelError
+from .codec import load_codec
 from .failures import classify
-from .registry import codec
 
-_SECONDS = 15
+_DOWNLOAD_SECONDS = 15
 _HINT_SECONDS = 3
-_MOST_HINTS = 3
+_MAX_HINTS = 3
 _MAX_BYTES = 20 << 20
 _MAX_PAGES = 20
-_WINDOWS = (
-    *("max_input_tokens", "inputTokenLimit", "context_length", "context_window"),
-    *("max_context_length", "max_model_len", "meta.n_ctx"),
+_PLAUSIBLE_TOKEN_COUNTS = range(256, 1_000_000_000)
+_NO_LIST_STATUSES = (
+    HTTPStatus.NOT_FOUND,
+    HTTPStatus.METHOD_NOT_ALLOWED,
+    HTTPStatus.NOT_IMPLEMENTED,
 )
-_OUTPUT_LIMITS = ("outputTokenLimit", "max_completion_tokens", "top_provider.max_completion_tokens")
-_VISION = ("capabilities.image_input.supported", "capabilities.vision", "supports_image_in")
+
+# These are the places where the various servers' lists state each fact.
+_WINDOW_PATHS = (
+    "max_input_tokens",
+    "inputTokenLimit",
+    "context_length",
+    "context_window",
+    "max_context_length",
+    "max_model_len",
+    "meta.n_ctx",
+)
+_OUTPUT_LIMIT_PATHS = (
+    "outputTokenLimit",
+    "max_completion_tokens",
+    "top_provider.max_completion_tokens",
+)
+_VISION_PATHS = ("capabilities.image_input.supported", "capabilities.vision", "supports_image_in")
+# If an entry has one of these lists, an agent needs this item to be in it.
+_NEEDED_ABILITIES = {
+    "supportedGenerationMethods": "generateContent",
+    "supported_parameters": "tools",
+}
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|moderation|whisper|transcribe|dall-e|\btts\b")
+
+_Cursor = dict[str, object]  # the query parameters that ask for one page
 
 
 class Offered(NamedTuple):
+    """This is a model in an endpoint's list. None stands for what the list does not say."""
+
     id: str
     window: int | None
     output_limit: int | None
@@ -40,8 +67,11 @@ class Offered(NamedTuple):
 
 
 def address(base_url: str) -> str:
-    """The host and port alone. The rest of a URL may hold a key."""
+    """Return the host and port alone, since the rest of a URL may hold a key."""
     return urlsplit(base_url).netloc.rpartition("@")[2]
+
+
+# Comparing an id with the list
 
 
 async def not_found_hint(endpoint: Endpoint) -> str:
@@ -59,7 +89,7 @@ async def not_found_hint(endpoint: Endpoint) -> str:
 
 
 def is_listed(id: str, listed: Sequence[str]) -> bool:
-    """An id may stand for the newest of several: claude-x for claude-x-20250101, m for m:latest."""
+    """Say whether the list has `id`, or a version of it such as ID-20250101 or ID:latest."""
     pattern = re.compile(rf"(models/)?{re.escape(id)}(-\d{{8}}|:latest)?", re.IGNORECASE)
     return any(pattern.fullmatch(other) for other in listed)
 
@@ -75,89 +105,44 @@ def alternatives(id: str, listed: Sequence[str]) -> str:
 def nearest_ids(id: str, listed: Sequence[str]) -> list[str]:
     """Return the few ids that are spelt most like `id`, the nearest first."""
     by_lower_case = {other.lower(): other for other in listed}
-    nearest = difflib.get_close_matches(id.lower(), by_lower_case, _MOST_HINTS, cutoff=0)
+    nearest = difflib.get_close_matches(id.lower(), by_lower_case, _MAX_HINTS, cutoff=0)
     return [by_lower_case[other] for other in nearest]
 
 
+# Fetching the list
+
+
 def offered_models(endpoint: Endpoint) -> list[Offered]:
-    """Return those that an agent could use, as far as the list tells. Blocks; raises ModelError."""
+    """Return the models that an agent could use. This blocks, and raises ModelError."""
     models: dict[str, Offered] = {}
-    cursor: dict[str, object] = {}
+    cursor: _Cursor = {}
     for _ in range(_MAX_PAGES):
-        page = _get(endpoint, cursor)
-        entries = page.get("data", page.get("models", 0)) if isinstance(page, dict) else page
-        if not isinstance(entries, list | None):  # Ollama has null for none
-            raise _no_list(endpoint)
-        models |= {model.id: model for model in _read(entries or [])}
-        if token := _at(page, "nextPageToken"):
-            cursor = {"pageToken": token}
-        elif _at(page, "has_more") and (last := _at(page, "last_id")):
-            cursor = {"after_id": last}
-        else:
+        page = _get_page(endpoint, cursor)
+        for entry in _entries_in(page, endpoint):
+            model = _read_entry(entry)
+            if model:
+                models[model.id] = model
+        cursor = _next_cursor(page)
+        if not cursor:
             break
     return list(models.values())
 
 
-def _read(entries: list[Any]) -> Iterator[Offered]:
-    for entry in entries:
-        id = _at(entry, "id") or str(_at(entry, "name") or "").removeprefix("models/")
-        if not (isinstance(id, str) and id.strip() and id.isprintable() and _can_act(id, entry)):
-            continue
-        output_limit = _token_count(entry, _OUTPUT_LIMITS)
-        if "max_input_tokens" in entry:  # Only beside this is `max_tokens` surely not the window.
-            output_limit = _token_count(entry, ("max_tokens",))
-        sight = [_at(entry, name) for name in _VISION]
-        if isinstance(inputs := _at(entry, "architecture.input_modalities"), list):
-            sight.append("image" in inputs)
-        yield Offered(
-            id=id,
-            window=_token_count(entry, _WINDOWS),
-            output_limit=output_limit,
-            sees_images=next((seen for seen in sight if isinstance(seen, bool)), None),
-        )
-
-
-def _token_count(entry: Any, names: Sequence[str]) -> int | None:
-    """Return the first plausible number that `entry` has under one of `names`."""
-    for name in names:
-        number = _at(entry, name)
-        if type(number) is int and 256 <= number < 1e9:
-            return number
-    return None
-
-
-def _can_act(id: str, entry: Any) -> bool:
-    needs = {"supportedGenerationMethods": "generateContent", "supported_parameters": "tools"}
-    for name, needed in needs.items():
-        if isinstance(abilities := _at(entry, name), list) and needed not in abilities:
-            return False
-    return not (
-        _NOT_FOR_CHAT.search(id.lower())
-        or _at(entry, "lifecycle") == "retired"
-        or _at(entry, "capabilities.function_calling") is False
-    )
-
-
-def _at(value: Any, path: str) -> Any:
-    for name in path.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def download(url: str, headers: dict[str, str]) -> tuple[int, bytes]:
-    """Return the status and the body of a GET request. Blocks; raises ModelError."""
+    """Return the status and the body of a GET request. This blocks, and raises ModelError."""
     from .http.client import get
 
     headers = {"user-agent": f"oarlock/{__version__}", "accept": "application/json"} | headers
-    answer = trio.run(get, url, headers, _SECONDS, _MAX_BYTES)
+    answer = trio.run(get, url, headers, _DOWNLOAD_SECONDS, _MAX_BYTES)
     return answer.status, bytes(answer.body)
 
 
-def _get(endpoint: Endpoint, cursor: dict[str, object]) -> Any:
-    status, body = download(*_request(endpoint, cursor))
-    if status in (404, 405, 501):
+def _get_page(endpoint: Endpoint, cursor: _Cursor) -> Any:
+    url, headers = _page_request(endpoint, cursor)
+    status, body = download(url, headers)
+    if status in _NO_LIST_STATUSES:
         raise _no_list(endpoint)
-    if status != 200:
+    if status != HTTPStatus.OK:
         raise classify(endpoint, status, {}, body.decode(errors="replace"))
     try:
         return json.loads(body)
@@ -165,23 +150,108 @@ def _get(endpoint: Endpoint, cursor: dict[str, object]) -> Any:
         raise _no_list(endpoint) from None
 
 
+def _page_request(endpoint: Endpoint, cursor: _Cursor) -> tuple[str, dict[str, str]]:
+    """Return the URL and the headers that ask for one page."""
+    encoder = load_codec(endpoint.api).encoder(endpoint)
+    parts = urlsplit(endpoint.base_url)
+    url = f"{parts.scheme}://{address(endpoint.base_url)}{encoder.model_list_path()}"
+    paging = urlencode(encoder.MODEL_LIST_QUERY | cursor)
+    query = "&".join(filter(None, (parts.query, paging)))
+    if query:
+        url += f"?{query}"
+
+    headers = encoder.headers()
+    if parts.username:
+        login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+        headers["authorization"] = f"Basic {base64.b64encode(login).decode()}"
+    return url, encoder.with_users_headers(headers)
+
+
 def _no_list(endpoint: Endpoint) -> ModelError:
     text = f"{address(endpoint.base_url)} answers, but not with a list of models."
     return ModelError("not_found", f"{text} Check the base URL, which often ends in /v1.")
 
 
-def _request(endpoint: Endpoint, cursor: dict[str, object]) -> tuple[str, dict[str, str]]:
-    parts = urlsplit(endpoint.base_url)
-    path = re.sub(r"/(chat/completions|responses|messages|models)$", "", parts.path.rstrip("/"))
-    if endpoint.api == "anthropic-messages":
-        path, cursor = f"{path.removesuffix('/v1')}/v1", {"limit": 1000} | cursor
-    elif endpoint.api == "google-generative-ai":
-        cursor = {"pageSize": 1000} | cursor
-    headers = codec(endpoint.api)[0](endpoint).headers()
-    if parts.username:
-        login = unquote(f"{parts.username}:{parts.password or ''}").encode()
-        headers["authorization"] = f"Basic {base64.b64encode(login).decode()}"
-    headers |= {name.lower(): value for name, value in endpoint.headers.items()}
-    query = "&".join(filter(None, (parts.query, urlencode(cursor))))
-    url = f"{parts.scheme}://{address(endpoint.base_url)}{path}/models{'?' * bool(query)}{query}"
-    return url, headers
+# Reading a page
+
+
+def _entries_in(page: Any, endpoint: Endpoint) -> list[Any]:
+    entries = page
+    if isinstance(page, dict):
+        if "data" in page:
+            entries = page["data"]
+        elif "models" in page:
+            entries = page["models"]
+    if entries is None:  # this is how Ollama says that it has no models
+        return []
+    if not isinstance(entries, list):
+        raise _no_list(endpoint)
+    return entries
+
+
+def _next_cursor(page: Any) -> _Cursor:
+    """Return the query for the page after this one. It is empty if this is the last."""
+    if _at(page, "nextPageToken"):
+        return {"pageToken": page["nextPageToken"]}
+    if _at(page, "has_more") and _at(page, "last_id"):
+        return {"after_id": page["last_id"]}
+    return {}
+
+
+def _read_entry(entry: Any) -> Offered | None:
+    id = _at(entry, "id")
+    if not id:
+        id = str(_at(entry, "name") or "").removeprefix("models/")
+    if not isinstance(id, str) or not id.strip() or not id.isprintable():
+        return None
+    if not _suits_an_agent(id, entry):
+        return None
+    if "max_input_tokens" in entry:  # Only beside this is `max_tokens` surely not the window.
+        output_limit = _token_count(entry, ["max_tokens"])
+    else:
+        output_limit = _token_count(entry, _OUTPUT_LIMIT_PATHS)
+    return Offered(
+        id=id,
+        window=_token_count(entry, _WINDOW_PATHS),
+        output_limit=output_limit,
+        sees_images=_sees_images(entry),
+    )
+
+
+def _suits_an_agent(id: str, entry: Any) -> bool:
+    for path, needed in _NEEDED_ABILITIES.items():
+        abilities = _at(entry, path)
+        if isinstance(abilities, list) and needed not in abilities:
+            return False
+    if _NOT_FOR_CHAT.search(id.lower()) or _at(entry, "lifecycle") == "retired":
+        return False
+    return _at(entry, "capabilities.function_calling") is not False
+
+
+def _token_count(entry: Any, paths: Sequence[str]) -> int | None:
+    """Return the first plausible number that `entry` has at one of `paths`."""
+    for path in paths:
+        number = _at(entry, path)
+        if isinstance(number, int) and number in _PLAUSIBLE_TOKEN_COUNTS:
+            return number
+    return None
+
+
+def _sees_images(entry: Any) -> bool | None:
+    for path in _VISION_PATHS:
+        stated = _at(entry, path)
+        if isinstance(stated, bool):
+            return stated
+    inputs = _at(entry, "architecture.input_modalities")
+    if isinstance(inputs, list):
+        return "image" in inputs
+    return None
+
+
+def _at(value: Any, path: str) -> Any:
+    """Return what is at a dotted path in parsed JSON, or None."""
+    for name in path.split("."):
+        if not isinstance(value, dict):
+            return None
+        value = value.get(name)
+    return value

@@ -1,67 +1,96 @@
-"""One rate limiter for each provider, shared by every session of the process.
+"""This module has one rate limiter for each provider, shared by every session of the process.
 
-It needs no setting. A 429 holds all requests for the time asked, and halves how many may be in
-flight. Each success raises that number again, by about one a round.
+It needs no setting. A 429 holds all requests for the time that the server asks, and halves how
+many may be in flight. Successes then raise that number by about one for each round of requests,
+as TCP does with its congestion window.
 """
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 import trio
 
 
 class RateLimiter:
+    """This paces the requests to one provider. It limits nothing until the first `hold`.
+
+    A `requester` is any object that stands for one session.
+    """
+
     def __init__(self) -> None:
         self.successes = 0
-        self._places = trio.CapacityLimiter(math.inf)
-        self._window = math.inf
+        self._max_in_flight = math.inf  # has a fraction, so that it can grow slowly
+        self._slots = trio.CapacityLimiter(math.inf)
         self._in_flight = 0
         self._held_until = -math.inf
-        self._held_by: object = None  # it waits by itself, so that its user can cut that short
+        self._held_by: object = None
 
     @asynccontextmanager
-    async def request(self, who: object) -> AsyncIterator[None]:
-        await self._wait(who)
-        async with self._places if self._window < math.inf else nullcontext():
-            await self._wait(who)
+    async def request(self, requester: object) -> AsyncIterator[None]:
+        """Wait until a request may be sent. A block that raises nothing counts as a success."""
+        await self._wait_out_hold(requester)
+        async with self._slot():
+            await self._wait_out_hold(requester)  # one may have begun while it waited for a slot
             self._in_flight += 1
             try:
                 yield
             finally:
                 self._in_flight -= 1
         self.successes += 1
-        if self._window < math.inf:
-            self._resize(self._window + 1 / self._window)
+        if self._is_limiting:
+            self._set_max_in_flight(self._max_in_flight + 1 / self._max_in_flight)
 
-    def hold(self, seconds: float, who: object = None) -> None:
+    def hold(self, seconds: float, requester: object = None) -> None:
+        """Hold back requests for `seconds`, because the provider has refused one.
+
+        The refused `requester` is not held. It waits by itself, so that its user can cut that
+        wait short.
+        """
         now = trio.current_time()
-        if now >= self._held_until:  # the requests of one burst are refused together
-            self._resize(max(min(self._window, self._in_flight + 1) / 2, 1))
+        if now >= self._held_until:  # the requests of one burst are refused together: halve once
+            burst = self._in_flight + 1  # the refused request is no longer in flight
+            halved = min(self._max_in_flight, burst) / 2
+            self._set_max_in_flight(max(halved, 1))
         if now + seconds > self._held_until:
-            self._held_until, self._held_by = now + seconds, who
+            self._held_until = now + seconds
+            self._held_by = requester
 
-    def _resize(self, window: float) -> None:
-        self._window, self._places.total_tokens = window, int(window)
+    @property
+    def _is_limiting(self) -> bool:
+        return self._max_in_flight < math.inf
 
-    async def _wait(self, who: object) -> None:
-        while who is not self._held_by and trio.current_time() < self._held_until:  # noqa: ASYNC110
+    def _slot(self) -> AbstractAsyncContextManager[None]:
+        if self._is_limiting:
+            return self._slots
+        return nullcontext()
+
+    def _set_max_in_flight(self, count: float) -> None:
+        self._max_in_flight = count
+        self._slots.total_tokens = int(count)
+
+    def _holds_back(self, requester: object) -> bool:
+        return requester is not self._held_by and trio.current_time() < self._held_until
+
+    async def _wait_out_hold(self, requester: object) -> None:
+        while self._holds_back(requester):  # noqa: ASYNC110  # the hold may be extended meanwhile
             await trio.sleep_until(self._held_until)
 
 
 class RateLimiters:
+    """This holds the rate limiter of each provider, and makes one on first use."""
+
     def __init__(self) -> None:
-        # Hears of each hold that began here, so that other processes can join in.
+        # This is called for each hold that begins here, so that other processes can join in.
         self.on_hold: Callable[[str, float], None] = lambda provider, seconds: None
-        self._pacers: dict[str, RateLimiter] = {}
+        self._limiters: defaultdict[str, RateLimiter] = defaultdict(RateLimiter)
 
     def __getitem__(self, provider: str) -> RateLimiter:
-        if provider not in self._pacers:
-            self._pacers[provider] = RateLimiter()
-        return self._pacers[provider]
+        return self._limiters[provider]
 
-    def hold(self, provider: str, seconds: float, who: object) -> None:
-        self[provider].hold(seconds, who)
+    def hold(self, provider: str, seconds: float, requester: object) -> None:
+        self[provider].hold(seconds, requester)
         self.on_hold(provider, seconds)

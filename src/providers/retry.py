@@ -9,10 +9,11 @@ MAX_DELAY_SECONDS = 60
 _FIRST_DELAY_SECONDS = 0.5
 _FEW_RETRIES = 4  # some 8 s of waiting
 _MANY_RETRIES = 8  # some 2 minutes
+_MAX_DOUBLINGS = 10
 
 
 class RetrySchedule:
-    """This counts the failures of one request, and says how to go on after each.
+    """This counts the failures of one request, and decides after each whether to try again.
 
     `limit` is the user's own number of retries, if there is one. `has_answered` says whether the
     server has ever answered: one that has not is more likely a wrong address than an outage.
@@ -37,7 +38,7 @@ class RetrySchedule:
             return _delay(error, self._failures)
         self._rate_limits += 1
         delay = _delay(error, self._rate_limits)
-        if self._rate_limits > _FEW_RETRIES:  # the server's short waits have not been true
+        if self._rate_limits > _FEW_RETRIES:  # the waits that the server named were too short
             delay = max(delay, _backoff(self._rate_limits - _FEW_RETRIES))
         self._seconds_limited += delay
         return delay
@@ -51,7 +52,9 @@ class RetrySchedule:
         if error.kind == "rate_limit":
             return self._seconds_limited <= RATE_LIMIT_PATIENCE_SECONDS
         is_outage = error.kind == "server" or (error.kind == "network" and self._has_answered)
-        return self._failures <= (_MANY_RETRIES if is_outage else _FEW_RETRIES)
+        if is_outage:
+            return self._failures <= _MANY_RETRIES
+        return self._failures <= _FEW_RETRIES
 
 
 def _delay(error: ModelError, failures: int) -> float:
@@ -61,5 +64,5 @@ def _delay(error: ModelError, failures: int) -> float:
 
 
 def _backoff(failures: int) -> float:
-    doublings = min(failures - 1, 10)
+    doublings = min(failures - 1, _MAX_DOUBLINGS)
     return min(_FIRST_DELAY_SECONDS * 2.0**doublings, MAX_DELAY_SECONDS)

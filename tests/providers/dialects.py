@@ -14,9 +14,9 @@ from providers.recorder import Heard, endpoint_for
 
 from oarlock.core.messages import Tokens
 from oarlock.core.model import Request
+from oarlock.providers.codec import load_codec
 from oarlock.providers.failures import classify
 from oarlock.providers.http.sse import EventSplitter
-from oarlock.providers.registry import codec
 from oarlock.testing import Raw
 
 USAGE = Tokens(100, 20, 60)
@@ -59,11 +59,15 @@ class Dialect:
 
     def body(self, messages, tools=(), left=None, images=None, **endpoint):
         request = Request("Be brief.", messages, tools, left, images or {})
-        return json.loads(codec(self.api)[0](endpoint_for(self.api, **endpoint)).body(request))
+        return json.loads(
+            load_codec(self.api).encoder(endpoint_for(self.api, **endpoint)).body(request)
+        )
 
     def decode(self, *chunks, limit=None):
         heard, splitter, endpoint = Heard(), EventSplitter(), endpoint_for(self.api)
-        decoder = codec(self.api)[1]("p/m", heard, lambda t: classify(endpoint, 200, {}, t), limit)
+        decoder = load_codec(self.api).decoder(
+            "p/m", heard, lambda t: classify(endpoint, 200, {}, t), limit
+        )
         for chunk in chunks:
             decoder.feed(splitter.feed(chunk))
         decoder.feed(splitter.finish())

@@ -19,8 +19,9 @@ from support import run_agent
 from oarlock.base.text import to_json
 from oarlock.core.messages import AssistantMessage, Image, ToolCall, ToolResult, UserMessage
 from oarlock.core.model import ModelError, Request
+from oarlock.providers.codec import load_codec
 from oarlock.providers.http import client as http
-from oarlock.providers.registry import codec, open_model
+from oarlock.providers.registry import open_model
 from oarlock.testing import Raw
 
 WIRE = Path(__file__).with_name("wire")
@@ -201,7 +202,7 @@ def test_images_follow_their_messages_and_a_lost_one_becomes_words(dialect):
 
 @each_api
 def test_no_image_is_held_between_requests(dialect):
-    encoder = codec(dialect.api)[0](endpoint_for(dialect.api))
+    encoder = load_codec(dialect.api).encoder(endpoint_for(dialect.api))
     request = Request("s", [UserMessage("look", (PICTURE,))], images={PICTURE: bytes(1 << 20)})
     tracemalloc.start()
     try:
@@ -273,7 +274,7 @@ async def test_what_is_refused_is_given_up_once_and_said_once(dialect):
 
 @each_api
 async def test_giving_way_ends(dialect):
-    names = " ".join(codec(dialect.api)[0].OPTIONAL)
+    names = " ".join(load_codec(dialect.api).encoder.OPTIONAL_FIELDS)
     refusal = complaint(f"{names} adaptive missing thought_signature reasoning.summary")
     async with open_recorded(
         dialect.api, lambda _: refusal, thinking="max", max_tokens=9

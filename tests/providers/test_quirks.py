@@ -9,7 +9,7 @@ from support import run_agent
 
 from oarlock.core.messages import AssistantMessage, Tokens, ToolCall, ToolResult, UserMessage
 from oarlock.core.model import THINKING_LEVELS, ModelError, Request, ToolSpec
-from oarlock.providers.registry import codec
+from oarlock.providers.codec import load_codec
 
 GO = [UserMessage("go")]
 LS = [("a", "ls", {})]
@@ -115,7 +115,10 @@ async def test_a_refused_level_gives_way_to_the_nearest(dialect, id, asked, refu
     ],
 )
 def test_addresses(dialect, base, url):
-    assert codec(dialect.api)[0](endpoint_for(dialect.api, base_url=base, id="a?b")).url() == url
+    assert (
+        load_codec(dialect.api).encoder(endpoint_for(dialect.api, base_url=base, id="a?b")).url()
+        == url
+    )
 
 
 @pytest.mark.parametrize(
@@ -244,7 +247,9 @@ def test_anthropic_blocks_overlap_and_go_back_exactly():
 
 def test_anthropic_compatible_servers_get_the_key_both_ways():
     def carriers(url):
-        encoder = codec(ANTHROPIC.api)[0](endpoint_for(ANTHROPIC.api, base_url=url, key="KEY"))
+        encoder = load_codec(ANTHROPIC.api).encoder(
+            endpoint_for(ANTHROPIC.api, base_url=url, key="KEY")
+        )
         return [name for name, value in encoder.headers().items() if "KEY" in value]
 
     assert carriers("https://api.anthropic.com") == ["x-api-key"]

@@ -1,1 +1,7 @@
 """This package speaks Anthropic's Messages API."""
+
+from ..codec import Codec
+from .decoder import AnthropicDecoder
+from .encoder import AnthropicEncoder
+
+CODEC = Codec(AnthropicEncoder, AnthropicDecoder)

@@ -1,7 +1,8 @@
-"""One HTTP/1.1 connection on a Trio stream.
+"""This module is one HTTP/1.1 connection on a Trio stream.
 
 It hands over all that one socket read brought, however many HTTP chunks that was. A model
-sends a chunk a token, and a trip through the scheduler for each is most of what a delta costs.
+sends a chunk for each token, and a trip through the scheduler for each is most of what a delta
+costs.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import trio
 Headers = Sequence[tuple[bytes, bytes]]
 
 _READ_SIZE = 256 << 10
-_MAX_HEAD = 1 << 20
+_MAX_HEAD_BYTES = 1 << 20
 
 
 class ProtocolError(Exception):
@@ -24,20 +25,26 @@ class ProtocolError(Exception):
 
 
 class HttpConnection:
+    """This sends one request at a time. Its errors are OSError, ProtocolError or Trio's own."""
+
     def __init__(self, stream: trio.abc.Stream, socket: trio.socket.SocketType) -> None:
         self._stream = stream
         self._socket = socket
-        self._response = _Response()
+        self._response = _IncomingResponse()
 
     @classmethod
-    async def open(
-        cls, host: str, port: int, tls: Callable[[], ssl.SSLContext] | None
+    async def open(cls, host: str, port: int) -> HttpConnection:
+        stream = await trio.open_tcp_stream(host, port)
+        return cls(stream, stream.socket)
+
+    @classmethod
+    async def open_tls(
+        cls, host: str, port: int, get_ssl_context: Callable[[], ssl.SSLContext]
     ) -> HttpConnection:
         plain = await trio.open_tcp_stream(host, port)
-        if tls is None:
-            return cls(plain, plain.socket)
         try:
-            secure = trio.SSLStream(plain, tls(), server_hostname=host, https_compatible=True)
+            context = get_ssl_context()
+            secure = trio.SSLStream(plain, context, server_hostname=host, https_compatible=True)
             await secure.do_handshake()
         except BaseException:
             plain.socket.close()
@@ -46,17 +53,20 @@ class HttpConnection:
 
     @property
     def has_answered(self) -> bool:
-        return self._response.received > 0
+        return self._response.received_bytes > 0
 
     @property
     def has_ended(self) -> bool:
-        return self._response.complete
+        return self._response.is_complete
 
     def is_reusable(self) -> bool:
-        """An idle connection with something to read has been closed by the server."""
+        """Say whether the last response has ended, and the connection is still open."""
+        if not (self._response.is_complete and self._response.keep_alive):
+            return False
+        # If an idle connection has something to read, the server has closed it.
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
-        return self._response.complete and self._response.keep_alive and not poller.poll(0)
+        return not poller.poll(0)
 
     def close(self) -> None:
         self._socket.close()
@@ -64,48 +74,55 @@ class HttpConnection:
     async def request(
         self, method: bytes, target: bytes, headers: Headers, body: bytes
     ) -> tuple[int, Headers]:
-        lines = [b"%b %b HTTP/1.1" % (method, target), *(b"%b: %b" % pair for pair in headers)]
+        """Send a request, and return the response's status and headers."""
+        lines = [b"%b %b HTTP/1.1" % (method, target)]
+        lines += [b"%b: %b" % (name, value) for name, value in headers]
         if any(b"\r" in line or b"\n" in line for line in lines):
             raise ProtocolError("a header has a line break in it")
-        response = self._response = _Response()
+        response = _IncomingResponse()
+        self._response = response
         await self._stream.send_all(b"\r\n".join([*lines, b"", body]))
         while not response.status:
-            if response.received > _MAX_HEAD:
+            if response.received_bytes > _MAX_HEAD_BYTES:
                 raise ProtocolError("the response's headers do not end")
             await self._receive()
         return response.status, response.headers
 
     async def read(self) -> bytes:
-        """More of the body, or nothing at its end."""
+        """Return more of the body, or b"" at its end."""
         response = self._response
-        while not (response.body or response.complete):
+        while not (response.body or response.is_complete):
             await self._receive()
-        data, response.body[:] = b"".join(response.body), []
+        data = b"".join(response.body)
+        response.body.clear()
         return data
 
     async def _receive(self) -> None:
         response = self._response
         data = await self._stream.receive_some(_READ_SIZE)
-        response.received += len(data)
+        response.received_bytes += len(data)
         if data:
             try:
                 response.parser.feed_data(data)
             except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
                 raise ProtocolError(f"the response is not HTTP/1.1 ({error})") from error
         elif response.status and response.ends_with_connection():
-            response.complete = True
+            response.is_complete = True
         else:
             raise ProtocolError("the server closed the connection early")
 
 
-class _Response:
+class _IncomingResponse:
+    """This gathers one response. The parser calls its `on_` methods."""
+
     def __init__(self) -> None:
         self.status = 0
         self.headers: list[tuple[bytes, bytes]] = []
         self.body: list[bytes] = []
-        self.received = 0
-        self.complete = self.keep_alive = False
-        self.on_body = self.body.append  # no Python frame for each chunk
+        self.received_bytes = 0
+        self.is_complete = False
+        self.keep_alive = False
+        self.on_body = self.body.append  # a method would cost a Python frame for each chunk
         self.parser = httptools.HttpResponseParser(self)
 
     def ends_with_connection(self) -> bool:
@@ -116,10 +133,12 @@ class _Response:
         self.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
-        if (status := self.parser.get_status_code()) >= 200:
-            self.status, self.keep_alive = status, self.parser.should_keep_alive()
-        else:
+        status = self.parser.get_status_code()
+        if status < 200:  # this is an interim response, and the real one follows
             self.headers.clear()
+            return
+        self.status = status
+        self.keep_alive = self.parser.should_keep_alive()
 
     def on_message_complete(self) -> None:
-        self.complete = bool(self.status)
+        self.is_complete = bool(self.status)

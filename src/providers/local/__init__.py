@@ -1,1 +1,1 @@
-"""The embedded model: fetched, converted and served by a child process."""
+"""This package fetches, converts and serves the embedded model, in a child process."""

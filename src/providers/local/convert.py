@@ -1,4 +1,4 @@
-"""Converting SmolLM2 from safetensors to a Q8_0 GGUF, with numpy alone."""
+"""This module converts SmolLM2 from safetensors to a Q8_0 GGUF file, with numpy alone."""
 
 from __future__ import annotations
 
@@ -11,29 +11,24 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+_HEADER_LENGTH_BYTES = 8
+
 
 def convert(source: Path, target: Path) -> None:
+    """Write the model in the folder `source` to the file `target`."""
     config = json.loads((source / "config.json").read_bytes())
+    tokenizer = json.loads((source / "tokenizer.json").read_bytes())
     writer = gguf.GGUFWriter(target, "llama")
-    _describe(writer, config)
-    _add_tokenizer(writer, json.loads((source / "tokenizer.json").read_bytes()), config)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, tensor in _tensors(source / "model.safetensors"):
-        if count := heads.get(name.split(".")[-2]):
-            # Transformers rotates each head's two halves; ggml rotates neighbouring rows.
-            halves = tensor.reshape(count, 2, -1, tensor.shape[1])
-            tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
-        kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
-        new_name = names.get_name(name, try_suffixes=(".weight",))
-        writer.add_tensor(new_name, gguf.quantize(tensor, kind), raw_dtype=kind)
+    _add_architecture(writer, config)
+    _add_tokenizer(writer, tokenizer, config)
+    _add_tensors(writer, source / "model.safetensors", config)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def _describe(writer: Any, config: dict[str, Any]) -> None:
+def _add_architecture(writer: Any, config: dict[str, Any]) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -54,26 +49,55 @@ def _add_tokenizer(writer: Any, tokenizer: dict[str, Any], config: dict[str, Any
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
-    )
-    merges = tokenizer["model"]["merges"]
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
+    writer.add_token_types([_token_type(token, special) for token in tokens])
+    writer.add_token_merges([_merge_as_text(merge) for merge in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
 
 
-def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+def _token_type(token: str, special: set[str]) -> Any:
+    if token in special:
+        return gguf.TokenType.CONTROL
+    return gguf.TokenType.NORMAL
+
+
+def _merge_as_text(merge: str | list[str]) -> str:
+    if isinstance(merge, str):
+        return merge
+    return " ".join(merge)
+
+
+def _add_tensors(writer: Any, path: Path, config: dict[str, Any]) -> None:
+    gguf_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    head_counts = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    for name, tensor in _read_tensors(path):
+        layer_kind = name.split(".")[-2]
+        if layer_kind in head_counts:
+            # Transformers rotates each head's two halves; ggml rotates neighbouring rows.
+            halves = tensor.reshape(head_counts[layer_kind], 2, -1, tensor.shape[1])
+            tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
+        if tensor.ndim == 2:
+            dtype = gguf.GGMLQuantizationType.Q8_0
+        else:
+            dtype = gguf.GGMLQuantizationType.F32
+        gguf_name = gguf_names.get_name(name, try_suffixes=(".weight",))
+        writer.add_tensor(gguf_name, gguf.quantize(tensor, dtype), raw_dtype=dtype)
+
+
+def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Read a safetensors file, which has the length of its JSON header, that header, and data."""
     with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        header_length = int.from_bytes(file.read(_HEADER_LENGTH_BYTES), "little")
+        header = json.loads(file.read(header_length))
         header.pop("__metadata__", None)
-        data = file.tell()
+        data_start = file.tell()
         for name, entry in header.items():
             if entry["dtype"] != "BF16":
                 raise ValueError(f"{name} is {entry['dtype']}, and only BF16 is converted")
             start, end = entry["data_offsets"]
-            file.seek(data + start)
-            halves = np.frombuffer(file.read(end - start), "<u2")
+            file.seek(data_start + start)
             # A bfloat16 is the upper half of a float32.
-            yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+            upper_halves = np.frombuffer(file.read(end - start), "<u2")
+            floats = (upper_halves.astype(np.uint32) << 16).view(np.float32)
+            yield name, floats.reshape(entry["shape"])

@@ -1,4 +1,4 @@
-"""Decoding a streamed chat completion, in the dialects of the servers that claim to speak it."""
+"""This module decodes a chat completion, in the dialects of the servers that offer that API."""
 
 from __future__ import annotations
 
@@ -7,143 +7,181 @@ from io import StringIO
 from typing import Any
 
 from ...core.messages import Json, Tokens, ToolCall
-from ..replies.decoder import Decoder, TextStream, as_arguments, billed, counted
+from ..replies.decoder import Decoder, as_arguments
+from ..replies.text_buffer import TextBuffer
+from ..replies.usage import billed_cost, token_count
 
-REASONING_FIELDS = ("reasoning_content", "reasoning")
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_STREAMED_DETAIL_FIELDS = ("text", "summary", "signature")
+_CALL_OVERHEAD = 500  # is about the bytes that an empty call takes in memory
 
-_JOINED_DETAILS = ("text", "summary", "signature")
-_CALL_OVERHEAD = 500  # about the bytes that an empty call takes in memory
 
+class _PartialCall:
+    """This is a tool call whose pieces are still arriving."""
 
-class _Call:
-    def __init__(self, id: str) -> None:
-        self.id, self.name = id, ""
-        self.successor = ""  # a name that came after whole arguments
+    def __init__(self, id: str, name: str) -> None:
+        self.id = id
+        self.name = name
+        self.next_name = ""  # a name that came after whole arguments; it may be another call's
         self.arguments = StringIO()
         self.last_piece = ""
         self.opaque: Json = {}
 
+    def has_whole_arguments(self) -> bool:
+        if not self.last_piece.rstrip().endswith("}"):  # this spares most attempts to parse
+            return False
+        try:
+            json.loads(self.arguments.getvalue())
+        except ValueError:
+            return False
+        return True
+
+    def finished(self) -> ToolCall:
+        return ToolCall(self.id, self.name, self.arguments.getvalue(), self.opaque)
+
 
 class ChatDecoder(Decoder):
-    def _begin(self) -> None:
-        self._calls: list[_Call] = []
-        self._by_index: dict[object, _Call] = {}
+    """Each event has a delta, which adds to the reply's text, its reasoning or its calls."""
+
+    def _set_up(self) -> None:
+        self._calls: list[_PartialCall] = []
+        self._calls_by_index: dict[object, _PartialCall] = {}
 
     def _finish(self) -> list[ToolCall]:
-        return [ToolCall(c.id, c.name, c.arguments.getvalue(), c.opaque) for c in self._calls]
+        return [call.finished() for call in self._calls]
 
-    def _event(self, event: Json, text: str) -> None:
+    def _on_event(self, event: Json, raw: str) -> None:
         if event.get("error") or event.get("object") == "error":
-            raise self._fail(text)
-        if usage := event.get("usage"):
-            self._tokens = _tokens(usage)
-        if not (choices := event.get("choices")):
+            raise self._to_error(raw)
+        if event.get("usage"):
+            self._tokens = _read_usage(event["usage"])
+        choices = event.get("choices")
+        if not choices:
             return
         choice = choices[0]
         delta = choice.get("delta") or choice.get("message") or {}
-        if len(delta) == 1 and type(content := delta.get("content")) is str:
-            self._text.fresh.append(content)  # nearly every chunk
+        content = delta.get("content")
+        if len(delta) == 1 and type(content) is str:  # a shortcut, which nearly every event takes
+            self._text.pending.append(content)
         else:
-            self._delta(delta)
-        finish = choice.get("finish_reason")
-        if finish and finish != "null":  # DashScope has sent the word for no reason yet
-            if choice.get("error"):
-                raise self._fail(json.dumps({"error": choice["error"]}))
-            self._note_stop(finish)
-            if choice.get("usage") and not event.get("usage"):  # where Kimi puts it
-                self._tokens = _tokens(choice["usage"])
+            self._read_delta(delta)
+        if choice.get("finish_reason"):
+            self._read_finish(event, choice)
 
-    def _delta(self, delta: Json) -> None:
-        if field := next((name for name in REASONING_FIELDS if delta.get(name)), None):
-            self._opaque["reasoning_field"] = field
-            self._content(delta[field], self._thinking)
+    def _read_finish(self, event: Json, choice: Json) -> None:
+        reason = choice["finish_reason"]
+        if reason == "null":  # DashScope has sent this word to say that there is no reason yet
+            return
+        if choice.get("error"):
+            raise self._to_error(json.dumps({"error": choice["error"]}))
+        self._note_stop(reason)
+        if choice.get("usage") and not event.get("usage"):  # Kimi puts it here
+            self._tokens = _read_usage(choice["usage"])
+
+    def _read_delta(self, delta: Json) -> None:
+        for field in _REASONING_FIELDS:
+            if delta.get(field):
+                self._opaque["reasoning_field"] = field
+                self._read_content(delta[field], self._thinking)
+                break
         for detail in delta.get("reasoning_details") or ():
-            self._detail(detail)
-        if extra := delta.get("extra_content"):
-            self._opaque["extra_content"] = extra
-        self._content(delta.get("content") or delta.get("refusal") or "", self._text)
+            self._read_reasoning_detail(detail)
+        if delta.get("extra_content"):
+            self._opaque["extra_content"] = delta["extra_content"]
+        self._read_content(delta.get("content") or delta.get("refusal") or "", self._text)
         for piece in delta.get("tool_calls") or ():
-            self._call(piece)
+            self._read_call_piece(piece)
 
-    def _content(self, content: Any, into: TextStream) -> None:
+    def _read_content(self, content: Any, into: TextBuffer) -> None:
         if isinstance(content, str):
-            into.fresh.append(content)
+            into.pending.append(content)
             return
-        for part in content:  # Mistral sends typed parts
-            self._content(part.get("thinking") or "", self._thinking)
-            self._content(part.get("text") or "", into)
+        for part in content:  # Mistral sends a list of typed parts
+            self._read_content(part.get("thinking") or "", self._thinking)
+            self._read_content(part.get("text") or "", into)
 
-    def _detail(self, detail: Json) -> None:
+    def _read_reasoning_detail(self, piece: Json) -> None:
         """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
-        details = self._opaque.setdefault("reasoning_details", [])
-        last = details[-1] if details else {}
-        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
-        if not (details and same) or "data" in detail:
-            details.append(dict(detail))
-            self._kept += len(str(detail))
+        blocks = self._opaque.setdefault("reasoning_details", [])
+        if not blocks or not _continues_block(piece, blocks[-1]):
+            blocks.append(dict(piece))
+            self._overhead += len(str(piece))
             return
-        for key, value in detail.items():
-            if value and key in _JOINED_DETAILS:
-                last[key] = (last.get(key) or "") + value
-                self._kept += len(value)
+        block = blocks[-1]
+        for key, value in piece.items():
+            if value and key in _STREAMED_DETAIL_FIELDS:
+                block[key] = (block.get(key) or "") + value
+                self._overhead += len(value)
             elif value:
-                last[key] = value
+                block[key] = value
 
-    def _call(self, piece: Json) -> None:
-        id, index, function = (
-            str(piece.get("id") or ""),
-            piece.get("index"),
-            piece.get("function") or {},
-        )
-        name, arguments = function.get("name"), function.get("arguments")
-        call = self._by_index.get(index)
+    def _read_call_piece(self, piece: Json) -> None:
+        id = str(piece.get("id") or "")
+        index = piece.get("index")
+        function = piece.get("function") or {}
+        name = str(function.get("name") or "")
+        arguments = function.get("arguments")
+
+        call = self._calls_by_index.get(index)
         if id and index is None:
-            call = next((known for known in reversed(self._calls) if known.id == id), call)
-        # Some servers give every call index 0, or no id. Then a name after whole arguments,
-        # or a new id, is all that marks the next call. Others repeat the name in each piece.
-        if call and name and call.name and _is_whole(call):
-            call.successor = str(name)
+            call = self._latest_call_with_id(id) or call
+        # Some servers give every call index 0, or no id. Then a new id, or a name after whole
+        # arguments, is all that marks the next call. But others repeat the name in each piece, so
+        # the same name starts a call only once more arguments follow.
+        if call and name and call.name and call.has_whole_arguments():
+            call.next_name = name
         if call is None or (id and call.id and id != call.id):
             call = self._add_call(id, name)
-        elif call.successor and (str(arguments or "").strip() or call.successor != call.name):
-            name = call.successor
-            call = self._add_call(id, name)
-        self._by_index[index] = call
-        call.id, call.name = call.id or id, call.name or str(name or "")
+        elif call.next_name and (call.next_name != call.name or str(arguments or "").strip()):
+            call = self._add_call(id, call.next_name)
+        self._calls_by_index[index] = call
+
+        if not call.id:
+            call.id = id
+        if not call.name:
+            call.name = name
         if arguments:
             call.last_piece = as_arguments(arguments)
             call.arguments.write(call.last_piece)
-            self._arguments.fresh.append(call.last_piece)
-        if extra := piece.get("extra_content"):
-            call.opaque["extra_content"] = extra
+            self._arguments.pending.append(call.last_piece)
+        if piece.get("extra_content"):
+            call.opaque["extra_content"] = piece["extra_content"]
 
-    def _add_call(self, id: str, name: object) -> _Call:
-        call = _Call(id)
+    def _latest_call_with_id(self, id: str) -> _PartialCall | None:
+        for call in reversed(self._calls):
+            if call.id == id:
+                return call
+        return None
+
+    def _add_call(self, id: str, name: str) -> _PartialCall:
+        call = _PartialCall(id, name)
         self._calls.append(call)
-        self._kept += _CALL_OVERHEAD + len(id) + len(str(name))
+        self._overhead += _CALL_OVERHEAD + len(id) + len(name)
         return call
 
 
-def _tokens(usage: Json) -> Tokens:
-    details = usage.get("prompt_tokens_details")
-    prompt = counted(usage, "prompt_tokens")
-    completion = counted(usage, "completion_tokens")
-    thinking = counted(usage.get("completion_tokens_details"), "reasoning_tokens")
-    if prompt + completion + thinking == counted(usage, "total_tokens"):
-        completion += thinking  # xAI counts it apart
+def _continues_block(piece: Json, block: Json) -> bool:
+    if "data" in piece:  # encrypted reasoning always comes whole
+        return False
+    return piece.get("type") == block.get("type") and piece.get("index") == block.get("index")
+
+
+def _read_usage(usage: Json) -> Tokens:
+    prompt = token_count(usage, "prompt_tokens")
+    completion = token_count(usage, "completion_tokens")
+    thinking = token_count(usage.get("completion_tokens_details"), "reasoning_tokens")
+    if prompt + completion + thinking == token_count(usage, "total_tokens"):
+        completion += thinking  # xAI leaves it out of the completion
+    prompt_details = usage.get("prompt_tokens_details")
     cached = (
-        counted(details, "cached_tokens")
-        or counted(usage, "prompt_cache_hit_tokens")  # DeepSeek
-        or counted(usage, "cached_tokens")  # Kimi, Together
+        token_count(prompt_details, "cached_tokens")
+        or token_count(usage, "prompt_cache_hit_tokens")  # DeepSeek
+        or token_count(usage, "cached_tokens")  # Kimi, Together
     )
-    return Tokens(prompt, completion, cached, counted(details, "cache_write_tokens"), billed(usage))
-
-
-def _is_whole(call: _Call) -> bool:
-    if not call.last_piece.rstrip().endswith("}"):
-        return False
-    try:
-        json.loads(call.arguments.getvalue())
-    except ValueError:
-        return False
-    return True
+    return Tokens(
+        prompt=prompt,
+        completion=completion,
+        cached=cached,
+        cache_write=token_count(prompt_details, "cache_write_tokens"),
+        billed=billed_cost(usage),
+    )

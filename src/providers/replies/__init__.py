@@ -1,1 +1,1 @@
-"""These modules hold what decoding a streamed reply is in every API."""
+"""These modules hold the parts of decoding a reply that all APIs share."""

@@ -1,9 +1,12 @@
-"""Servers without a reasoning parser send a model's thinking as text, between <think> tags."""
+"""This module separates thinking that is sent as text, between <think> tags.
+
+Servers do that when they have no parser for a model's reasoning.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, assert_never
 
 _OPEN = "<think>"
 _CLOSE = "</think>"
@@ -11,7 +14,7 @@ _MAX_LEADING_SPACE = 64
 
 
 class ThinkTagSplitter:
-    """Sorts streamed text into thinking and answer. Only a tag that opens the reply counts."""
+    """This sorts streamed text into thinking and answer. Only a tag that opens a reply counts."""
 
     def __init__(self, answer: Callable[[str], None], thinking: Callable[[str], None]) -> None:
         self._answer = answer
@@ -29,8 +32,10 @@ class ThinkTagSplitter:
             self._look_for_opening(text)
         elif self._state == "thinking":
             self._look_for_closing(text)
-        else:
+        elif self._state == "closed":
             self._skip_space(text)
+        else:
+            assert_never(self._state)
 
     def finish(self) -> None:
         """Pass on what was held back, now that it cannot become a tag."""

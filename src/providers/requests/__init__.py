@@ -1,1 +1,1 @@
-"""These modules hold what building a request is in every API."""
+"""These modules hold the parts of building a request that all APIs share."""

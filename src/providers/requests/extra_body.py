@@ -1,10 +1,10 @@
-"""The user's `extra_body`: fields that are merged into each request, after Oarlock's own."""
+"""This module handles output limits in `extra_body`, which the user adds to each request."""
 
 from __future__ import annotations
 
 from ...core.messages import Json
 
-# Every name that a server has for the limit on output tokens. Google's are in a table.
+# These are all the names that servers have for the output limit. Google's are inside a table.
 _LIMIT_FIELDS = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"),
     *("max_new_tokens", "n_predict"),
@@ -12,26 +12,16 @@ _LIMIT_FIELDS = (
 _LIMIT_TABLES = ("generationConfig", "generation_config")
 
 
-def merged(base: Json, extra: Json) -> Json:
-    """Merge objects key by key. Any other value in `extra` replaces the one in `base`."""
-    result = dict(base)
-    for name, value in extra.items():
-        if isinstance(value, dict) and isinstance(result.get(name), dict):
-            result[name] = merged(result[name], value)
-        else:
-            result[name] = value
-    return result
-
-
 def stated_limit(extra: Json) -> int | None:
     """Return the output limit that `extra` sets, if it sets one."""
     for name, value in extra.items():
-        if name in _LIMIT_TABLES and isinstance(value, dict):
-            value = stated_limit(value)
-        elif name not in _LIMIT_FIELDS:
-            continue
-        if isinstance(value, int) and value > 0:
-            return value
+        limit = None
+        if name in _LIMIT_FIELDS:
+            limit = value
+        elif name in _LIMIT_TABLES and isinstance(value, dict):
+            limit = stated_limit(value)
+        if isinstance(limit, int) and limit > 0:
+            return limit
     return None
 
 

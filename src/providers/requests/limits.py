@@ -1,4 +1,4 @@
-"""Choosing the limit on output tokens that a request states."""
+"""This module chooses the limit on output tokens that a request states."""
 
 from __future__ import annotations
 
@@ -10,25 +10,29 @@ from .extra_body import stated_limit
 
 _USUAL_LIMIT = 32_000
 _CROWDED_LIMIT = 4096  # what is still asked for when the prompt seems to fill the window
-_LEAST_CEILING = 1024
-_LEAST_USEFUL_LIMIT = 256
+_MIN_CEILING = 1024  # no model's own limit is lower
+_MIN_USEFUL_LIMIT = 256
 # A server's count of the prompt may be above our estimate.
 _PROMPT_FACTOR = 1.25
 _PROMPT_MARGIN = 256
-_OF_LIMIT = re.compile(r"max_?(?:completion_|output_?|new_)?tokens(.*)", re.IGNORECASE)
-_OF_OUTPUT = re.compile(r"max_\w*tokens|in the (completion|output)|output tokens", re.IGNORECASE)
+_AFTER_LIMIT_NAME = re.compile(r"max_?(?:completion_|output_?|new_)?tokens(.*)", re.IGNORECASE)
+_ABOUT_OUTPUT = re.compile(r"max_\w*tokens|in the (completion|output)|output tokens", re.IGNORECASE)
 _NUMBER = re.compile(r"(?<![\w.-])\d{4,9}(?![\w-])", re.ASCII)
 
 
 class OutputLimit:
-    """The least of the user's limit or the model's, a budget's remainder, and what fits."""
+    """This chooses each request's output limit, and lowers it when the server refuses it.
+
+    The limit is the user's or else the model's, capped by what is left of the budget and by what
+    fits beside the prompt.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.sent: int | None = None  # in the last request
         self._endpoint = endpoint
         self._users_limit = stated_limit(endpoint.extra_body) or endpoint.max_tokens
         self._named_limit: int | None = None  # the model's limit, according to a refusal
-        self._allowance: int | None = None  # the account's tokens a minute, according to one
+        self._allowance: int | None = None  # the account's tokens a minute, likewise
         self._limit_for_now: int | None = None  # holds until this request ends
 
     def choose(self, request: Request, required: bool) -> int | None:
@@ -41,8 +45,9 @@ class OutputLimit:
             limit = self._models_limit(request)
         bounds = [limit, self._named_limit, self._limit_for_now, request.max_tokens]
         if self._allowance:
-            bounds.append(max(_room(self._allowance, request), _LEAST_CEILING))
-        self.sent = max(min(bound for bound in bounds if bound is not None), 1)
+            bounds.append(max(_room(self._allowance, request), _MIN_CEILING))
+        tightest = min(bound for bound in bounds if bound is not None)
+        self.sent = max(tightest, 1)
         return self.sent
 
     def _models_limit(self, request: Request) -> int:
@@ -57,7 +62,10 @@ class OutputLimit:
         self._limit_for_now = None
 
     def lower(self, error: RejectionError) -> str | None:
-        """Ask for less if `error` is about the limit. Return what to tell the user, or None."""
+        """Ask for less if `error` is about the limit, and return a notice, which may be empty.
+
+        Return None if nothing was changed.
+        """
         if not self.sent:
             return None
         if error.kind == "request":
@@ -69,10 +77,12 @@ class OutputLimit:
         return None
 
     def _lower_to_named_limit(self, sent: int, complaint: str) -> str | None:
-        said = _OF_LIMIT.search(complaint)
-        if not said:
+        """Take the largest number below `sent` that follows the limit's name in `complaint`."""
+        match = _AFTER_LIMIT_NAME.search(complaint)
+        if not match:
             return None
-        lower = [n for n in map(int, _NUMBER.findall(said[1])) if _LEAST_CEILING <= n < sent]
+        numbers = map(int, _NUMBER.findall(match[1]))
+        lower = [number for number in numbers if _MIN_CEILING <= number < sent]
         if not lower:
             return None
         self._named_limit = max(lower)
@@ -87,7 +97,7 @@ class OutputLimit:
             return None
         allowance, requested = sizes
         fitting = sent - (requested - allowance) - _PROMPT_MARGIN
-        if fitting < _LEAST_USEFUL_LIMIT:
+        if fitting < _MIN_USEFUL_LIMIT:
             return None
         was_known = self._allowance == allowance
         self._allowance = allowance
@@ -98,11 +108,12 @@ class OutputLimit:
 
     def _make_room(self, sent: int, complaint: str) -> str | None:
         """The prompt is longer than we estimated, but may fit beside a shorter reply."""
-        if not _OF_OUTPUT.search(complaint):
+        if not _ABOUT_OUTPUT.search(complaint):
             return None
         self._limit_for_now = max(sent // 4, _CROWDED_LIMIT)
         return ""
 
 
 def _room(total: int, request: Request) -> int:
+    """Return how many of `total` tokens the prompt leaves for the reply."""
     return total - int(request.estimated_tokens() * _PROMPT_FACTOR) - _PROMPT_MARGIN

@@ -1,38 +1,39 @@
-"""Deciding which images to leave out when a server refuses one, or takes none at all."""
+"""This module decides which images to leave out when a server refuses one, or takes none."""
 
 from __future__ import annotations
 
 import base64
 import json
 import re
+from http import HTTPStatus
 from typing import Any
 
 from ...core.messages import Image, UserMessage
 from ...core.model import ModelError, Request
 from ..failures import RejectionError
 
-_OF_IMAGES = re.compile(r"\bimage|invalid_image|multi-?modal|\bvision\b", re.IGNORECASE)
-_OF_ONE_IMAGE = re.compile(
+_ABOUT_IMAGES = re.compile(r"\bimage|invalid_image|multi-?modal|\bvision\b", re.IGNORECASE)
+_ABOUT_ONE_IMAGE = re.compile(
     r"too[_ ](large|big|small)|exceed|dimension|pixels|resolution|\d ?Mi?B\b"
     r"|(could not|unable to|failed to) (process|decode)|corrupt|image_parse_error",
     re.IGNORECASE,
 )
-# Such as `messages.2.content.0` or `input[2].content[0]`.
+# This matches a place in a request, such as `messages.2.content.0` or `input[2].content[0]`.
 _PLACE = re.compile(r"\b(?:messages|input|contents)(?:\.?\[\d+\]|\.\w+)+")
 
 
 def is_about_images(error: RejectionError) -> bool:
-    if not _OF_IMAGES.search(error.body):
+    if not _ABOUT_IMAGES.search(error.body):
         return False
     if error.kind in ("not_found", "server"):
         return "support" in error.body  # a text-only model at OpenRouter, or in llama.cpp
-    if error.status == 413:
+    if error.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
         return True
     return error.kind == "request"
 
 
 class RefusedImages:
-    """The images that one model is no longer sent. Or a bad one would fail every later request."""
+    """This tracks the images that a model has refused, so that they do not fail later requests."""
 
     def __init__(self) -> None:
         self._refused: set[Image] = set()
@@ -42,34 +43,43 @@ class RefusedImages:
         return request.images.keys() - self._refused - set(self._suspects)
 
     def end_request(self, succeeded: bool) -> None:
-        """Only the last suspect is known to be at fault. The others are sent again next time."""
+        """Blame the last suspect if leaving it out helped. The others are sent again next time."""
         if succeeded and self._suspects:
             self._refused.add(self._suspects[-1])
         self._suspects.clear()
 
     def leave_out(self, request: Request, body: bytes, error: RejectionError) -> str | None:
-        """Return what to tell the user. Raises ModelError if the user has just given the image."""
+        """Stop sending the images that `error` is about. Return a notice, or None if none was sent.
+
+        Raises ModelError rather than leave out an image that the user has just given.
+        """
         sent = self.shown(request)
         if not sent:
             return None
-        last = request.messages[-1]
-        just_given = set(last.images) if isinstance(last, UserMessage) else set()
-        if _OF_ONE_IMAGE.search(error.body):
-            named = _named_image(request, body, error.body)
-            culprit = named or max(sent, key=lambda image: len(request.images[image]))
-            if culprit in just_given:
-                remedy = "Give a smaller PNG or JPEG."
+        just_given = _just_given(request)
+        if not _ABOUT_ONE_IMAGE.search(error.body):
+            if sent <= just_given:
+                remedy = "Choose a model that sees images, or give a smaller PNG or JPEG."
                 raise ModelError("request", f"{error.cause} {remedy}") from error
-            if named:
-                self._refused.add(culprit)
-            else:
-                self._suspects.append(culprit)
-            return f"refuses an image, so that one is left out. {error.cause}"
-        if sent <= just_given:
-            remedy = "Choose a model that sees images, or give a smaller PNG or JPEG."
-            raise ModelError("request", f"{error.cause} {remedy}") from error
-        self._refused |= sent - just_given
-        return f"refuses images, so they are left out. {error.cause}"
+            self._refused |= sent - just_given
+            return f"refuses images, so they are left out. {error.cause}"
+
+        named = _named_image(request, body, error.body)
+        largest = max(sent, key=lambda image: len(request.images[image]))
+        if (named or largest) in just_given:
+            raise ModelError("request", f"{error.cause} Give a smaller PNG or JPEG.") from error
+        if named:
+            self._refused.add(named)
+        else:
+            self._suspects.append(largest)
+        return f"refuses an image, so that one is left out. {error.cause}"
+
+
+def _just_given(request: Request) -> set[Image]:
+    last = request.messages[-1]
+    if isinstance(last, UserMessage):
+        return set(last.images)
+    return set()
 
 
 def _named_image(request: Request, body: bytes, complaint: str) -> Image | None:

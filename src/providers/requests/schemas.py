@@ -1,6 +1,6 @@
-"""Fitting a tool's JSON Schema to what vendors accept, and naming the tool that one refuses.
+"""This module fits a tool's JSON Schema to what vendors accept, and names a refused tool.
 
-Only the model sees the fitted schema. A call is still judged by the tool's own.
+Only the model sees the fitted schema. A call is still checked against the tool's own.
 """
 
 from __future__ import annotations
@@ -28,7 +28,10 @@ def with_object_root(schema: Json) -> Json:
 
 
 def _flattened(schema: Json, root: Json, followed: set[str]) -> Json:
-    """Each reference is followed once and added to `followed`: a schema may refer to itself."""
+    """Merge the parts and alternatives of `schema` into one object.
+
+    Each reference is followed once and added to `followed`, since a schema may refer to itself.
+    """
     parts = _schemas(schema.get("allOf"))
     reference = schema.get("$ref")
     if isinstance(reference, str) and reference not in followed:
@@ -43,7 +46,7 @@ def _flattened(schema: Json, root: Json, followed: set[str]) -> Json:
     result["properties"] = _all_properties([schema, *parts, *options])
     required = [name for part in (schema, *parts) for name in _required(part)]
     if options:
-        required += [n for n in _required(options[0]) if all(n in _required(o) for o in options)]
+        required += _required_by_all(options)
         forms = "; ".join(", ".join(_required(option)) or "nothing" for option in options)
         note = f"Give the arguments in one of these forms, which require: {forms}."
         result["description"] = f"{schema.get('description', '')} {note}".strip()
@@ -63,10 +66,12 @@ def _all_properties(schemas: list[Json]) -> Json:
                 known.append(variant)
     result: Json = {}
     for name, known in variants.items():
-        if len(known) > 1:
-            result[name] = {"anyOf": known}
+        if not known:
+            result[name] = {}
+        elif len(known) == 1:
+            result[name] = known[0]
         else:
-            result[name] = known[0] if known else {}
+            result[name] = {"anyOf": known}
     return result
 
 
@@ -87,9 +92,12 @@ def tools_at_fault(tools: Sequence[ToolSpec], complaint: str) -> list[str]:
     """Return the names of the tools that a refusal points at, by number or by a schema's path."""
     numbers = _TOOL_NUMBER.findall(complaint)
     if numbers:
-        if "function_declarations" in complaint:  # Google's are all inside tools[0]
-            numbers = numbers[1:] or numbers
-        return [tools[int(number)].name for number in numbers[:1] if int(number) < len(tools)]
+        index = int(numbers[0])
+        if "function_declarations" in complaint and len(numbers) > 1:
+            index = int(numbers[1])  # Google's tools are all inside tools[0]
+        if index >= len(tools):
+            return []
+        return [tools[index].name]
     path = _MOONSHOT_PATH.search(complaint)
     if not path:
         return []
@@ -116,3 +124,8 @@ def _required(schema: Json) -> list[str]:
     if not isinstance(names, list):
         return []
     return [str(name) for name in names]
+
+
+def _required_by_all(schemas: list[Json]) -> list[str]:
+    first, *others = map(_required, schemas)
+    return [name for name in first if all(name in other for other in others)]
