@@ -1,6 +1,7 @@
-"""For the set-up commands: running one in this process, and a server that lists models."""
+"""These helpers run a command inside the test's process, and serve canned HTTP answers."""
 
 import contextlib
+import gc
 import json
 import os
 import socket
@@ -8,12 +9,11 @@ import sys
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib import import_module
 from typing import NamedTuple
 
 from oarlock.base.errors import OarlockError
-from oarlock.cli import COMMANDS
-from oarlock.cli.output.console import complain, exit_status
+from oarlock.cli import load_app
+from oarlock.cli.output.console import report_error
 from oarlock.cli.parsing import invoke
 
 
@@ -28,23 +28,37 @@ class Done(NamedTuple):
 
 
 def command(name, *arguments, input=b""):
-    """As `support.cli`, without the cost of a process."""
-    app = import_module(f"oarlock.cli.commands.{COMMANDS[name][0]}").app
-    with contextlib.ExitStack() as stack:
-        streams = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
-        os.pwrite(streams[0].fileno(), input, 0)
-        for number, stream in enumerate(streams):
-            stack.callback(os.close, saved := os.dup(number))
-            stack.callback(os.dup2, saved, number)
-            os.dup2(stream.fileno(), number)
-        stack.callback(setattr, sys, "stdin", sys.stdin)
-        sys.stdin = streams[0]
+    """Run a command as `support.cli` does, but without the cost of a new process."""
+    with _temporary_streams(input) as (stdout, stderr):
         try:
-            status = invoke(app, name, [*map(str, arguments)])
+            status = invoke(load_app(name), name, [str(word) for word in arguments])
         except OarlockError as error:
-            complain(str(error))
-            status = exit_status(error)
-        return Done(status, *(os.pread(s.fileno(), 1 << 24, 0).decode() for s in streams[1:]))
+            status = report_error(error)
+        finally:
+            gc.unfreeze()  # a command that starts an agent freezes all objects, pytest's too
+        return Done(status, _content(stdout), _content(stderr))
+
+
+@contextlib.contextmanager
+def _temporary_streams(input):
+    """Put temporary files in place of the three standard streams. Yield stdout and stderr."""
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
+        stdin, stdout, stderr = files
+        os.pwrite(stdin.fileno(), input, 0)
+        for descriptor, file in enumerate(files):
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(file.fileno(), descriptor)
+        stack.callback(setattr, sys, "stdin", sys.stdin)
+        sys.stdin = stdin
+        yield stdout, stderr
+
+
+def _content(file):
+    size = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), size, 0).decode()
 
 
 class Seen(NamedTuple):
@@ -54,7 +68,7 @@ class Seen(NamedTuple):
 
 @contextlib.contextmanager
 def serving(*answers):
-    """Each answer is a body, or (status, body, headers). The last one repeats."""
+    """Serve HTTP. Each answer is a body, or (status, body, headers). The last one repeats."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -62,12 +76,16 @@ def serving(*answers):
             self.rfile.read(int(self.headers.get("content-length", 0)))
             answer = answers[min(len(seen), len(answers) - 1)]
             seen.append(Seen(self.path, {k.lower(): v for k, v in self.headers.items()}))
-            status, body, headers = answer if isinstance(answer, tuple) else (200, answer, {})
+            if not isinstance(answer, tuple):
+                answer = (200, answer, {})
+            status, body, headers = answer
+            if not isinstance(body, bytes):
+                body = json.dumps(body).encode()
             self.send_response(status)
             for header in headers.items():
                 self.send_header(*header)
             self.end_headers()
-            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+            self.wfile.write(body)
 
         do_POST = do_GET
 
@@ -75,8 +93,9 @@ def serving(*answers):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.seen = f"http://127.0.0.1:{server.server_port}", seen
-        thread = threading.Thread(target=server.serve_forever, args=(0.005,))
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.seen = seen
+        thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.005})
         thread.start()
         try:
             yield server
@@ -87,15 +106,17 @@ def serving(*answers):
 
 @contextlib.contextmanager
 def refusing():
-    """The URL of a port that is ours, and refuses connections."""
+    """Yield the URL of a port that is ours, and that refuses connections."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 def listing(*ids):
+    """Return a provider's list of models."""
     return {"object": "list", "data": [{"id": id, "object": "model"} for id in ids]}
 
 
 def tree(folder):
+    """Return the content of each file under `folder`, and False for each other entry."""
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

@@ -10,7 +10,8 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import NoReturn
 
@@ -26,6 +27,16 @@ def finish_imports() -> None:
     """Collect garbage again, before any work that can last. What is imported is never scanned."""
     gc.freeze()
     gc.enable()
+
+
+@contextmanager
+def fast_imports() -> Iterator[None]:
+    """Put `begin_imports` and `finish_imports` around a block that only imports."""
+    begin_imports()
+    try:
+        yield
+    finally:
+        finish_imports()
 
 
 def exit_now(status: int) -> NoReturn:

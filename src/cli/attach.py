@@ -1,6 +1,7 @@
-"""Joining a sandboxed command to our own stdin, stdout and stderr.
+"""This module connects a sandboxed command to our own stdin, stdout and stderr.
 
-It never gets our terminal or our files themselves: it could reopen or reconfigure them.
+The command never gets our terminal or our files themselves, because it could reopen or
+reconfigure them. It gets pipes, or a terminal of its own, and we copy the bytes.
 """
 
 from __future__ import annotations
@@ -15,109 +16,133 @@ from collections.abc import AsyncIterator, Iterator
 
 import trio
 
-from ..base.errors import ungrouped
 from ..sandbox import channel
 from ..sandbox.command import Stdio
 from ..sandbox.warm import WarmSandbox
-from .output.console import EXIT_BROKEN_PIPE, complain, write
-from .output.writer import write_soon
+from .output.console import EXIT_BROKEN_PIPE, STDERR, STDIN, STDOUT, print_notice, write
+from .output.writer import write_async
+from .signals import shutdown_on_signal
 
 EXIT_TIMED_OUT = 124
 
+_READ_SIZE = 65_536
+_MAX_READS_AT_ONCE = 64  # a background job may print for ever
 
-async def run_attached(warm: WarmSandbox, argv: list[str]) -> int:
-    cut_short, outcome = 0, None
 
-    async def relay(stream: str, data: bytes) -> None:
-        nonlocal cut_short
+async def run_attached(sandbox: WarmSandbox, argv: list[str]) -> int:
+    """Run a command on our streams, and return the status that we should exit with."""
+    work = trio.CancelScope()
+
+    async def copy_output(stream: str, data: bytes) -> None:
+        if shutdown.status is not None:
+            return
+        descriptor = STDOUT if stream == "stdout" else STDERR
         try:
-            if not cut_short:
-                await write_soon(1 if stream == "stdout" else 2, data)
+            await write_async(descriptor, data)
         except OSError:
-            cut_short = EXIT_BROKEN_PIPE
-            nursery.cancel_scope.cancel()
+            shutdown.request(EXIT_BROKEN_PIPE)
 
-    async def heed_signals() -> None:
-        nonlocal cut_short
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-            cut_short = 128 + await anext(signals)
-        nursery.cancel_scope.cancel()
-
-    interactive = os.isatty(0) and os.isatty(1)
-    variables = {"TERM": os.environ.get("TERM", "dumb")} if interactive else {}
-    with ungrouped():
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(heed_signals)
-            async with _terminal(warm, nursery) if interactive else _input(nursery) as stdio:
-                outcome = await warm.execute(argv, relay, stdio=stdio, environment=variables)
-            nursery.cancel_scope.cancel()
-    if outcome is None or cut_short:
-        return cut_short
+    async with shutdown_on_signal(work.cancel) as shutdown:
+        with work:
+            async with trio.open_nursery() as nursery:
+                variables = {}
+                if os.isatty(STDIN) and os.isatty(STDOUT):
+                    variables["TERM"] = os.environ.get("TERM", "dumb")
+                    streams = _terminal_streams(sandbox, nursery)
+                else:
+                    streams = _piped_streams(nursery)
+                async with streams as stdio:
+                    outcome = await sandbox.execute(
+                        argv, copy_output, stdio=stdio, environment=variables
+                    )
+                nursery.cancel_scope.cancel()
+    if shutdown.status is not None:
+        return shutdown.status
     for note in outcome.notes:
-        complain(note)
-    return EXIT_TIMED_OUT if outcome.timed_out else outcome.exit_code
+        print_notice(note)
+    if outcome.timed_out:
+        return EXIT_TIMED_OUT
+    return outcome.exit_code
 
 
 @contextlib.asynccontextmanager
-async def _input(nursery: trio.Nursery) -> AsyncIterator[Stdio]:
-    if stat.S_ISFIFO(os.fstat(0).st_mode):  # as it is, so that what is not read stays unread
-        yield Stdio(stdin=0)
+async def _piped_streams(nursery: trio.Nursery) -> AsyncIterator[Stdio]:
+    if stat.S_ISFIFO(os.fstat(STDIN).st_mode):
+        # A pipe is passed as it is, so that what the command does not read stays unread.
+        yield Stdio(stdin=STDIN)
         return
     reader, writer = os.pipe()
-    nursery.start_soon(_copy_input, writer)
+    nursery.start_soon(_copy_stdin, writer)
     try:
         yield Stdio(stdin=reader)
     finally:
         os.close(reader)
 
 
-async def _copy_input(descriptor: int) -> None:
+async def _copy_stdin(descriptor: int) -> None:
+    """Copy our stdin to `descriptor`, and then close that."""
     with contextlib.suppress(OSError, trio.BrokenResourceError):
         async with trio.lowlevel.FdStream(descriptor) as sink:
-            # A background job that reads its terminal is stopped, wanted or not.
-            while not os.isatty(0) or os.tcgetpgrp(0) == os.getpgrp():
-                data = await trio.to_thread.run_sync(os.read, 0, 65536, abandon_on_cancel=True)
+            # The kernel stops a background job that reads its terminal.
+            while not _is_background_job():
+                data = await trio.to_thread.run_sync(
+                    os.read, STDIN, _READ_SIZE, abandon_on_cancel=True
+                )
                 if not data:
                     break
                 await sink.send_all(data)
 
 
+def _is_background_job() -> bool:
+    return os.isatty(STDIN) and os.tcgetpgrp(STDIN) != os.getpgrp()
+
+
 @contextlib.asynccontextmanager
-async def _terminal(warm: WarmSandbox, nursery: trio.Nursery) -> AsyncIterator[Stdio]:
-    path, (leader, follower) = await channel.ask((await warm.instance()).control, "terminal", None)
-    termios.tcsetattr(follower, termios.TCSANOW, termios.tcgetattr(0))
-    termios.tcsetwinsize(leader, termios.tcgetwinsize(0))
+async def _terminal_streams(sandbox: WarmSandbox, nursery: trio.Nursery) -> AsyncIterator[Stdio]:
+    """Open a terminal inside the sandbox, and make it mirror ours."""
+    instance = await sandbox.instance()
+    path, (leader, follower) = await channel.ask(instance.control, "terminal", None)
+    termios.tcsetattr(follower, termios.TCSANOW, termios.tcgetattr(STDIN))
+    _copy_window_size(leader)
     os.set_blocking(leader, False)
-
-    def show() -> None:
-        with contextlib.suppress(OSError):
-            for _ in range(64):  # a background job may print for ever
-                write(1, os.read(leader, 65536))
-
-    async def keep_showing() -> None:
-        while True:
-            await trio.lowlevel.wait_readable(leader)
-            show()
-
-    async def follow_size() -> None:
-        with trio.open_signal_receiver(signal.SIGWINCH) as changes:
-            async for _ in changes:
-                termios.tcsetwinsize(leader, termios.tcgetwinsize(0))
+    stderr = follower if os.isatty(STDERR) else None
 
     with _raw_mode():
-        nursery.start_soon(_copy_input, os.dup(leader))
-        nursery.start_soon(keep_showing)
-        nursery.start_soon(follow_size)
-        yield Stdio(follower, follower, follower if os.isatty(2) else None, path)
-        show()
+        nursery.start_soon(_copy_stdin, os.dup(leader))
+        nursery.start_soon(_follow_output, leader)
+        nursery.start_soon(_follow_window_size, leader)
+        yield Stdio(follower, follower, stderr, path)
+        _copy_waiting_output(leader)
+
+
+async def _follow_output(leader: int) -> None:
+    while True:
+        await trio.lowlevel.wait_readable(leader)
+        _copy_waiting_output(leader)
+
+
+def _copy_waiting_output(leader: int) -> None:
+    with contextlib.suppress(OSError):  # the read fails when nothing more is waiting
+        for _ in range(_MAX_READS_AT_ONCE):
+            write(STDOUT, os.read(leader, _READ_SIZE))
+
+
+async def _follow_window_size(leader: int) -> None:
+    with trio.open_signal_receiver(signal.SIGWINCH) as resizes:
+        async for _ in resizes:
+            _copy_window_size(leader)
+
+
+def _copy_window_size(leader: int) -> None:
+    termios.tcsetwinsize(leader, termios.tcgetwinsize(STDIN))
 
 
 @contextlib.contextmanager
 def _raw_mode() -> Iterator[None]:
-    saved = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSANOW)
+    saved = termios.tcgetattr(STDIN)
+    tty.setraw(STDIN, termios.TCSANOW)
     try:
         yield
     finally:
-        with contextlib.suppress(termios.error):  # it may have hung up
-            termios.tcsetattr(0, termios.TCSAFLUSH, saved)
+        with contextlib.suppress(termios.error):  # the terminal may have hung up
+            termios.tcsetattr(STDIN, termios.TCSAFLUSH, saved)

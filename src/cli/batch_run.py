@@ -1,73 +1,69 @@
-"""One batch at the command line: signals, progress and the summary."""
+"""This module runs one batch at the command line, with its progress, signals and summary."""
 
 from __future__ import annotations
 
-import os
 from contextlib import closing
 
 import trio
 
-from ..base.errors import ungrouped
 from ..base.text import count, printable
 from ..core.messages import Json
 from ..fleet.batch import Batch
-from ..fleet.output.summary import OUTCOMES
 from ..fleet.request import BatchRequest
-from .output.console import EXIT_INTERRUPTED, complain, say, say_json, table, write
-from .output.progress import Progress
-from .signals import heed_signals
+from .output.console import (
+    EXIT_INTERRUPTED,
+    STDERR,
+    STDOUT,
+    exit_status_for,
+    print_json,
+    print_line,
+    print_notice,
+    write,
+)
+from .output.progress import BatchProgress, format_summary
+from .signals import shutdown_on_signal
 
 
-def run_batch(request: BatchRequest, only_check: bool, as_json: bool) -> int:
-    progress = Progress()
-    with closing(Batch(request, progress)) as batch:
+def check_batch(request: BatchRequest, as_json: bool) -> None:
+    """Validate a batch without running it. Raises ConfigError."""
+    with closing(Batch(request, BatchProgress())) as batch:
         tasks, runs = trio.run(batch.check)
-        if only_check and as_json:
-            say_json({"tasks": tasks, "runs": runs})
-        elif only_check:
-            text = f"{count(tasks, 'task')} and {count(runs, 'run')}: no fault found."
-            complain(text) if request.events else say(text)
-        return 0 if only_check else trio.run(_run, batch, request, progress, as_json)
-
-
-async def _run(batch: Batch, request: BatchRequest, progress: Progress, as_json: bool) -> int:
-    statuses: list[int] = []
-
-    def stop(status: int) -> None:
-        statuses.append(status)
-        batch.stopping.set()
-
-    progress.stop = stop
-    with ungrouped(), closing(progress):
-        async with trio.open_nursery() as nursery:
-            await nursery.start(heed_signals, stop)
-            nursery.start_soon(progress.keep_drawing)
-            summary, is_done = await batch.run()
-            nursery.cancel_scope.cancel()
-    if as_json and not request.events:
-        say_json(summary)
+    text = f"{count(tasks, 'task')} and {count(runs, 'run')}: no fault found."
+    if as_json:
+        print_json({"tasks": tasks, "runs": runs})
+    elif request.events:  # stdout is for events alone
+        print_notice(text)
     else:
-        write(2 if request.events else 1, printable(_words(summary, request)).encode())
+        print_line(text)
+
+
+def run_batch(request: BatchRequest, as_json: bool) -> int:
+    """Validate and run a batch, and return the exit status."""
+    progress = BatchProgress()
+    with closing(Batch(request, progress)) as batch:
+        trio.run(batch.check)
+        return trio.run(_run, batch, request, progress, as_json)
+
+
+async def _run(batch: Batch, request: BatchRequest, progress: BatchProgress, as_json: bool) -> int:
+    with closing(progress):
+        async with shutdown_on_signal(batch.stopping.set) as shutdown:
+            progress.stop_batch = shutdown.request
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(progress.keep_drawing)
+                summary, succeeded = await batch.run()
+                nursery.cancel_scope.cancel()
+    _print_summary(summary, request, as_json)
     if summary["unfinished"]:
-        return next(iter(statuses), EXIT_INTERRUPTED)
-    return 0 if is_done else 1
+        return shutdown.status_or(EXIT_INTERRUPTED)
+    return exit_status_for(succeeded)
 
 
-def _words(summary: Json, request: BatchRequest) -> str:
-    head = ("MODEL", "RUNS", *map(str.upper, OUTCOMES), "PASS RATE (95%)", "TOKENS", "COST", "TIME")
-    rows, notes = [head], []
-    for one in summary["models"]:
-        rate = "-"
-        if one["interval"]:
-            rate = "{:.0%} ({:.0%} to {:.0%})".format(one["pass_rate"], *one["interval"])
-        cost = "-" if one["cost_usd"] is None else f"${one['cost_usd']:.4f}"
-        numbers = [f"{one[name]:,}" for name in ("runs", *OUTCOMES)]
-        spent = (f"{one['total_tokens']:,}", cost, f"{one['seconds']:,.0f} s")
-        rows.append((one["model"], *numbers, rate, *spent))
-        if kinds := ", ".join(f"{kind} {n:,}" for kind, n in one["error_kinds"].items()):
-            notes.append(f"{one['model']}, by error_kind: {kinds}")
-    if left := summary["unfinished"]:
-        notes.append(f"Stopped with {count(left, 'run')} left. The same command goes on.")
-    results = os.path.join(request.out, "results.jsonl")
-    notes.append(f"{summary['wall_seconds']:,.1f} s. The results are in {results}.")
-    return "\n".join([*table(rows if summary["models"] else []), *notes, ""])
+def _print_summary(summary: Json, request: BatchRequest, as_json: bool) -> None:
+    text = printable(format_summary(summary, request.out))
+    if request.events:  # stdout is for events alone
+        write(STDERR, text.encode())
+    elif as_json:
+        print_json(summary)
+    else:
+        write(STDOUT, text.encode())

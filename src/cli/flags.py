@@ -1,102 +1,117 @@
-"""The flags that shape a session, for every command that starts one."""
+"""This module declares the flags that shape a session, once for all commands that start one.
+
+To add a flag, add a row to `_SESSION_FLAGS` under the name of its field in `Options`.
+"""
 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from typer import Option
-
-from .parsing import Backend, PolicyFile, Workspace
+from .parsing import BackendName, PolicyFile, Workspace, option, switch
 from .schema_file import read_schema
 
 if TYPE_CHECKING:
     from ..config.options import Options
 
-# Gives the flags as Options, with any fields that are passed. Importing Options takes time.
+# A command gets a function that makes Options from the flags and any fields that it adds.
+# It does not get the Options themselves, because it has things to start before that slow import.
 MakeOptions = Callable[..., "Options"]
-Command = Callable[..., int]
+CommandFunction = Callable[..., int]
+
+Images = Annotated[list[str] | None, option("FILE", "Attach an image; repeatable.", "--image")]
 
 
-def valued(metavar: str, help: str, *names: str) -> object:
-    return Option(*names, metavar=metavar, help=help)
+class _Flag(NamedTuple):
+    annotation: object
+    default: object = None
 
 
-def _flag(kind: Any, metavar: str, help: str, *names: str) -> tuple[object, None]:
-    return Annotated[kind | None, valued(metavar, help, *names)], None
+def _optional(kind: Any, metavar: str, help: str, *names: str) -> _Flag:
+    return _Flag(Annotated[kind | None, option(metavar, help, *names)])
 
 
-def _switch(name: str, help: str) -> tuple[object, bool]:
-    return Annotated[bool, Option(name, help=help)], False
+def _switch(name: str, help: str) -> _Flag:
+    return _Flag(Annotated[bool, switch(name, help)], default=False)
 
-
-Images = Annotated[list[str] | None, valued("FILE", "Attach an image; repeatable.", "--image")]
 
 _APIS = "openai-completions (default), openai-responses, anthropic-messages or google-generative-ai"
-_SHARED: dict[str, tuple[object, object]] = {
-    "workspace": (Workspace, None),
-    "model": _flag(str, "NAME", "PROVIDER/ID, local, or with --base-url an ID."),
-    "base_url": _flag(str, "URL", "An endpoint. Its key: OARLOCK_API_KEY."),
-    "api": _flag(str, "NAME", f"The endpoint's API: {_APIS}."),
-    "context_window": _flag(str, "N", "In tokens: 32000, 128k or 1m."),
-    "thinking": _flag(str, "LEVEL", "off, minimal, low, medium, high, xhigh, max."),
-    "sandbox": (Backend, "auto"),
-    "policy": (PolicyFile, None),
-    "permission": _flag(str, "MODE", "read-only, ask, auto or allow."),
+_SESSION_FLAGS = {
+    "workspace": _Flag(Workspace),
+    "model": _optional(str, "NAME", "PROVIDER/ID, local, or with --base-url an ID."),
+    "base_url": _optional(str, "URL", "An endpoint. Its key: OARLOCK_API_KEY."),
+    "api": _optional(str, "NAME", f"The endpoint's API: {_APIS}."),
+    "context_window": _optional(str, "N", "In tokens: 32000, 128k or 1m."),
+    "thinking": _optional(str, "LEVEL", "off, minimal, low, medium, high, xhigh, max."),
+    "sandbox": _Flag(BackendName, default="auto"),
+    "policy": _Flag(PolicyFile),
+    "permission": _optional(str, "MODE", "read-only, ask, auto or allow."),
     "unsafe_no_ask": _switch("--unsafe-no-ask", "With --sandbox none, run commands unasked."),
-    "tools": _flag(str, "A,B,C", "Offer only these tools."),
-    "extensions": _flag(
+    "tools": _optional(str, "A,B,C", "Offer only these tools."),
+    "extensions": _optional(
         list[str], "DIR", "Also load DIR/extension.py; repeatable.", "-e", "--extension"
     ),
-    "max_steps": _flag(int, "N", "Stop after this many replies."),
-    "max_seconds": _flag(float, "N", "Stop after this long."),
-    "max_tokens": _flag(int, "N", "Stop before more tokens than this are used."),
-    "max_cost": _flag(float, "USD", "Stop before more than this is spent."),
-    "verify": _flag(str, "COMMAND", "A check that decides whether the work is done."),
-    "verify_retries": _flag(int, "N", "How often an answer that fails is sent back. Default: 3."),
-    "protect": _flag(list[str], "GLOB", "Paths the agent may not change; repeatable."),
-    "output_schema": _flag(str, "FILE", "A JSON Schema that the answer must fit."),
+    "max_steps": _optional(int, "N", "Stop after this many replies."),
+    "max_seconds": _optional(float, "N", "Stop after this long."),
+    "max_tokens": _optional(int, "N", "Stop before more tokens than this are used."),
+    "max_cost": _optional(float, "USD", "Stop before more than this is spent."),
+    "verify": _optional(str, "COMMAND", "A check that decides whether the work is done."),
+    "verify_retries": _optional(
+        int, "N", "How often an answer that fails is sent back. Default: 3."
+    ),
+    "protect": _optional(list[str], "GLOB", "Paths the agent may not change; repeatable."),
+    "output_schema": _optional(str, "FILE", "A JSON Schema that the answer must fit."),
     "no_snapshots": _switch("--no-snapshots", "Keep nothing for `sessions diff` and `undo`."),
-    "name": _flag(str, "TEXT", "Name the session."),
+    "name": _optional(str, "TEXT", "Name the session."),
 }
-_SAMPLING: dict[str, tuple[object, object]] = {
-    "temperature": _flag(float, "X", "The sampling temperature: 0 or more."),
-    "seed": _flag(int, "N", "The sampling seed. Each repeat in a batch adds its number."),
+_SAMPLING_FLAGS = {
+    "temperature": _optional(float, "X", "The sampling temperature: 0 or more."),
+    "seed": _optional(int, "N", "The sampling seed. Each repeat in a batch adds its number."),
 }
 
 
 def session_flags(
-    *without: str, sampling: bool = False, **defaults: object
-) -> Callable[[Command], Command]:
-    """Give a command the shared flags, through its keyword-only parameter `make_options`."""
-    offered = dict(_SHARED)
+    *, without: tuple[str, ...] = (), sampling: bool = False, **defaults: object
+) -> Callable[[CommandFunction], CommandFunction]:
+    """Give a command the session flags. It gets them as its keyword parameter `make_options`.
+
+    `without` names the flags to leave out, and `defaults` replaces the defaults of others.
+    """
+    flags = dict(_SESSION_FLAGS)
     if sampling:
-        offered |= _SAMPLING
-    shared = [
-        inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(name, usual), annotation=kind
+        flags |= _SAMPLING_FLAGS
+    for name in without:
+        del flags[name]
+
+    flag_parameters = []
+    for name, flag in flags.items():
+        parameter = inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=defaults.get(name, flag.default),
+            annotation=flag.annotation,
         )
-        for name, (kind, usual) in offered.items()
-        if name not in without
-    ]
+        flag_parameters.append(parameter)
 
-    def decorate(command: Command) -> Command:
+    def add_flags(command: CommandFunction) -> CommandFunction:
         @functools.wraps(command)
-        def with_flags(**given: Any) -> int:
-            values = {flag.name: given.pop(flag.name) for flag in shared}
-            return command(make_options=functools.partial(_options, **values), **given)
+        def with_flags(**arguments: Any) -> int:
+            flag_values = {name: arguments.pop(name) for name in flags}
+            make_options = functools.partial(_make_options, **flag_values)
+            return command(make_options=make_options, **arguments)
 
-        own = [
-            p for p in inspect.signature(command).parameters.values() if p.name != "make_options"
-        ]
-        with_flags.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        with_flags.__annotations__ = {p.name: p.annotation for p in (*own, *shared)}
+        # Typer learns a command's flags from its signature and its annotations.
+        own_parameters = dict(inspect.signature(command).parameters)
+        del own_parameters["make_options"]
+        parameters = [*own_parameters.values(), *flag_parameters]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
         return with_flags
 
-    return decorate
+    return add_flags
 
 
-def _options(
+def _make_options(
     extensions: list[str] | None,
     output_schema: str | None = None,
     no_snapshots: bool = False,
@@ -104,7 +119,9 @@ def _options(
 ) -> "Options":
     from ..config.options import Options
 
-    schema = None if output_schema is None else read_schema(output_schema)
+    schema = None
+    if output_schema is not None:
+        schema = read_schema(output_schema)
     return Options(
         extensions=extensions or (), output_schema=schema, snapshots=not no_snapshots, **fields
     )

@@ -1,4 +1,4 @@
-"""One headless run: the turn, its output, signals, and questions at the terminal."""
+"""This module runs one turn without the terminal UI, and prints its events as they come."""
 
 from __future__ import annotations
 
@@ -10,107 +10,127 @@ from collections.abc import AsyncIterator, Iterator
 import trio
 from attrs import evolve
 
-from ..base.errors import ConfigError, OarlockError, RefusedError, ungrouped
+from ..base.crashes import first_cause
+from ..base.errors import ConfigError, OarlockError, RefusedError
 from ..config.options import Options
 from ..core.events import Event, failure_to_start
 from ..core.messages import Json
 from ..runtime.runtime import open_runtime
-from ..runtime.session import Session
-from .output.console import EXIT_BROKEN_PIPE, EXIT_BY_STATUS, complain, write
-from .output.render import EventRenderer, JsonOutput, TextOutput
-from .output.writer import show
-from .signals import heed_signals
+from ..runtime.session import Result, Session
+from .output.console import (
+    EXIT_BROKEN_PIPE,
+    EXIT_BY_STATUS,
+    EXIT_FAILED,
+    STDERR,
+    STDIN,
+    STDOUT,
+    print_notice,
+    write,
+)
+from .output.render import EventRenderer, JsonRenderer, TextRenderer
+from .output.writer import write_event
+from .signals import Shutdown, shutdown_on_signal
 from .stdin import StdinCommands
-
-
-def run_headless(
-    options: Options, prompt: str | None, images: list[str], as_json: bool, takes_commands: bool
-) -> int:
-    at_terminal = options.on_ask is None and os.isatty(0) and os.isatty(2) and not takes_commands
-    run = _Run(JsonOutput() if as_json else TextOutput(), images, at_terminal, takes_commands)
-    return trio.run(run.main, evolve(options, on_ask="wait") if at_terminal else options, prompt)
 
 
 @contextlib.contextmanager
 def failure_as_event(as_json: bool) -> Iterator[None]:
-    """A program that reads events learns why a run did not start."""
+    """If the block fails, print an event that tells a program why the run did not start."""
     try:
         yield
-    except OarlockError as error:
-        if as_json:
-            write(1, f"{failure_to_start(error, time.time()).to_json()}\n".encode())
+    except Exception as error:
+        cause = first_cause(error)
+        if as_json and isinstance(cause, OarlockError):
+            event = failure_to_start(cause, time.time())
+            write(STDOUT, f"{event.to_json()}\n".encode())
         raise
 
 
-class _Run:
+class HeadlessRun:
+    """A headless run opens a session, gives it one prompt, and prints what happens.
+
+    With `takes_commands`, stdin has control commands. Otherwise, if a person is at the terminal
+    and `on_ask` is not set, that person is asked for approvals.
+    """
+
     def __init__(
-        self, output: EventRenderer, images: list[str], at_terminal: bool, takes_commands: bool
+        self,
+        options: Options,
+        prompt: str | None,
+        *,
+        images: list[str],
+        as_json: bool,
+        takes_commands: bool,
     ) -> None:
+        has_person = os.isatty(STDIN) and os.isatty(STDERR) and not takes_commands
+        self._asks_at_terminal = has_person and options.on_ask is None
+        if self._asks_at_terminal:
+            options = evolve(options, on_ask="wait")
+        self._options = options
+        self._prompt = prompt
         self._images = images
-        self._output = output
-        self._at_terminal = at_terminal
-        self._stdin = StdinCommands(self._reply) if takes_commands else None
+        self._as_json = as_json
+        self._takes_commands = takes_commands
+        self._renderer: EventRenderer = JsonRenderer() if as_json else TextRenderer()
         self._writing = trio.Lock()
-        self._status: int | None = None  # set by whatever cut the run short
-        self._work = trio.CancelScope()
 
-    async def main(self, options: Options, prompt: str | None) -> int:
-        status = 1
-        with ungrouped():
-            async with trio.open_nursery() as background:
-                await background.start(heed_signals, self._stop)
-                async with trio.open_nursery() as readers:
-                    with self._work:
-                        status = await self._run(options, prompt, readers)
-                background.cancel_scope.cancel()
-        return status if self._status is None else self._status
+    def run(self) -> int:
+        """Run the turn, and return the exit status."""
+        return trio.run(self._run)
 
-    async def _run(self, options: Options, prompt: str | None, readers: trio.Nursery) -> int:
-        async with (
-            open_runtime(on_notice=complain) as runtime,
-            runtime.open_session(options) as session,
-        ):
-            readers.start_soon(self._print, session, session.events(lossless=True))
-            try:
-                result = await (
-                    self._stdin.run(session, prompt, self._images)
-                    if self._stdin
-                    else session.prompt(prompt, images=self._images)
-                )
-            except RefusedError as refusal:
-                raise ConfigError(str(refusal)) from None
-        return EXIT_BY_STATUS[result.status]
+    async def _run(self) -> int:
+        status = EXIT_FAILED
+        work = trio.CancelScope()
+        # The printer is outside `work`, so that it still prints how a cancelled turn ends.
+        async with shutdown_on_signal(work.cancel) as shutdown, trio.open_nursery() as printer:
+            with work:
+                async with (
+                    open_runtime(on_notice=print_notice) as runtime,
+                    runtime.open_session(self._options) as session,
+                ):
+                    events = session.events(lossless=True)
+                    printer.start_soon(self._print_events, session, events, shutdown)
+                    result = await self._run_turn(session)
+                status = EXIT_BY_STATUS[result.status]
+        return shutdown.status_or(status)
 
-    async def _reply(self, reply: Json) -> None:
-        with contextlib.suppress(OSError):  # `_print` meets it too, and deals with it
-            await self._show(Event("reply", text=reply.get("error", ""), data=reply))
+    async def _run_turn(self, session: Session) -> Result:
+        try:
+            if self._takes_commands:
+                commands = StdinCommands(self._print_reply)
+                return await commands.run_turn(session, self._prompt, self._images)
+            return await session.prompt(self._prompt, images=self._images)
+        except RefusedError as refusal:
+            raise ConfigError(str(refusal)) from None
 
-    async def _show(self, event: Event) -> None:
-        async with self._writing:
-            await show(event, self._output)
-
-    async def _print(self, session: Session, events: AsyncIterator[Event]) -> None:
-        async with trio.open_nursery() as questions:
-            asker = None
-            if self._at_terminal:
+    async def _print_events(
+        self, session: Session, events: AsyncIterator[Event], shutdown: Shutdown
+    ) -> None:
+        async with trio.open_nursery() as nursery:
+            approver = None
+            if self._asks_at_terminal:
                 from .terminal_approvals import TerminalApprover
 
-                asker = TerminalApprover(session, questions, isinstance(self._output, TextOutput))
+                approver = TerminalApprover(session, nursery, run_shows_requests=not self._as_json)
             try:
                 async for event in events:
-                    if asker:
-                        asker.make_way(event)
-                    await self._show(event)
-                    if asker:
-                        asker.hear(event)
+                    if approver:
+                        approver.before_event(event)
+                    await self._print(event)
+                    if approver:
+                        approver.after_event(event)
+            except BrokenPipeError:
+                shutdown.request(EXIT_BROKEN_PIPE)
             except OSError as error:
-                if not isinstance(error, BrokenPipeError):
-                    complain(
-                        f"cannot write the output: {error.strerror}. Resume {session.id} to go on."
-                    )
-                self._stop(EXIT_BROKEN_PIPE if isinstance(error, BrokenPipeError) else 1)
-            questions.cancel_scope.cancel()
+                remedy = f"Resume {session.id} to continue."
+                print_notice(f"cannot write the output: {error.strerror}. {remedy}")
+                shutdown.request(EXIT_FAILED)
+            nursery.cancel_scope.cancel()
 
-    def _stop(self, status: int) -> None:
-        self._status = status if self._status is None else self._status
-        self._work.cancel()
+    async def _print_reply(self, reply: Json) -> None:
+        with contextlib.suppress(OSError):  # `_print_events` gets the same error, and reports it
+            await self._print(Event("reply", text=reply.get("error", ""), data=reply))
+
+    async def _print(self, event: Event) -> None:
+        async with self._writing:
+            await write_event(event, self._renderer)

@@ -1,4 +1,4 @@
-"""Running a Typer app so that its errors look like all of ours, and flags that commands share."""
+"""This module runs Typer apps, and declares the arguments that many commands share."""
 
 from __future__ import annotations
 
@@ -8,25 +8,34 @@ import typer
 
 from ..base.errors import ConfigError
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Workspace = Annotated[
-    str | None, typer.Option("-C", metavar="DIR", help="The workspace. Default: this folder.")
-]
-SessionName = Annotated[
-    str, typer.Argument(metavar="SESSION", help="An id, the start of one, or a name.")
-]
-Backend = Annotated[
-    str,
-    typer.Option(
-        "--sandbox",
-        metavar="NAME",
-        help="auto, namespaces, bubblewrap or none. auto is never none.",
-    ),
+
+def option(metavar: str, help: str, *names: str) -> object:
+    """Declare a flag that takes a value. Without `names`, it is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+def switch(name: str, help: str) -> object:
+    """Declare a flag that takes no value."""
+    return typer.Option(name, help=help)
+
+
+def argument(metavar: str, help: str | None = None) -> object:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+AsJson = Annotated[bool, switch("--json", "Print JSON.")]
+Workspace = Annotated[str | None, option("DIR", "The workspace. Default: this folder.", "-C")]
+SessionName = Annotated[str, argument("SESSION", "An id, the start of one, or a name.")]
+BackendName = Annotated[
+    str, option("NAME", "auto, namespaces, bubblewrap or none. auto is never none.", "--sandbox")
 ]
 PolicyFile = Annotated[
-    str | None,
-    typer.Option("--policy", metavar="FILE", help="A policy file, or default, read-only, develop."),
+    str | None, option("FILE", "A policy file, or default, read-only, develop.", "--policy")
 ]
+
+# A command that takes a secret uses these settings, and refuses extra words itself. Typer's own
+# error would quote the word, which is likely to be the secret.
+KEEP_EXTRA_WORDS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
 def new_app(help: str | None = None) -> typer.Typer:
@@ -40,22 +49,37 @@ def new_app(help: str | None = None) -> typer.Typer:
 
 
 def invoke(app: typer.Typer, name: str, arguments: list[str]) -> int:
-    """Run the app's command `name` if it has one, else the app as a group of that name."""
-    for entry in app.registered_commands:  # build only the one that is wanted
-        if name == (getattr(entry.callback, "__name__", "") if entry.name is None else entry.name):
-            app = new_app()
-            app.registered_commands = [entry]
-    command = typer.main.get_command(app)
-    arguments = arguments or ["--help"] * hasattr(command, "commands")
+    """Run the app's command `name`, or if it has none, the app as a group of that name.
+
+    Return the exit status. A usage error is raised as a ConfigError, like any other of ours.
+    """
+    command = typer.main.get_command(_narrowed(app, name))
+    is_group = hasattr(command, "commands")
+    if is_group and not arguments:
+        arguments = ["--help"]
     program = f"oarlock {name}".strip()
     try:
-        return int(command.main(arguments, program, standalone_mode=False) or 0)
+        status = command.main(arguments, program, standalone_mode=False)
     except typer.Abort:
         raise KeyboardInterrupt from None
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer does not export its usage errors' base
             raise
         problem = " ".join(error.format_message().split())
-        raise ConfigError(
-            f"{problem}{'.' * (problem[-1] not in '.?)')} See `{program} --help`."
-        ) from None
+        if not problem.endswith((".", "?", ")")):
+            problem += "."
+        raise ConfigError(f"{problem} See `{program} --help`.") from None
+    return int(status or 0)
+
+
+def _narrowed(app: typer.Typer, name: str) -> typer.Typer:
+    """Return an app with only the command `name`, since building the others takes time."""
+    for command in app.registered_commands:
+        command_name = command.name
+        if command_name is None:
+            command_name = getattr(command.callback, "__name__", "")
+        if command_name == name:
+            narrowed = new_app()
+            narrowed.registered_commands = [command]
+            return narrowed
+    return app

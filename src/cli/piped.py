@@ -12,20 +12,20 @@ import termios
 from ..base.errors import ConfigError
 from ..base.text import human_size, well_formed
 from ..tools.files.textfile import Text, has_undecoded_bytes, is_binary
-from .output.console import complain
+from .output.console import STDIN, print_notice
 
 MAX_STDIN_BYTES = 1_000_000
 
 
 def read_prompt(prompt: str | None, add_stdin: bool, resuming: bool) -> str | None:
-    """Return the turn's prompt, or None for a resumed session that goes on without one."""
+    """Return the turn's prompt, or None for a resumed session that continues without one."""
     if add_stdin:
         prompt = _with_stdin(prompt)
-    elif prompt == "-" or (prompt is None and not os.isatty(0)):
+    elif prompt == "-" or (prompt is None and not os.isatty(STDIN)):
         prompt = _decode(_read_stdin())
     elif _has_piped_input():
         # Stdin stays unread, because a script may be looping over it.
-        complain("what is piped in is not read. To add it to the prompt, pass --stdin.")
+        print_notice("what is piped in is not read. To add it to the prompt, pass --stdin.")
     if prompt and prompt.strip():
         return prompt
     if not resuming:
@@ -34,7 +34,7 @@ def read_prompt(prompt: str | None, add_stdin: bool, resuming: bool) -> str | No
 
 
 def _with_stdin(prompt: str | None) -> str:
-    if os.isatty(0):
+    if os.isatty(STDIN):
         raise ConfigError("--stdin was given, but stdin is a terminal. Pipe something in.")
     data = _read_stdin(MAX_STDIN_BYTES + 1)
     if len(data) > MAX_STDIN_BYTES:
@@ -48,7 +48,7 @@ def _with_stdin(prompt: str | None) -> str:
     if prompt is None or prompt == "-":
         return piped
     if not piped.strip():
-        complain("--stdin was given, but nothing was piped in. The prompt is sent alone.")
+        print_notice("--stdin was given, but nothing was piped in. The prompt is sent alone.")
         return prompt
     return f"{prompt}\n\n{piped}"
 
@@ -65,7 +65,7 @@ def _read_stdin(size: int = -1) -> bytes:
 def _decode(data: bytes) -> str:
     text = Text.decode(data).text
     if has_undecoded_bytes(text):
-        complain("stdin is not UTF-8, so some characters are lost. Convert it with iconv.")
+        print_notice("stdin is not UTF-8, so some characters are lost. Convert it with iconv.")
     return well_formed(text)
 
 
@@ -73,13 +73,13 @@ def _has_piped_input() -> bool:
     """Return whether stdin has something to read, or may yet, without reading any of it."""
     if sys.stdin is None:
         return False
-    status = os.fstat(0)
+    status = os.fstat(STDIN)
     if stat.S_ISREG(status.st_mode):
-        return os.lseek(0, 0, os.SEEK_CUR) < status.st_size
+        return os.lseek(STDIN, 0, os.SEEK_CUR) < status.st_size
     if stat.S_ISFIFO(status.st_mode):
         poller = select.poll()
-        poller.register(0, select.POLLIN)
-        is_empty_for_good = poller.poll(0) == [(0, select.POLLHUP)]
+        poller.register(STDIN, select.POLLIN)
+        is_empty_for_good = poller.poll(0) == [(STDIN, select.POLLHUP)]
         return not is_empty_for_good
     if stat.S_ISSOCK(status.st_mode):  # Node and ksh make their pipes from sockets
         return _waiting_bytes() > 0
@@ -88,7 +88,7 @@ def _has_piped_input() -> bool:
 
 def _waiting_bytes() -> int:
     try:
-        answer = fcntl.ioctl(0, termios.FIONREAD, bytes(4))
+        answer = fcntl.ioctl(STDIN, termios.FIONREAD, bytes(4))
     except OSError:
         return 0
     return int.from_bytes(answer, sys.byteorder)

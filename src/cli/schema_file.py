@@ -7,7 +7,7 @@ from ..base.userfile import parse_json, read_text
 
 
 def read_schema(path: str) -> dict[str, Any]:
-    """Raises ConfigError if the file is not a schema that an answer can be checked against."""
+    """Return the schema. Raises ConfigError if an answer could not be checked against it."""
     from ..verification.schema_check import require_usable
 
     schema = parse_json(read_text(path), path)

@@ -1,4 +1,4 @@
-"""The settings of a workspace, for a command that starts no session."""
+"""This module finds the workspace and its settings, for the commands that start no session."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import os
 from ..base.errors import ConfigError
 from ..base.folders import Folders
 from ..config.settings import Settings, load_settings
-from .output.console import complain
+from .output.console import print_notice
 
 
-def workspace_at(path: str | None) -> str:
-    if not os.path.isdir(folder := os.path.expanduser(path or ".")):
+def resolve_workspace(path: str | None) -> str:
+    """Return the real path of the folder that -C names, or else of the current one."""
+    folder = os.path.expanduser(path or ".")
+    if not os.path.isdir(folder):
         raise ConfigError(f"the workspace {path} is not a folder. Name one with -C.")
     try:
         return os.path.realpath(folder)
@@ -19,15 +21,17 @@ def workspace_at(path: str | None) -> str:
         raise ConfigError("the current folder was removed. Name a workspace with -C.") from None
 
 
+def workspace_settings(workspace: str | None) -> Settings:
+    """Load a workspace's settings, and print their notices."""
+    settings = load_settings(Folders.find(), resolve_workspace(workspace))
+    for notice in settings.notices:
+        print_notice(notice)
+    return settings
+
+
 def settings_with_providers(workspace: str | None) -> Settings:
-    """With the providers that extensions add, for which they are run."""
+    """Load the settings, and run the extensions so that their providers are included."""
     from ..extensions.python.providers import with_extensions
 
-    return with_extensions(settings_here(workspace), workspace_at(workspace), complain)
-
-
-def settings_here(workspace: str | None) -> Settings:
-    settings = load_settings(Folders.find(), workspace_at(workspace))
-    for notice in settings.notices:
-        complain(notice)
-    return settings
+    settings = workspace_settings(workspace)
+    return with_extensions(settings, resolve_workspace(workspace), print_notice)

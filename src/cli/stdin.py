@@ -1,8 +1,7 @@
-"""`run --input json`: the control socket's commands, on stdin."""
+"""This module serves `run --input json`, which takes the control socket's commands on stdin."""
 
 from __future__ import annotations
 
-import math
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -14,72 +13,84 @@ from ..control.lines import CommandReply, LineSplitter, carry_out, reply_to
 from ..core.messages import Json
 from ..runtime.commands import CommandHandler
 from ..runtime.session import Result, Session, live_session_of
+from .output.console import STDIN
+
+_READ_SIZE = 65_536
 
 
 class StdinCommands:
-    def __init__(self, reply: Callable[[Json], Awaitable[None]]) -> None:
-        self._reply = reply
+    """This reads commands from stdin during one turn. Each line that it reads gets one reply."""
+
+    def __init__(self, print_reply: Callable[[Json], Awaitable[None]]) -> None:
+        self._print_reply = print_reply
         self._splitter = LineSplitter()
         self._lines: deque[bytes | None] = deque()
-        self._ended = False
-        self._waiting = trio.CancelScope()
+        self._is_reading = True  # until stdin or the turn ends
+        self._current_wait = trio.CancelScope()
 
-    async def run(self, session: Session, prompt: str | None, images: list[str]) -> Result:
-        """The turn, with commands taken beside it."""
+    async def run_turn(self, session: Session, prompt: str | None, images: list[str]) -> Result:
+        """Run the turn, and handle commands beside it. Without `prompt`, a command gives one."""
         if prompt is None and not live_session_of(session).view.state.has_unfinished_work:
-            prompt = await self._first_prompt()
+            prompt = await self._read_first_prompt()
         with ungrouped():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._handle_all, session, nursery)
+                nursery.start_soon(self._handle_commands, session, nursery)
                 try:
                     return await session.prompt(prompt, images=images)
                 finally:
-                    self._ended = True  # what has been read still gets its reply
-                    self._waiting.cancel()
+                    self._is_reading = False  # the lines already read still get their replies
+                    self._current_wait.cancel()
 
-    async def _first_prompt(self) -> str:
-        prompts: list[str] = []
+    async def _read_first_prompt(self) -> str:
+        prompt = None
 
-        async def take(command: Json) -> CommandReply:
+        async def accept_prompt(command: Json) -> CommandReply:
+            nonlocal prompt
             text = command.get("text")
-            if command.get("command") != "prompt" or not (isinstance(text, str) and text.strip()):
+            if command.get("command") != "prompt" or not isinstance(text, str) or not text.strip():
                 raise RefusedError('no turn has begun. Send {"command": "prompt", "text": "…"}.')
-            prompts.append(text)
+            prompt = text
             return CommandReply({})
 
-        while not prompts:
-            if not await self._has_line():
+        while prompt is None:
+            if not await self._wait_for_line():
                 raise ConfigError("stdin ended with no prompt command. Send one, or give PROMPT.")
-            await self._answer(await carry_out(self._lines.popleft(), take))
-        return prompts[0]
+            await self._reply(await carry_out(self._lines.popleft(), accept_prompt))
+        return prompt
 
-    async def _handle_all(self, session: Session, waiters: trio.Nursery) -> None:
-        commands = CommandHandler.of(session)
-        with self._while_running():
-            await anext(session.events())  # the turn has begun
-        while await self._has_line():
-            outcome = await carry_out(self._lines.popleft(), commands.handle)
-            if outcome.until:
-                waiters.start_soon(self._answer, outcome)
+    async def _handle_commands(self, session: Session, nursery: trio.Nursery) -> None:
+        handler = CommandHandler.of(session)
+        with self._cancel_when_turn_ends():
+            await anext(session.events())  # the first event shows that the turn has begun
+        while await self._wait_for_line():
+            outcome = await carry_out(self._lines.popleft(), handler.handle)
+            if outcome.until:  # its reply must wait for something, and later commands need not
+                nursery.start_soon(self._reply, outcome)
             else:
-                await self._answer(outcome)
+                await self._reply(outcome)
 
-    async def _answer(self, outcome: CommandReply) -> None:
-        await self._reply(await reply_to(outcome))
+    async def _reply(self, outcome: CommandReply) -> None:
+        await self._print_reply(await reply_to(outcome))
 
-    async def _has_line(self) -> bool:
-        while not (self._lines or self._ended):
-            with self._while_running():
-                try:
-                    data = await trio.to_thread.run_sync(os.read, 0, 65536, abandon_on_cancel=True)
-                except OSError:
-                    data = b""
+    async def _wait_for_line(self) -> bool:
+        """Read until a whole line is waiting. Return False if no more will come."""
+        while self._is_reading and not self._lines:
+            with self._cancel_when_turn_ends():
+                data = await _read_stdin()
                 self._lines += self._splitter.feed(data)
-                self._ended |= not data
+                if not data:
+                    self._is_reading = False
         return bool(self._lines)
 
-    def _while_running(self) -> trio.CancelScope:
-        self._waiting = trio.CancelScope(
-            deadline=-math.inf if self._ended and not self._lines else math.inf
-        )
-        return self._waiting
+    def _cancel_when_turn_ends(self) -> trio.CancelScope:
+        self._current_wait = trio.CancelScope()
+        if not self._is_reading and not self._lines:  # there is nothing left to wait for
+            self._current_wait.cancel()
+        return self._current_wait
+
+
+async def _read_stdin() -> bytes:
+    try:
+        return await trio.to_thread.run_sync(os.read, STDIN, _READ_SIZE, abandon_on_cancel=True)
+    except OSError:
+        return b""

@@ -1,4 +1,4 @@
-"""Putting a run's questions to the person at the terminal."""
+"""This module puts a headless run's approvals and questions to the person at the terminal."""
 
 from __future__ import annotations
 
@@ -14,84 +14,118 @@ from ..core.events import Event
 from ..core.forms import field_value
 from ..core.messages import Json
 from ..runtime.session import Session
-from .output.console import complain, write
-from .output.render import TextOutput
+from .output.console import STDERR, STDIN, print_notice, write
+from .output.render import TextRenderer, render_to_bytes
 
 _CHOICES = "  [y] yes  [s] yes, for this session  [n REASON] no: "
+_MAX_LINE_BYTES = 4096
 
 
 class TerminalApprover:
-    def __init__(self, session: Session, nursery: trio.Nursery, shown: bool) -> None:
-        """`shown`: whether the run's own output shows the person what is asked."""
-        self._output, self._shown = TextOutput(), shown
+    """This watches a run's events, and asks the person about each request.
+
+    Subagents may make several requests at once. The person is asked about the oldest first.
+    """
+
+    def __init__(self, session: Session, nursery: trio.Nursery, run_shows_requests: bool) -> None:
         self._session = session
         self._nursery = nursery
-        self._question = trio.CancelScope()
+        self._run_shows_requests = run_shows_requests
+        self._renderer = TextRenderer()
+        self._open_requests: dict[str, Event] = {}  # by id, oldest first
+        self._asking = trio.CancelScope()
         self._is_prompting = False
-        self._requests: dict[str, Event] = {}  # subagents may ask together. The first is put
 
-    def make_way(self, event: Event) -> None:
-        """Before `event` is shown: drop a question that was answered from elsewhere."""
-        if event.kind.endswith("_result") and event.data["id"] == next(iter(self._requests), None):
-            self._question.cancel()
-            write(2, b"\n" * self._is_prompting)
-            self._is_prompting = False
+    def before_event(self, event: Event) -> None:
+        """Stop asking if `event` shows that the request was answered, perhaps from elsewhere."""
+        request = self._oldest_request()
+        if not request or not event.kind.endswith("_result"):
+            return
+        if event.data["id"] == request.data["id"]:
+            self._asking.cancel()
+            if self._is_prompting:
+                write(STDERR, b"\n")
+                self._is_prompting = False
 
-    def hear(self, event: Event) -> None:
-        first = next(iter(self._requests.values()), None)
+    def after_event(self, event: Event) -> None:
+        """Start to ask if `event` has made another request the oldest."""
+        previous = self._oldest_request()
         if event.kind.endswith("_request"):
-            self._requests[event.data["id"]] = event
+            self._open_requests[event.data["id"]] = event
         elif event.kind.endswith("_result"):
-            self._requests.pop(event.data["id"], None)
-        if (request := next(iter(self._requests.values()), None)) and request is not first:
-            if not (self._shown and request is event):
-                for _, text in self._output.render(request):
-                    write(2, text.encode())
-            self._question = trio.CancelScope()
-            self._nursery.start_soon(self._ask, request, self._question)
+            self._open_requests.pop(event.data["id"], None)
+        request = self._oldest_request()
+        if request is None or request is previous:
+            return
+        was_just_shown = self._run_shows_requests and request is event
+        if not was_just_shown:
+            write(STDERR, render_to_bytes(request, self._renderer))
+        self._asking = trio.CancelScope()
+        self._nursery.start_soon(self._ask, request, self._asking)
+
+    def _oldest_request(self) -> Event | None:
+        return next(iter(self._open_requests.values()), None)
 
     async def _ask(self, request: Event, scope: trio.CancelScope) -> None:
-        id = request.data["id"]
+        request_id = request.data["id"]
         with scope, contextlib.suppress(RefusedError):
-            termios.tcflush(0, termios.TCIFLUSH)  # what was typed before it was asked is no answer
+            termios.tcflush(STDIN, termios.TCIFLUSH)  # what was typed earlier is not an answer
             try:
                 if request.kind == "input_request":
-                    fields = request.data["fields"]
-                    await self._session.answer({f["name"]: await self._fill(f) for f in fields}, id)
+                    await self._ask_for_values(request_id, request.data["fields"])
                 else:
-                    await self._decide(id)
+                    await self._ask_for_approval(request_id)
             except EOFError:
-                await self._session.reject(id, reason="the user gave no answer")
+                await self._session.reject(request_id, reason="the user gave no answer")
 
-    async def _decide(self, id: str) -> None:
+    async def _ask_for_approval(self, request_id: str) -> None:
         while True:
-            word, _, reason = (await self._read_line(_CHOICES)).strip().partition(" ")
-            if word.lower() in ("y", "yes", "s") and not reason:
-                return await self._session.approve(id, for_session=word.lower() == "s")
-            if word.lower().rstrip(",") in ("n", "no"):
-                return await self._session.reject(id, reason=reason)
+            line = await self._read_line(_CHOICES)
+            word, _, reason = line.strip().partition(" ")
+            word = word.lower()
+            if word in ("y", "yes", "s") and not reason:
+                await self._session.approve(request_id, for_session=word == "s")
+                return
+            if word.rstrip(",") in ("n", "no"):
+                await self._session.reject(request_id, reason=reason)
+                return
 
-    async def _fill(self, field: Json) -> object:
+    async def _ask_for_values(self, request_id: str, fields: list[Json]) -> None:
+        values = {}
+        for field in fields:
+            values[field["name"]] = await self._ask_for_value(field)
+        await self._session.answer(values, request_id)
+
+    async def _ask_for_value(self, field: Json) -> object:
+        name = printable(field["name"])
         while True:
-            many = field["type"] == "multiline"
-            lines = [
-                await self._read_line(
-                    f"  {printable(field['name'])}{' (end with an empty line)' * many}> "
-                )
-            ]
-            while many and lines[-1]:
-                lines.append(await self._read_line("  … "))
+            if field["type"] == "multiline":
+                text = await self._read_paragraph(f"  {name} (end with an empty line)> ")
+            else:
+                text = await self._read_line(f"  {name}> ")
             try:
-                return field_value(field, "\n".join(lines).rstrip("\n"))
+                return field_value(field, text)
             except RefusedError as refusal:
-                complain(str(refusal))
+                print_notice(str(refusal))
+
+    async def _read_paragraph(self, prompt: str) -> str:
+        lines = []
+        line = await self._read_line(prompt)
+        while line:
+            lines.append(line)
+            line = await self._read_line("  … ")
+        return "\n".join(lines)
 
     async def _read_line(self, prompt: str) -> str:
-        write(2, prompt.encode())
+        """Return a typed line, without its line break. Raises EOFError."""
+        write(STDERR, prompt.encode())
         self._is_prompting = True
-        await trio.lowlevel.wait_readable(0)
+        await trio.lowlevel.wait_readable(STDIN)
         self._is_prompting = False
-        with contextlib.suppress(OSError):
-            if data := os.read(0, 4096):
-                return data.decode(errors="replace").rstrip("\n")
-        raise EOFError
+        try:
+            data = os.read(STDIN, _MAX_LINE_BYTES)
+        except OSError:  # the terminal has hung up
+            data = b""
+        if not data:
+            raise EOFError
+        return data.decode(errors="replace").rstrip("\n")

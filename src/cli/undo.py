@@ -1,4 +1,4 @@
-"""`sessions diff` and `sessions undo`."""
+"""This module prints what `sessions diff` and `sessions undo` find, and asks before an undo."""
 
 from __future__ import annotations
 
@@ -10,43 +10,56 @@ from ..base.text import visible
 from ..store.offline import OfflineSession
 from ..workspace import history
 from ..workspace.undo import Change
-from .output.console import complain, say, say_json, write
+from .output.console import STDERR, STDIN, STDOUT, print_json, print_line, print_notice, write
 
 
-def show_diff(stored: OfflineSession, number: int | None, as_json: bool) -> None:
-    patches, left_out = history.patches(stored, number)
+def print_diff(stored: OfflineSession, turn: int | None, as_json: bool) -> None:
+    patches, left_out = history.patches(stored, turn)
     if as_json:
-        files = [{"path": c.path, "change": _kind(c), "patch": text} for c, text in patches.items()]
-        return say_json({"files": files, "left_out": left_out})
+        files = [_describe_change(change, patch) for change, patch in patches.items()]
+        print_json({"files": files, "left_out": left_out})
+        return
     text = "".join(patches.values())
-    write(1, (visible(text) if os.isatty(1) else text).encode(errors="surrogateescape"))
-    return _name_left_out(left_out)
+    if os.isatty(STDOUT):
+        text = visible(text)
+    write(STDOUT, text.encode(errors="surrogateescape"))
+    _print_left_out(left_out)
 
 
-def undo(stored: OfflineSession, number: int | None, yes: bool, as_json: bool) -> None:
+def undo_turn(stored: OfflineSession, turn: int | None, overwrite: bool, as_json: bool) -> None:
+    def confirm(warning: str) -> None:
+        if not overwrite and not _person_agrees(warning):
+            raise RefusedError(f"{warning}. Nothing was undone; to go ahead, add --yes.")
+
     try:
-        undone = history.undo(stored, number, lambda doubt: _confirm(doubt, yes))
-    except history.NothingToUndoError as nothing:
-        _name_left_out(nothing.left_out)
+        undone = history.undo(stored, turn, confirm)
+    except history.NothingToUndoError as error:
+        _print_left_out(error.left_out)
         raise
     if as_json:
-        return say_json(undone._asdict())
-    say(undone.summary())
-    return _name_left_out(undone.left_out)
+        print_json(undone._asdict())
+    else:
+        print_line(undone.summary())
+        _print_left_out(undone.left_out)
 
 
-def _name_left_out(left_out: history.LeftOut) -> None:
+def _describe_change(change: Change, patch: str) -> dict[str, str]:
+    if change.before is None:
+        kind = "added"
+    elif change.after is None:
+        kind = "deleted"
+    else:
+        kind = "modified"
+    return {"path": change.path, "change": kind, "patch": patch}
+
+
+def _print_left_out(left_out: history.LeftOut) -> None:
     for line in history.not_covered(left_out):
-        complain(line)
+        print_notice(line)
 
 
-def _kind(change: Change) -> str:
-    return "added" if change.before is None else "deleted" if change.after is None else "modified"
-
-
-def _confirm(doubt: str, yes: bool) -> None:
-    if not yes and os.isatty(0):
-        write(2, f"{doubt}. Undo all the same? [y/N] ".encode())
-        yes = sys.stdin.readline().strip().lower() in ("y", "yes")
-    if not yes:
-        raise RefusedError(f"{doubt}. Nothing was undone; to go ahead, add --yes.")
+def _person_agrees(warning: str) -> bool:
+    if not os.isatty(STDIN):
+        return False
+    write(STDERR, f"{warning}. Undo all the same? [y/N] ".encode())
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,4 +1,4 @@
-"""Doctor's checks of extensions, skills, MCP servers and the shared Python."""
+"""This module checks extensions, skills, MCP servers and the shared Python."""
 
 from __future__ import annotations
 
@@ -10,80 +10,135 @@ from collections.abc import Iterator
 from ..base.errors import ConfigError
 from ..base.installation import extra_command, is_uv_tool
 from ..base.text import count
-from ..config.extension_sources import MAIN, find_sources
+from ..config.extension_sources import MAIN, ExtensionSource, find_sources
 from ..config.keys import without_secrets
+from ..config.settings import Settings
 from ..config.trust import trust_command
 from ..extensions.discovery import resolved_server
-from ..extensions.install.declared import survey
+from ..extensions.install.declared import RequirementStatus, survey
 from ..extensions.mounts import python_link
 from ..extensions.python.loader import LOADED
 from ..extensions.skills.catalog import find_skills
-from .findings import DoctorContext, Finding, command, edit, ok, problem, warning
+from .findings import (
+    DoctorContext,
+    Finding,
+    edit_command,
+    first_line,
+    ok,
+    problem,
+    shell_command,
+    warning,
+)
 
 
-def extensions(setup: DoctorContext) -> Iterator[Finding]:
-    if (settings := setup.settings) is None:
+def check_extensions(context: DoctorContext) -> Iterator[Finding]:
+    """Compare what is declared with what is installed, and report what failed to load."""
+    settings = context.settings  # this has also loaded the extensions
+    if settings is None:
         return
-    sources = tuple(find_sources(setup.folders, setup.workspace))
-    failures = LOADED[sources].failures if sources in LOADED else {}
-    unmet = set()
-    for row in survey(settings, sources):
-        text = f"{row.name}: {row.detail or row.origin}"
-        if row.pip and row.uv_tool:
-            unmet.add(row.name)
-            fix, other = row.pip, f"Under uv tool: {row.uv_tool}"
-            if is_uv_tool():
-                fix, other = row.uv_tool, f"In a plain venv: {row.pip}"
-            report = warning if row.state == "undeclared" else problem
-            yield report("environment", f"{text}\n{other}", fix)
-        elif row.state == "not understood" or (row.state != "ok" and row.name not in failures):
-            own = os.path.join(row.origin, MAIN)
-            file = own if os.path.isfile(own) else settings.file_of("extensions").path
-            yield problem("configuration", f"{row.name}: {row.state}: {row.detail}", edit(file))
-        elif not any(s.name in failures for s in sources if row.name in (s.name, s.origin)):
-            yield ok(text)
-    for source in sources:
-        if (failure := failures.get(source.name)) and source.name not in unmet:
-            fix = edit(f"{source.origin}/{MAIN}", failure)
-            if source.target:
-                fix = command("oarlock", "ext", "remove", source.origin)
-            yield problem("configuration", f"{source.name} is skipped: {failure}", fix)
+    sources = tuple(find_sources(context.folders, context.workspace))
+    load_errors = {}
+    if sources in LOADED:
+        load_errors = LOADED[sources].failures
+    failed_sources = [source for source in sources if source.name in load_errors]
+
+    needing_install = set()
+    for status in survey(settings, sources):
+        failed_to_load = any(status.name in (each.name, each.origin) for each in failed_sources)
+        # A load error says more than the state does, so it is reported instead, below.
+        is_wrong = status.state != "ok" and status.name not in load_errors
+        if status.pip and status.uv_tool:
+            needing_install.add(status.name)
+            yield _needs_install(status, status.pip, status.uv_tool)
+        elif is_wrong or status.state == "not understood":
+            yield _wrong_declaration(status, settings)
+        elif not failed_to_load:
+            yield ok(_describe(status))
+
+    for source in failed_sources:
+        if source.name not in needing_install:
+            yield _failed_to_load(source, load_errors[source.name])
 
 
-def skills(setup: DoctorContext) -> Iterator[Finding]:
-    if (settings := setup.settings) is None:
+def _describe(status: RequirementStatus) -> str:
+    return f"{status.name}: {status.detail or status.origin}"
+
+
+def _needs_install(status: RequirementStatus, pip_command: str, uv_command: str) -> Finding:
+    if is_uv_tool():
+        fix = uv_command
+        text = f"{_describe(status)}\nIn a plain venv: {pip_command}"
+    else:
+        fix = pip_command
+        text = f"{_describe(status)}\nUnder uv tool: {uv_command}"
+    if status.state == "undeclared":
+        return warning("environment", text, fix)
+    return problem("environment", text, fix)
+
+
+def _wrong_declaration(status: RequirementStatus, settings: Settings) -> Finding:
+    file = os.path.join(status.origin, MAIN)
+    if not os.path.isfile(file):
+        file = str(settings.file_of("extensions").path)
+    text = f"{status.name}: {status.state}: {status.detail}"
+    return problem("configuration", text, edit_command(file))
+
+
+def _failed_to_load(source: ExtensionSource, error: str) -> Finding:
+    if source.target:  # it is a package, which is not the user's to edit
+        fix = shell_command("oarlock", "ext", "remove", source.origin)
+    else:
+        fix = edit_command(f"{source.origin}/{MAIN}", error)
+    return problem("configuration", f"{source.name} is skipped: {error}", fix)
+
+
+def check_skills(context: DoctorContext) -> Iterator[Finding]:
+    if context.settings is None:
         return
     notices: list[str] = []
-    if found := find_skills(settings, setup.workspace, notices):
-        yield ok(f"{count(len(found), 'skill')}: {', '.join(skill.name for skill in found)}")
+    skills = find_skills(context.settings, context.workspace, notices)
+    if skills:
+        names = ", ".join(skill.name for skill in skills)
+        yield ok(f"{count(len(skills), 'skill')}: {names}")
     for notice in notices:
-        path, is_malformed, _ = notice.partition(" is left out: ")
-        fix = edit(path) if is_malformed else trust_command(setup.workspace)
-        yield warning("configuration", notice.split("\n")[0], fix)
+        yield warning("configuration", first_line(notice), _skill_fix(notice, context.workspace))
 
 
-def mcp(setup: DoctorContext) -> Iterator[Finding]:
-    if not ((settings := setup.settings) and settings.mcp):
+def _skill_fix(notice: str, workspace: str) -> str:
+    """A notice is either about one malformed skill, or about an untrusted project."""
+    path, is_malformed, _ = notice.partition(" is left out: ")
+    if is_malformed:
+        return edit_command(path)
+    return trust_command(workspace)
+
+
+def check_mcp(context: DoctorContext) -> Iterator[Finding]:
+    settings = context.settings
+    if settings is None or not settings.mcp:
         return
     if importlib.util.find_spec("mcp") is None:
         yield problem("environment", "the MCP SDK is missing.", extra_command("mcp"))
     for name in settings.mcp:
-        fix = edit(settings.file_of("mcp", name).path)
-        try:
-            server = resolved_server(settings, name)
-        except ConfigError as error:
-            yield problem("configuration", error, fix)
-            continue
-        if not server.command:
-            yield ok(f"{name}: {without_secrets(server.url or '')} (it was not contacted)")
-        elif program := shutil.which(server.command[0], path=server.env.get("PATH")):
-            yield ok(f"{name}: {program} (it was not started)")
-        else:
-            yield problem("environment", f"{name}: there is no program {server.command[0]}.", fix)
+        yield _check_mcp_server(settings, name)
 
 
-def python(setup: DoctorContext) -> Iterator[Finding]:
-    if not os.path.lexists(link := python_link(setup.folders)):
+def _check_mcp_server(settings: Settings, name: str) -> Finding:
+    fix = edit_command(settings.file_of("mcp", name).path)
+    try:
+        server = resolved_server(settings, name)
+    except ConfigError as error:
+        return problem("configuration", error, fix)
+    if not server.command:
+        return ok(f"{name}: {without_secrets(server.url or '')} (it was not contacted)")
+    program = shutil.which(server.command[0], path=server.env.get("PATH"))
+    if program is None:
+        return problem("environment", f"{name}: there is no program {server.command[0]}.", fix)
+    return ok(f"{name}: {program} (it was not started)")
+
+
+def check_python(context: DoctorContext) -> Iterator[Finding]:
+    link = python_link(context.folders)
+    if not os.path.lexists(link):
         return
     if os.path.exists(link / "bin" / "python"):
         yield ok(f"sandboxes have {os.path.realpath(link)}")

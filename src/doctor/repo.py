@@ -1,158 +1,204 @@
-"""The checks of `oarlock repo`. `repo check`, `repo rescue` and `doctor` all run them."""
+"""This module checks the set-up of `oarlock repo`, for `repo check`, `repo rescue` and `doctor`.
+
+It imports the workflows only when they are set up, which for most users they are not.
+"""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
+from http import HTTPStatus
 from typing import TYPE_CHECKING
 
-from ..base.errors import ConfigError, OarlockError
+import trio
+from attrs import evolve
+
+from ..base.errors import ConfigError, OarlockError, ungrouped
 from ..base.text import count
-from .findings import DoctorContext, Finding, command, edit, ok, problem, warning
+from .findings import (
+    DoctorContext,
+    Finding,
+    NamedFinding,
+    edit_command,
+    is_open_to_others,
+    ok,
+    problem,
+    shell_command,
+    warning,
+)
 
 if TYPE_CHECKING:
     from ..workflows.context import RepoContext
+    from ..workflows.forge.tokens import Role
     from ..workflows.settings import Site
 
 _RESCUE = "oarlock repo rescue"
 
 
-def repo(setup: DoctorContext) -> Iterator[Finding]:
-    """For doctor. Where `repo` is not set up, it finds nothing and loads nothing."""
-    if (setup.folders.config / "repo.toml").exists():
-        from ..workflows.context import RepoContext
+def repo(context: DoctorContext) -> Iterator[Finding]:
+    """Run all of these checks as one check of doctor's, if there is a repo.toml."""
+    if not (context.folders.config / "repo.toml").exists():
+        return
+    from ..workflows.context import RepoContext
 
-        with closing(RepoContext(setup.folders, lambda text: None)) as desk:
-            for name, finding in diagnose(desk, setup):
-                yield finding._replace(text=f"{name}: {finding.text}")
+    with closing(RepoContext(context.folders, lambda notice: None)) as repo_context:
+        for check, finding in diagnose(repo_context):
+            yield _with_prefix(check, finding)
 
 
-def diagnose(desk: RepoContext, setup: DoctorContext) -> Iterator[tuple[str, Finding]]:
-    checks: dict[str, Callable[[RepoContext, DoctorContext], Iterator[Finding]]] = {"state": _state}
+def diagnose(context: RepoContext) -> Iterator[NamedFinding]:
+    checks = {"state": _check_state}
     try:
-        desk.settings.site(next(iter(desk.settings.forges), None))
+        first_forge = next(iter(context.settings.forges), None)
+        context.settings.site(first_forge)  # this raises if no forge is configured
     except ConfigError as error:
-        yield "settings", problem("configuration", error, edit(desk.folders.config / "repo.toml"))
+        fix = edit_command(context.folders.config / "repo.toml")
+        yield NamedFinding("settings", problem("configuration", error, fix))
     else:
-        yield "settings", ok(str(desk.settings.path))
-        checks |= {"tokens": _tokens, "models": _models, "forge": _forges}
+        yield NamedFinding("settings", ok(str(context.settings.path)))
+        checks |= {"tokens": _check_tokens, "models": _check_models, "forge": _check_forges}
     for name, check in checks.items():
-        for finding in check(desk, setup):
-            yield name, finding
+        for finding in check(context):
+            yield NamedFinding(name, finding)
 
 
-def _state(desk: RepoContext, _: DoctorContext) -> Iterator[Finding]:
+def _with_prefix(prefix: str, finding: Finding) -> Finding:
+    return finding._replace(text=f"{prefix}: {finding.text}")
+
+
+def _check_state(context: RepoContext) -> Iterator[Finding]:
     from ..workflows.commands import rescue
 
     if not shutil.which("git"):
         yield problem("environment", "git is not installed.", "sudo apt install git")
-    if not (path := desk.root / "repo.db").exists():
+    path = context.root / "repo.db"
+    if not path.exists():
         yield ok("nothing has run yet")
         return
     try:
-        if (found := desk.book.query("PRAGMA quick_check")[0][0]) != "ok":
-            raise OarlockError(f"{path} is damaged: {found}")
-        waiting = desk.book.requests(["waiting"])
+        verdict = context.book.query("PRAGMA quick_check")[0][0]
+        if verdict != "ok":
+            raise OarlockError(f"{path} is damaged: {verdict}")
+        waiting = context.book.requests(["waiting"])
     except OarlockError as error:
-        yield problem("environment", error, command("mv", path, f"{path}.broken"))
+        yield problem("environment", error, shell_command("mv", path, f"{path}.broken"))
         return
     yield ok(f"{path}: {count(len(waiting), 'request')} waiting")
-    for run in desk.orphans():
+
+    for run in context.orphans():
         yield problem("environment", f"`{run.command}` ({run.id}) died unfinished.", _RESCUE)
-    for run in rescue.running(desk):
+    for run in rescue.running(context):
         if run.is_paused:
             yield warning("environment", f"`{run.command}` ({run.id}) is paused.", _RESCUE)
-    for request in rescue.in_doubt(desk):
+    for request in rescue.in_doubt(context):
         yield problem("environment", f"the outcome of {request.id} is not known.", _RESCUE)
     for request in waiting:
         if not request.is_intact:
             text = f"the content of {request.id} was changed after it was stored."
             yield problem("environment", text, f"oarlock repo gate reject {request.id}")
-    for request in rescue.overdue(desk):
+    for request in rescue.overdue(context):
         text = f"{request.id} has waited over {rescue.PATIENCE_HOURS} hours: {request.summary}"
         yield warning("environment", text, f"oarlock repo gate show {request.id}")
 
 
-def _tokens(desk: RepoContext, _: DoctorContext) -> Iterator[Finding]:
+def _check_tokens(context: RepoContext) -> Iterator[Finding]:
+    for site in context.settings.forges.values():
+        yield _check_token(context, site, "read")
+        yield _check_token(context, site, "write")
+
+
+def _check_token(context: RepoContext, site: Site, role: Role) -> Finding:
     from ..workflows.forge.tokens import login_command, require_token, token_path
 
-    for site in desk.settings.forges.values():
-        for role in ("read", "write"):
-            path = token_path(desk.folders, site, role)
-            try:
-                require_token(desk.folders, site, role)
-            except ConfigError as error:
-                report = problem if path.exists() else warning
-                yield report("configuration", error, login_command(site, role))
-                continue
-            if path.stat().st_mode & 0o077:
-                text = f"other users may read {path}."
-                yield problem("environment", text, command("chmod", "600", path))
-            else:
-                untried = " (only an approved request tries it)" * (role == "write")
-                yield ok(f"{site.name} has a {role} token{untried}")
+    path = token_path(context.folders, site, role)
+    try:
+        require_token(context.folders, site, role)
+    except ConfigError as error:
+        if path.exists():
+            return problem("configuration", error, login_command(site, role))
+        return warning("configuration", error, login_command(site, role))
+    if is_open_to_others(path):
+        text = f"other users may read {path}."
+        return problem("environment", text, shell_command("chmod", "600", path))
+    if role == "write":
+        return ok(f"{site.name} has a write token (only an approved request tries it)")
+    return ok(f"{site.name} has a read token")
 
 
-def _models(desk: RepoContext, setup: DoctorContext) -> Iterator[Finding]:
-    from attrs import evolve
-
-    from ..cli.commands.repo.common import wait_for
+def _check_models(context: RepoContext) -> Iterator[Finding]:
     from ..config.settings import model_fault
-    from ..workflows import embeddings
-    from . import settings as setting_checks
+    from .models import check_models_of
 
-    settings, own = (
-        desk.settings,
-        DoctorContext(setup.folders, "/"),
-    )  # as in a run, no project's settings
-    if (general := own.settings) is None:
-        yield problem("configuration", own.settings_error, "oarlock doctor")
+    # A `repo` run uses no project's settings, so these are loaded for the root folder.
+    user_settings = DoctorContext(context.folders, "/").settings_or_error
+    if isinstance(user_settings, ConfigError):
+        yield problem("configuration", user_settings, "oarlock doctor")
         return
-    for role, name in (("small", settings.small_model), ("strong", settings.strong_model)):
-        if name and (fault := model_fault(name, general)):
-            yield problem("configuration", f"{role}: {fault}", edit(settings.path))
+    models = {"small": context.settings.small_model, "strong": context.settings.strong_model}
+    for role, name in models.items():
+        error = model_fault(name, user_settings) if name else None
+        if error:
+            yield problem("configuration", f"{role}: {error}", edit_command(context.settings.path))
             continue
-        own.settings = evolve(general, model=name or general.model)
-        for finding in setting_checks.model(own):
-            yield finding._replace(text=f"{role}: {finding.text}")
+        settings = evolve(user_settings, model=name or user_settings.model)
+        for finding in check_models_of(settings, context.folders):
+            yield _with_prefix(role, finding)
+    yield _with_prefix("embeddings", _check_embeddings(context))
+
+
+def _check_embeddings(context: RepoContext) -> Finding:
+    from ..workflows import embeddings
+
+    settings = context.settings
     model = settings.embeddings.model
     try:
-        least = embeddings.threshold(settings)
+        threshold = embeddings.threshold(settings)
         if settings.embeddings.api != "local":
-            (vector,) = wait_for(lambda: embeddings.embed(desk, ["A test."]))
-            yield ok(f"embeddings: {model} gives {len(vector)} dimensions; threshold {least}")
-        elif embeddings.is_installed():
-            yield ok(f"embeddings: {model} can run here (it was not started); threshold {least}")
-        else:
-            text = "embeddings: the local model's packages are missing, and triage needs them."
-            yield warning("environment", text, embeddings.INSTALL)
+            with ungrouped():
+                (vector,) = trio.run(embeddings.embed, context, ["A test."])
+            return ok(f"{model} gives {len(vector)} dimensions; threshold {threshold}")
     except OarlockError as error:
-        yield problem("configuration", f"embeddings: {error}", edit(settings.path))
+        return problem("configuration", error, edit_command(settings.path))
+    if not embeddings.is_installed():
+        text = "the local model's packages are missing, and triage needs them."
+        return warning("environment", text, embeddings.INSTALL)
+    return ok(f"{model} can run here (it was not started); threshold {threshold}")
 
 
-def _forges(desk: RepoContext, _: DoctorContext) -> Iterator[Finding]:
-    from ..cli.commands.repo.common import wait_for
+def _check_forges(context: RepoContext) -> Iterator[Finding]:
+    projects = context.settings.projects
+    for site in context.settings.forges.values():
+        repositories = [name for name, project in projects.items() if project.forge == site.name]
+        for repository in repositories:
+            yield _check_forge(context, site, repository)
+        if not repositories:
+            yield _check_forge(context, site, None)
+
+
+def _check_forge(context: RepoContext, site: Site, repository: str | None) -> Finding:
+    """Read `repository` from the forge, or make a search if there is none to read."""
     from ..workflows.forge.http import ApiError
     from ..workflows.forge.tokens import login_command
 
-    def probe(site: Site, repo: str | None) -> Finding:
-        async def read() -> None:
-            async with desk.reader(site) as forge:
-                await (forge.repository(repo) if repo else forge.search("test"))
+    async def read_from_forge() -> None:
+        async with context.reader(site) as forge:
+            if repository:
+                await forge.repository(repository)
+            else:
+                await forge.search("test")
 
-        try:
-            wait_for(read)
-        except ApiError as error:
-            if error.status in (401, 403):
-                return problem("configuration", error, login_command(site, "read"))
-            if 200 < error.status < 429:
-                return problem("configuration", error, edit(desk.settings.path))
-            return problem("environment", error, command("curl", "-v", site.api))
-        except ConfigError as error:
+    try:
+        with ungrouped():
+            trio.run(read_from_forge)
+    except ApiError as error:
+        if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return problem("configuration", error, login_command(site, "read"))
-        return ok(f"{site.name} answers" + f", and shows {repo}" * bool(repo))
-
-    for site in desk.settings.forges.values():
-        repos = [name for name, one in desk.settings.projects.items() if one.forge == site.name]
-        yield from (probe(site, repo) for repo in repos) if repos else [probe(site, None)]
+        if HTTPStatus.OK < error.status < HTTPStatus.TOO_MANY_REQUESTS:  # a wrong URL or name
+            return problem("configuration", error, edit_command(context.settings.path))
+        return problem("environment", error, shell_command("curl", "-v", site.api))
+    except ConfigError as error:
+        return problem("configuration", error, login_command(site, "read"))
+    if repository:
+        return ok(f"{site.name} answers, and shows {repository}")
+    return ok(f"{site.name} answers")

@@ -7,7 +7,8 @@ from setting_up import command, listing, refusing, serving, tree
 from support import cli, make_files, read_until, run_flags, started
 
 from oarlock.base.folders import Folders
-from oarlock.cli.commands.setup.doctor import CHECKS
+from oarlock.doctor import checks
+from oarlock.doctor.checks import CHECKS
 from oarlock.doctor.findings import DoctorContext
 from oarlock.testing import Call, ScriptedModel
 
@@ -64,18 +65,24 @@ def test_whose_fault_an_endpoint_is(home, monkeypatch, answer, expected):
     assert "sk-secret" not in found.text
 
 
-def test_a_server_that_is_down_and_keys_that_are_missing(home, monkeypatch):
+def test_a_local_server_that_is_down_gets_its_start_command(home):
     with refusing() as url:
         (home / "config.toml").write_text(f'model="ollama/m"\nproviders.ollama.base_url="{url}"')
         assert faults("model") == [("problem", "environment", "ollama serve")]
+
+
+def test_a_provider_without_a_key_gets_the_login_command(home):
     (home / "config.toml").write_text('model = "groq/m"')
     assert faults("model") == [("problem", "configuration", "oarlock auth login groq")]
+
+
+def test_a_key_in_an_unset_variable_is_a_problem_only_for_the_model(home):
     (home / "config.toml").write_text('providers.groq.api_key = "$NOT_SET"')
     assert faults("keys") == [("warning", "environment", "export NOT_SET=KEY")]
     assert faults("model") == [("problem", "environment", "export NOT_SET=KEY")]
 
 
-def test_fixes_mend(home, workspace):
+def test_each_suggested_fix_works(home, workspace):
     make_files(home, {"auth.json": '{"gone": "k"}', "config.toml": 'providers.groq.api_key = "k"'})
     make_files(home, {"journal.db": "not a database" * 20})
     make_files(workspace, {".oarlock/config.toml": 'instructions = "x"'})
@@ -92,10 +99,14 @@ def test_fixes_mend(home, workspace):
     assert [faults(name, workspace) for name in names] == [[], [], []]
 
 
-def test_the_state_folder(home, monkeypatch):
+def test_a_journal_from_a_newer_version_is_oarlocks_fault(home):
     with closing(sqlite3.connect(home / "journal.db")) as journal:
         journal.execute("PRAGMA user_version = 999")
     assert [fault for _, fault, _ in faults("state")] == ["oarlock"]
+
+
+def test_a_state_folder_below_a_file_is_a_problem(home, monkeypatch):
+    (home / "journal.db").touch()
     monkeypatch.setenv("OARLOCK_HOME", str(home / "journal.db/below"))
     assert faults("state") == [("problem", "environment", "export OARLOCK_HOME=FOLDER")]
 
@@ -118,3 +129,14 @@ def test_waiting_and_orphaned_runs(home, workspace):
     command("sessions", "delete", "s")
     before = tree(home)
     assert (faults("sessions"), faults("state"), tree(home)) == ([], [], before)
+
+
+def test_a_check_that_crashes_names_its_first_cause_and_spares_the_others(monkeypatch):
+    def crash(context):
+        raise ExceptionGroup("", [KeyError("x"), ValueError()])
+
+    monkeypatch.delenv("OARLOCK_DEBUG")
+    monkeypatch.setattr(checks, "CHECKS", {"broken": crash, "state": CHECKS["state"]})
+    broken, state = command("doctor", "--json").json["findings"]
+    assert broken["text"].startswith("this check failed (KeyError).")
+    assert (broken["status"], state["status"]) == ("problem", "ok")

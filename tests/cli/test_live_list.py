@@ -6,7 +6,7 @@ import pytest
 from setting_up import command, listing, refusing, serving
 
 from oarlock.base.folders import Folders
-from oarlock.cli.commands.setup.doctor import CHECKS
+from oarlock.doctor.checks import CHECKS
 from oarlock.doctor.findings import DoctorContext
 
 

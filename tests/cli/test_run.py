@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from setting_up import command
 from support import (
     ISOLATING,
     OARLOCK,
@@ -41,7 +42,7 @@ def test_json_mode_is_five_keys_a_line_and_loses_no_text_to_a_slow_reader(worksp
         ScriptedModel([Reply(pieces)]) as model,
         started(*run_flags(model, workspace), "--mode", "json", "go") as process,
     ):
-        wait_until(lambda: "completed" in cli("sessions", "list", "--all").stdout)
+        wait_until(lambda: "completed" in command("sessions", "list", "--all").out)
         output, errors = process.communicate()
     events = parse_events(output)
     assert all(list(event) == ["kind", "agent", "tool", "text", "data"] for event in events)
@@ -58,16 +59,15 @@ def test_json_mode_is_five_keys_a_line_and_loses_no_text_to_a_slow_reader(worksp
     ],
 )
 @pytest.mark.parametrize("mode", ["text", "json"])
-def test_exit_statuses(workspace, step, flags, status, mode):
+def test_the_exit_status_says_how_the_turn_ended(workspace, step, flags, status, mode):
     with ScriptedModel([step]) as model:
-        done = cli(*run_flags(model, workspace), "--mode", mode, *flags, "go")
-    assert done.returncode == status and "Traceback" not in done.stderr
+        done = command(*run_flags(model, workspace), "--mode", mode, *flags, "go")
+    assert done.status == status and "Traceback" not in done.err
 
 
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
-        ("rnu", "did you mean 'run'?"),
         ("run --modle x go", "--model"),
         ("run --max-steps many go", "oarlock run --help"),
         ("run --max-seconds 0 go", "more than 0"),
@@ -85,34 +85,46 @@ def test_exit_statuses(workspace, step, flags, status, mode):
     ],
 )
 def test_usage_errors_are_short_and_name_the_remedy(arguments, remedy):
-    done = cli(*arguments.split())
+    done = command(*arguments.split())
+    assert (done.status, done.out) == (2, "")
+    assert remedy in done.err and len(done.err.splitlines()) <= 2
+
+
+def test_a_misspelt_command_gets_a_suggestion():
+    done = cli("rnu")
     assert (done.returncode, done.stdout) == (2, "")
-    assert remedy in done.stderr and len(done.stderr.splitlines()) <= 2
+    assert "did you mean 'run'?" in done.stderr and len(done.stderr.splitlines()) <= 2
 
 
-def test_the_prompt_may_come_from_stdin_but_a_silent_stdin_never_blocks(workspace):
-    with ScriptedModel(lambda request: request["messages"][-1]["content"]) as model:
-        for dash in ([], ["-"]):
-            assert (
-                cli(*run_flags(model, workspace), *dash, input="\ufeffpiped é").stdout
-                == "piped é\n"
-            )
-        with started(*run_flags(model, workspace), "given", stdin=subprocess.PIPE) as process:
-            assert (process.stdout.read(), process.wait(30)) == ("given\n", 0)
+def echo(request):
+    """This model answers with the prompt that it was sent."""
+    return request["messages"][-1]["content"]
 
 
-def run_echoing(workspace, *arguments, **options):
-    """Run against a model that answers with the prompt that it was sent."""
-    with ScriptedModel(lambda request: request["messages"][-1]["content"]) as model:
-        return cli(*run_flags(model, workspace), *arguments, **options)
+def run_echoing(workspace, *arguments, piped):
+    with ScriptedModel(echo) as model:
+        return command(*run_flags(model, workspace), *arguments, input=piped.encode())
+
+
+@pytest.mark.parametrize("arguments", [[], ["-"]])
+def test_the_prompt_may_come_from_stdin(workspace, arguments):
+    assert run_echoing(workspace, *arguments, piped="\ufeffpiped é").out == "piped é\n"
+
+
+def test_a_silent_stdin_never_blocks_a_run_that_has_a_prompt(workspace):
+    with (
+        ScriptedModel(echo) as model,
+        started(*run_flags(model, workspace), "given", stdin=subprocess.PIPE) as process,
+    ):
+        assert (process.stdout.read(), process.wait(30)) == ("given\n", 0)
 
 
 def test_piped_input_beside_a_prompt_stays_unread_and_gets_a_notice(workspace):
     reader, writer = os.pipe()
     os.write(writer, b"the diff")
     os.close(writer)
-    with open(reader, "rb") as pipe:
-        done = run_echoing(workspace, "review", stdin=pipe)
+    with open(reader, "rb") as pipe, ScriptedModel(echo) as model:
+        done = cli(*run_flags(model, workspace), "review", stdin=pipe)
         assert pipe.read() == b"the diff"
     assert done.stdout == "review\n"
     assert "pass --stdin" in done.stderr
@@ -141,9 +153,9 @@ def test_only_stdin_that_may_hold_text_gets_the_notice(tmp_path, script, is_noti
 
 
 def test_the_stdin_flag_adds_what_is_piped_to_the_prompt(workspace):
-    done = run_echoing(workspace, "--stdin", "review", input="\ufeff-old\n+né")
-    assert done.stdout == "review\n\n-old\n+né\n"
-    assert "--stdin" not in done.stderr
+    done = run_echoing(workspace, "--stdin", "review", piped="\ufeff-old\n+né")
+    assert done.out == "review\n\n-old\n+né\n"
+    assert "--stdin" not in done.err
 
 
 @pytest.mark.parametrize(
@@ -156,15 +168,15 @@ def test_the_stdin_flag_adds_what_is_piped_to_the_prompt(workspace):
     ids=["too long", "binary", "commands"],
 )
 def test_the_stdin_flag_refuses_what_it_cannot_send(workspace, flags, piped, words):
-    done = run_echoing(workspace, "--stdin", *flags, "review", input=piped)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert words in done.stderr
+    done = run_echoing(workspace, "--stdin", *flags, "review", piped=piped)
+    assert (done.status, done.out) == (2, "")
+    assert words in done.err
 
 
 def test_a_reader_that_leaves_gives_no_traceback(workspace):
     with ScriptedModel([Reply(["word "] * 10_000, pace=0.01)]) as model:
-        command = shlex.join([OARLOCK, *run_flags(model, workspace), "--mode", "json", "go"])
-        done = subprocess.run(f"{command} | head -1", shell=True, capture_output=True, text=True)
+        line = shlex.join([OARLOCK, *run_flags(model, workspace), "--mode", "json", "go"])
+        done = subprocess.run(f"{line} | head -1", shell=True, capture_output=True, text=True)
     assert (parse_events(done.stdout)[0]["kind"], done.stderr) == ("agent_start", "")
 
 
@@ -183,7 +195,7 @@ def test_a_signal_interrupts_calls_and_the_session_resumes(workspace, number, st
         assert [e["data"]["error"] for e in events if e["kind"] == "tool_end"] == [
             "interrupted"
         ] * 2
-        assert cli("run", "--resume", "s", "more").stdout == "resumed\n"
+        assert command("run", "--resume", "s", "more").out == "resumed\n"
 
 
 def test_ctrl_c_keeps_the_partial_answer(workspace):
@@ -193,22 +205,22 @@ def test_ctrl_c_keeps_the_partial_answer(workspace):
             assert process.stderr.read(6) == "So far"
             process.send_signal(signal.SIGINT)
             assert (process.stdout.read(), process.wait()) == ("So far\n", 130)
-        cli("run", "--resume", "s", "more")
+        command("run", "--resume", "s", "more")
     assert model.requests[1]["messages"][2] == {"role": "assistant", "content": "So far"}
 
 
 @pytest.mark.parametrize("sandbox", [*ISOLATING, "none"])
 def test_nothing_outlives_sigkill_and_nothing_is_run_again(workspace, sandbox):
     hidden, waited = unique_sleep(), unique_sleep()
-    command = f"echo x >> ran; (trap '' TERM HUP; setsid {hidden} &); {waited}"
-    with ScriptedModel([Call("execute", command=command), "resumed"]) as model:
+    script = f"echo x >> ran; (trap '' TERM HUP; setsid {hidden} &); {waited}"
+    with ScriptedModel([Call("execute", command=script), "resumed"]) as model:
         flags = [*run_flags(model, workspace), "--sandbox", sandbox, "--unsafe-no-ask"]
         with started(*flags, "--name", "s", "go") as process:
             wait_until(lambda: is_running(hidden) and is_running(waited))
             family = descendants(process.pid)
             process.kill()
         wait_until(lambda: not any(map(is_alive, family)))
-        assert cli(*flags, "--resume", "s").stdout == "resumed\n"
+        assert command(*flags, "--resume", "s").out == "resumed\n"
     assert model.requests[1]["messages"][-1]["content"].startswith("Outcome unknown")
     assert len(family) >= 4 and (workspace / "ran").read_text() == "x\n"
 
@@ -222,18 +234,9 @@ def descendants(pid):
 def test_without_isolation_the_run_is_refused(workspace):
     forbid = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
     with ScriptedModel(["unsafe"]) as model:
-        command = [
-            "unshare",
-            "-Ur",
-            "sh",
-            "-c",
-            forbid,
-            "-",
-            OARLOCK,
-            *run_flags(model, workspace),
-            "go",
-        ]
-        done = subprocess.run(command, capture_output=True, text=True)
+        wrapper = ["unshare", "-Ur", "sh", "-c", forbid, "-"]
+        words = [*wrapper, OARLOCK, *run_flags(model, workspace), "go"]
+        done = subprocess.run(words, capture_output=True, text=True)
     assert (done.returncode, model.requests) == (1, [])
     assert "sysctl user.max_user_namespaces" in done.stderr and len(done.stderr.splitlines()) == 2
 

@@ -1,9 +1,9 @@
-import json
 import signal
 import subprocess
 import termios
 
 import pytest
+from setting_up import command
 from support import (
     ISOLATING,
     OARLOCK,
@@ -38,20 +38,8 @@ def flags(workspace, tmp_path):
 def test_run_has_the_commands_own_streams_and_status(workspace, backend):
     script = "cat; echo err >/dev/stderr; exit 42"
     data = bytes(range(256)) * 2000
-    done = cli(
-        "sandbox",
-        "run",
-        "-C",
-        workspace,
-        "--sandbox",
-        backend,
-        "--",
-        "sh",
-        "-c",
-        script,
-        input=data,
-        text=False,
-    )
+    flags = ["-C", workspace, "--sandbox", backend]
+    done = cli("sandbox", "run", *flags, "--", "sh", "-c", script, input=data, text=False)
     assert (done.returncode, done.stdout, done.stderr) == (42, data, b"err\n")
 
 
@@ -59,35 +47,38 @@ def test_run_with_files_for_streams(flags, tmp_path):
     (tmp_path / "in").write_text("text")
     with open(tmp_path / "in") as source, open(tmp_path / "out", "w") as sink:
         script = "cat >/dev/stdout; chmod 777 /dev/stdin"
-        cli(
-            "sandbox",
-            "run",
-            *flags,
-            "sh",
-            "-c",
-            script,
-            stdin=source,
-            stdout=sink,
-            capture_output=False,
-        )
+        streams = {"stdin": source, "stdout": sink, "capture_output": False}
+        cli("sandbox", "run", *flags, "sh", "-c", script, **streams)
     assert (tmp_path / "out").read_text() == "text" and not (tmp_path / "in").stat().st_mode & 0o111
 
 
-def test_run_statuses(flags, workspace, monkeypatch):
-    timed_out = cli("sandbox", "run", *flags, "--", "sleep", "60")
-    assert timed_out.returncode == 124 and "[limits] seconds = 2" in timed_out.stderr
-    assert cli("sandbox", "run", *flags, "--", "no-such-program").returncode == 127
-    piped = subprocess.run(
-        f"{OARLOCK} sandbox run yes | head -1", shell=True, capture_output=True, cwd=workspace
-    )
-    assert (piped.stdout, piped.stderr) == (b"y\n", b"")
-    with started("sandbox", "run", "-C", workspace, *(sleep := unique_sleep()).split()) as process:
+def test_a_time_out_exits_124_and_names_the_limit(flags):
+    done = command("sandbox", "run", *flags, "--", "sleep", "60")
+    assert done.status == 124 and "[limits] seconds = 2" in done.err
+
+
+def test_a_missing_program_exits_127(flags):
+    assert command("sandbox", "run", *flags, "--", "no-such-program").status == 127
+
+
+def test_a_missing_backend_exits_125(monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    done = cli("sandbox", "run", "--sandbox", "bubblewrap", "true")
+    assert done.returncode == 125 and "apt install bubblewrap" in done.stderr
+
+
+def test_a_reader_that_leaves_ends_the_command_quietly(workspace):
+    line = f"{OARLOCK} sandbox run yes | head -1"
+    done = subprocess.run(line, shell=True, capture_output=True, cwd=workspace)
+    assert (done.stdout, done.stderr) == (b"y\n", b"")
+
+
+def test_a_signal_ends_the_command(workspace):
+    sleep = unique_sleep()
+    with started("sandbox", "run", "-C", workspace, *sleep.split()) as process:
         wait_until(lambda: is_running(sleep))
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 143 and not is_running(sleep)
-    monkeypatch.setenv("PATH", "/nowhere")
-    missing = cli("sandbox", "run", "--sandbox", "bubblewrap", "true")
-    assert missing.returncode == 125 and "apt install bubblewrap" in missing.stderr
 
 
 @pytest.mark.parametrize("backend", ISOLATING)
@@ -112,7 +103,7 @@ def test_explain_describes_the_live_sandbox(flags, workspace, monkeypatch, backe
     make_files(workspace, {"a/.env": ""})
     monkeypatch.setenv("TOKEN", "secret-value")
     arguments = ["sandbox", "explain", *flags, "--sandbox", backend]
-    found = json.loads(cli(*arguments, "--json").stdout)
+    found = command(*arguments, "--json").json
     kinds = {mount["target"]: mount["kind"] for mount in found["mounts"]}
     assert [kinds[p] for p in ("/usr", str(workspace), f"{workspace}/a/.env")] == [
         "ro",
@@ -122,7 +113,7 @@ def test_explain_describes_the_live_sandbox(flags, workspace, monkeypatch, backe
     assert [(link["name"], link["up"]) for link in found["network"]["links"]] == [("lo", True)]
     assert {route["link"] for route in found["network"]["routes"]} == {"lo"}
     assert found["limits"]["seconds"]["value"] == 1 and "http_proxy" in found["environment"]
-    text = cli(*arguments).stdout
+    text = command(*arguments).out
     assert "io_uring_setup" in text and "TOKEN" in text and "secret-value" not in text
 
 
@@ -141,5 +132,5 @@ def test_explain_describes_the_live_sandbox(flags, workspace, monkeypatch, backe
     ],
 )
 def test_explain_gives_the_verdict_and_its_line(flags, subject, verdicts, reason):
-    found = json.loads(cli("sandbox", "explain", *flags, "--json", subject).stdout)["verdicts"]
+    found = command("sandbox", "explain", *flags, "--json", subject).json["verdicts"]
     assert [one["verdict"] for one in found] == verdicts and reason in found[0]["text"]

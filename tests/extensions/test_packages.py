@@ -15,8 +15,8 @@ from setting_up import command, tree
 from support import ISOLATING, call_tools, cli, make_files, run_agent, run_flags
 
 from oarlock.base.folders import Folders
-from oarlock.cli.commands.setup.doctor import CHECKS
 from oarlock.config.extension_sources import entry_points
+from oarlock.doctor.checks import CHECKS
 from oarlock.doctor.findings import DoctorContext
 from oarlock.extensions.skills.catalog import BUNDLED
 from oarlock.testing import Call, ScriptedModel

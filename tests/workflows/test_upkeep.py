@@ -85,7 +85,7 @@ def test_rescue_passes_over_a_mend_that_an_earlier_one_took_along(repo, desk):
         for summary in ("First", "Third"):
             terminal.expect(f"{summary}? [yes/no]")
             terminal.type("y\n")
-        terminal.expect("No mend is on offer")
+        terminal.expect("There is no repair to offer")
     assert list(repo.states().values()) == ["rejected", "void", "rejected"]
 
 

@@ -1,13 +1,12 @@
-"""`oarlock acp`: its flags, and its standard streams."""
+"""This module declares `oarlock acp`, which serves an editor on stdin and stdout."""
 
-import gc
 import os
 from typing import TYPE_CHECKING
 
-from ...base.errors import ungrouped
+from ...base.startup import fast_imports
 from ...sandbox.backends import forkserver
-from .. import flags
-from ..output.console import complain
+from ..flags import MakeOptions, session_flags
+from ..output.console import STDERR, STDIN, STDOUT, print_notice
 from ..parsing import new_app
 
 if TYPE_CHECKING:
@@ -17,53 +16,44 @@ app = new_app()
 
 
 @app.command()
-@flags.session_flags("workspace", "name", "output_schema")
-def acp(
-    *,
-    make_options: flags.MakeOptions,
-) -> int:
+@session_flags(without=("workspace", "name", "output_schema"))
+def acp(*, make_options: MakeOptions) -> int:
     """Serve an editor over the Agent Client Protocol, on stdin and stdout.
 
     The editor starts this command, and names each session's folder.
     """
-    forkserver.connection()  # it starts on the other core while we import
+    forkserver.connection()  # it starts on another core while we import
+    with fast_imports():
+        import trio
 
-    import trio
+        from ...servers.acp.agent import serve_acp
+        from ...servers.acp.rpc import Peer
+        from ..signals import shutdown_on_signal
+
+    async def serve(options: "Options") -> int:
+        peer = Peer(*_take_standard_streams())
+        work = trio.CancelScope()
+        async with shutdown_on_signal(work.cancel) as shutdown:
+            with work:
+                await serve_acp(options, peer, print_notice)
+        return shutdown.status_or(0)
 
     options = make_options(on_ask="wait")
-    if os.isatty(0):
-        complain("waiting for an editor's messages on stdin. For the terminal UI, run `oarlock`.")
-    return trio.run(_serve, options)
+    if os.isatty(STDIN):
+        print_notice(
+            "waiting for an editor's messages on stdin. For the terminal UI, run `oarlock`."
+        )
+    return trio.run(serve, options)
 
 
-async def _serve(options: "Options") -> int:
-    import trio
+def _take_standard_streams() -> tuple[int, int]:
+    """Return private copies of stdin and stdout, and point the originals elsewhere.
 
-    from ...servers.acp.agent import serve_acp
-    from ...servers.acp.rpc import Peer
-    from ..signals import heed_signals
-
-    gc.freeze()
-    gc.enable()
-    peer, statuses, work = Peer(*_take_streams()), [0], trio.CancelScope()
-
-    def stop(status: int) -> None:
-        statuses.append(status)
-        work.cancel()
-
-    with ungrouped():
-        async with trio.open_nursery() as nursery:
-            await nursery.start(heed_signals, stop)
-            with work:
-                await serve_acp(options, peer, complain)
-            nursery.cancel_scope.cancel()
-    return statuses[-1]
-
-
-def _take_streams() -> tuple[int, int]:
-    """What an extension or a child process prints or reads must not be taken for the protocol."""
-    streams = os.dup(0), os.dup(1)
+    Then no extension or child process can read the protocol's messages, or print among them.
+    """
+    protocol_input = os.dup(STDIN)
+    protocol_output = os.dup(STDOUT)
     with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    return streams
+        os.dup2(nothing.fileno(), STDIN)
+    os.dup2(STDERR, STDOUT)
+    return protocol_input, protocol_output

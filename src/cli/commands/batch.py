@@ -1,69 +1,69 @@
-"""`oarlock batch`: its flags."""
+"""This module declares `oarlock batch`, and turns its flags into a BatchRequest."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from ...base.errors import ConfigError, require_choice
-from .. import flags, parsing
-from ..flags import valued
+from ...base.startup import fast_imports
+from ..flags import MakeOptions, session_flags
+from ..parsing import argument, new_app, option, switch
 
-app = parsing.new_app()
+_NO_FOLDER = "/nonexistent"  # --check needs no --out, and writes nothing
+
+app = new_app()
 
 
 @app.command()
-@flags.session_flags("model", "name", "no_snapshots", sampling=True, max_steps=200)
+@session_flags(without=("model", "name", "no_snapshots"), sampling=True, max_steps=200)
 def batch(
-    tasks: Annotated[str, Argument(metavar="TASKS", help="JSON Lines, a JSON array or CSV.")],
-    out: Annotated[str | None, valued("DIR", "Where results go. Use it again to go on.")] = None,
-    jobs: Annotated[int, valued("N", "Tasks at once.", "-j", "--jobs")] = 8,
-    max_commands: Annotated[int | None, valued("N", "Commands at once. Default: 4 a core.")] = None,
-    check: Annotated[bool, Option("--check", help="Validate, and call no model.")] = False,
-    repeat: Annotated[int, valued("N", "Run each task this often.")] = 1,
+    tasks: Annotated[str, argument("TASKS", "JSON Lines, a JSON array or CSV.")],
+    out: Annotated[str | None, option("DIR", "Where results go. Use it again to continue.")] = None,
+    jobs: Annotated[int, option("N", "Tasks at once.", "-j", "--jobs")] = 8,
+    max_commands: Annotated[int | None, option("N", "Commands at once. Default: 4 a core.")] = None,
+    check: Annotated[bool, switch("--check", "Validate, and call no model.")] = False,
+    repeat: Annotated[int, option("N", "Run each task this often.")] = 1,
     retry_failed: Annotated[
-        bool, Option("--retry-failed", help="Also run those that ended without completing.")
+        bool, switch("--retry-failed", "Also run those that ended without completing.")
     ] = False,
     retry_errors: Annotated[
-        bool, Option("--retry-errors", help="Likewise, but not the model's own failures.")
+        bool, switch("--retry-errors", "Likewise, but not the model's own failures.")
     ] = False,
-    keep: Annotated[bool, Option("--keep", help="Keep each copy, as DIR/ID/workspace.")] = False,
-    predictions: Annotated[str | None, valued("FILE", "Also write SWE-bench's format.")] = None,
-    engine: Annotated[str, valued("NAME", "local, or ray.")] = "local",
-    mode: Annotated[str, valued("MODE", "text: progress. json: every event.")] = "text",
-    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
-    model: Annotated[
-        list[str] | None, valued("NAME", "As for run. Several make a matrix.", "--model")
+    keep: Annotated[bool, switch("--keep", "Keep each copy, as DIR/ID/workspace.")] = False,
+    predictions: Annotated[str | None, option("FILE", "Also write SWE-bench's format.")] = None,
+    engine: Annotated[str, option("NAME", "local, or ray.")] = "local",
+    mode: Annotated[str, option("MODE", "text: progress. json: every event.")] = "text",
+    as_json: Annotated[bool, switch("--json", "Print the summary as JSON.")] = False,
+    models: Annotated[
+        list[str] | None, option("NAME", "As for run. Several make a matrix.", "--model")
     ] = None,
-    on_ask: Annotated[str | None, valued("WHAT", "deny (default) or wait.")] = None,
+    on_ask: Annotated[str | None, option("WHAT", "deny (default) or wait.")] = None,
     grade_only: Annotated[
-        bool, Option("--grade-only", help="Check once, at the end, and tell the model nothing.")
+        bool, switch("--grade-only", "Check once, at the end, and tell the model nothing.")
     ] = False,
-    setup: Annotated[str | None, valued("COMMAND", "Run before the agent, and cached.")] = None,
-    setup_policy: Annotated[str | None, valued("FILE", "The policy for setup.")] = None,
-    name: Annotated[str | None, valued("TEXT", "The batch's name in ps. Default: DIR's.")] = None,
+    setup: Annotated[str | None, option("COMMAND", "Run before the agent, and cached.")] = None,
+    setup_policy: Annotated[str | None, option("FILE", "The policy for setup.")] = None,
+    name: Annotated[str | None, option("TEXT", "The batch's name in ps. Default: DIR's.")] = None,
     *,
-    make_options: flags.MakeOptions,
+    make_options: MakeOptions,
 ) -> int:
     """Run many tasks, each on its own copy in its own sandbox. A task's fields override flags."""
     require_choice("--mode", mode, ("text", "json"))
-    if not (out or check):
+    if not out and not check:
         raise ConfigError("a batch needs a folder for its results. Add --out DIR.")
+    if tasks == "-":
+        tasks = "/dev/stdin"
+    with fast_imports():
+        from ...fleet.request import BatchRequest
+        from ..batch_run import check_batch, run_batch
+        from ..headless import failure_as_event
 
-    from ...fleet.request import BatchRequest
-    from ..batch_run import run_batch
-    from ..headless import failure_as_event
-
-    gc.freeze()
-    gc.enable()
-    with failure_as_event(mode == "json"):
-        options = make_options(on_ask=on_ask, name=name)
+    prints_events = mode == "json"
+    with failure_as_event(prints_events):
         request = BatchRequest(
-            tasks=Path("/dev/stdin" if tasks == "-" else tasks),
-            out=Path(out or "/nonexistent"),
-            options=options,
-            models=tuple(model or ()),
+            tasks=Path(tasks),
+            out=Path(out or _NO_FOLDER),
+            options=make_options(on_ask=on_ask, name=name),
+            models=tuple(models or ()),
             jobs=jobs,
             commands=max_commands,
             repeat=repeat,
@@ -75,6 +75,9 @@ def batch(
             retry_failed=retry_failed,
             retry_errors=retry_errors,
             predictions=Path(predictions) if predictions else None,
-            events=mode == "json",
+            events=prints_events,
         )
-        return run_batch(request, check, as_json)
+        if check:
+            check_batch(request, as_json)
+            return 0
+        return run_batch(request, as_json)

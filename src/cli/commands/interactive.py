@@ -1,72 +1,71 @@
-"""`oarlock` and `oarlock resume`: the flags of the terminal UI."""
+"""This module declares bare `oarlock` and `oarlock resume`, which open the terminal UI."""
 
-import gc
 import os
-from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context
+from typer import Context
 
 from ...base.errors import ConfigError
+from ...base.startup import fast_imports
 from ...sandbox.backends import forkserver
-from .. import COMMANDS, flags
-from ..output.console import say
-from ..parsing import invoke, new_app
+from .. import load_app
+from ..flags import Images, MakeOptions, session_flags
+from ..output.console import STDIN, STDOUT, print_line
+from ..parsing import argument, invoke, new_app
 
 if TYPE_CHECKING:
     from ...config.options import Options
     from ...config.settings import Settings
 
+_PICK_A_SESSION = ""  # the terminal UI takes this, in place of a name, to show its picker
+
 app = new_app()
 
 
+@app.command("")
 @app.command()
-@flags.session_flags("output_schema")
+@session_flags(without=("output_schema",))
 def resume(
     context: Context,
     session: Annotated[
-        str | None,
-        Argument(
-            metavar="[SESSION]", help="An id, the start of one, or a name. Default: pick one."
-        ),
+        str | None, argument("[SESSION]", "An id, the start of one, or a name. Default: pick one.")
     ] = None,
-    images: flags.Images = None,
+    images: Images = None,
     *,
-    make_options: flags.MakeOptions,
+    make_options: MakeOptions,
 ) -> int:
     """Open the terminal UI on a stored session, or attach it to a live one.
 
     Bare `oarlock` takes the same options, and starts a new session.
     """
-    is_new = context.info_name == "oarlock"
-    if is_new and session is not None:
+    is_new_session = context.info_name == "oarlock"
+    if is_new_session and session is not None:
         raise ConfigError(
             f"unexpected {session!r}. A prompt goes with `run`, and a session with `resume`."
         )
-    if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
+    if not os.isatty(STDIN) or not os.isatty(STDOUT) or os.environ.get("TERM") == "dumb":
         raise ConfigError(
             "the terminal UI needs a terminal. Use `oarlock run PROMPT`, or see `oarlock --help`."
         )
-    forkserver.connection()  # it starts on the other core while we import
+    forkserver.connection()  # it starts on another core while we import
+    with fast_imports():
+        from ...tui.main import run
 
-    from ...tui.main import run
-
-    gc.freeze()
-    gc.enable()
     options = make_options(on_ask="wait")
-    settings = _settings(options)
-    if is_new and not _has_model(options, settings):
-        say("No model is set up yet, so this is `oarlock init`.\n")
-        if status := invoke(import_module(f".{COMMANDS['init'][0]}", __package__).app, "init", []):
+    settings = _load_settings(options)
+    if not is_new_session:
+        return run(options, settings, session or _PICK_A_SESSION, images or [])
+
+    if not _has_model(options, settings):
+        print_line("No model is set up yet, so this is `oarlock init`.\n")
+        status = invoke(load_app("init"), "init", [])
+        if status != 0:
             return status
-        settings = _settings(options)
-    return run(options, settings, None if is_new else session or "", images or [])
+        settings = _load_settings(options)
+    return run(options, settings, None, images or [])
 
 
-app.command("")(resume)
-
-
-def _settings(options: "Options") -> "Settings":
+def _load_settings(options: "Options") -> "Settings":
     from ...base.folders import Folders
     from ...config.settings import load_settings
     from ...sandbox.warm import real_workspace
@@ -75,7 +74,9 @@ def _settings(options: "Options") -> "Settings":
 
 
 def _has_model(options: "Options", settings: "Settings") -> bool:
+    """Say whether a model is named, or follows from the only provider that has a key."""
     from ...config.models.model_config import providers_with_keys
 
-    named = options.model or options.base_url or settings.model
-    return bool(named) or len(providers_with_keys(settings)) == 1
+    if options.model or options.base_url or settings.model:
+        return True
+    return len(providers_with_keys(settings)) == 1

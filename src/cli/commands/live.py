@@ -1,123 +1,133 @@
-"""The commands that reach a live session from another process."""
+"""This module declares the commands that reach a live session from another process."""
 
 import os
 import sys
-from contextlib import closing, suppress
 from typing import Annotated, Any
-
-from typer import Argument, Option
 
 from ...base.errors import ConfigError, RefusedError
 from ...base.folders import Folders
 from ...base.text import one_line, visible, well_formed
-from ...control.client import NoAnswerError, live_sessions
+from ...control.client import live_sessions
 from ...control.target import SessionTarget
-from ..output.console import complain, say, say_json, say_table, write
-from ..parsing import Json, SessionName, new_app
+from ..output.console import STDOUT, print_json, print_line, print_notice, print_table, write
+from ..parsing import AsJson, SessionName, argument, new_app, option, switch
 
-RequestId = Annotated[
-    str | None, Argument(metavar="[ID]", help="The request; default: the one waiting.")
-]
+RequestId = Annotated[str | None, argument("[ID]", "The request; default: the one waiting.")]
 
 app = new_app()
 
 
 @app.command()
-def ps(as_json: Json = False) -> None:
+def ps(as_json: AsJson = False) -> None:
     """List the live sessions of every process."""
-    silent: list[str] = []
-    sessions = [session for _, session in live_sessions(Folders.find().state, silent)]
+    notices: list[str] = []
+    sessions = [session for _, session in live_sessions(Folders.find().state, notices)]
     sessions.sort(key=lambda session: session["pid"])
-    for complaint in silent:
-        complain(complaint)
+    for notice in notices:
+        print_notice(notice)
     if as_json:
-        return say_json(sessions)
-    rows = [("ID", "NAME", "STATE", "STEP", "TOOL", "TOKENS", "WORKSPACE")]
-    for s in sessions:
-        step = f"{s['total'] - s['left']}/{s['total']}" if s["state"] == "batch" else str(s["step"])
-        numbers = (step, s["tool"] or "-", f"{s['usage']['total_tokens']:,}")
-        rows.append((s["id"], s["name"] or "-", s["state"], *numbers, s["workspace"]))
-    say_table(rows if sessions else [("No session is live.",)])
+        print_json(sessions)
+    elif sessions:
+        _print_sessions(sessions)
+    else:
+        print_line("No session is live.")
+
+
+def _print_sessions(sessions: list[dict[str, Any]]) -> None:
+    header = ("ID", "NAME", "STATE", "STEP", "TOOL", "TOKENS", "WORKSPACE")
+    print_table([header, *map(_session_row, sessions)])
     for session in sessions:
-        if (request := session["request"]) and not session.get("parent"):  # its parent shows it
-            say(f"\n{session['id']} asks ({request['tool']}, {request['id']}):")
-            say(visible(request["text"]))
-    return None
+        request = session["request"]
+        if request and not session.get("parent"):  # a parent shows its subagents' requests
+            print_line(f"\n{session['id']} asks ({request['tool']}, {request['id']}):")
+            print_line(visible(request["text"]))
+
+
+def _session_row(session: dict[str, Any]) -> tuple[str, ...]:
+    if session["state"] == "batch":
+        step = f"{session['total'] - session['left']}/{session['total']}"
+    else:
+        step = str(session["step"])
+    return (
+        session["id"],
+        session["name"] or "-",
+        session["state"],
+        step,
+        session["tool"] or "-",
+        f"{session['usage']['total_tokens']:,}",
+        session["workspace"],
+    )
 
 
 @app.command()
 def watch(
     session: SessionName,
-    after: Annotated[int, Option(metavar="SEQ", help="Start after this event.")] = 0,
-    as_json: Json = False,
+    after: Annotated[int, option("SEQ", "Start after this event.")] = 0,
+    as_json: AsJson = False,
 ) -> None:
     """Replay a session's events, and follow them until it ends."""
-    from attrs import evolve
-
-    from ...core.events import GENERAL, Event
-    from ...store.locks import is_held
-    from ...store.offline import reading
-    from ..output.render import JsonOutput, TextOutput
+    from ...control.follow import agent_name, follow_events
+    from ..output.render import EventRenderer, JsonRenderer, TextRenderer, render_to_bytes
 
     target = SessionTarget(session)
-    own = (target.live or {}).get("task", GENERAL)
-    output = JsonOutput() if as_json else TextOutput(progress=1, agent=own)
-
-    def show(event: Event) -> None:
-        nonlocal after
-        after = event.data.get("seq", after) if event.agent == own else after
-        write(1, "".join(text for _, text in output.render(event)).encode())
-
-    if connection := target.connect():
-        with closing(connection), suppress(NoAnswerError, RefusedError):
-            connection.ask({"command": "watch", "session": target.id, "after": after})
-            for fields in connection.events():
-                show(Event(**fields))
-    # All of it, or what the socket had not sent. A batch itself is in no journal.
-    with suppress(*[ConfigError] * bool(target.live)), reading(target.state, target.id) as stored:
-        for event in stored.events():
-            if event.data["seq"] > after:
-                show(evolve(event, agent=own))
-        if stored.state.in_turn and not is_held(target.state, target.id):
-            complain(f"its process ended in mid-turn. To go on: oarlock run --resume {target.id}")
+    renderer: EventRenderer
+    if as_json:
+        renderer = JsonRenderer()
+    else:
+        renderer = TextRenderer(progress=STDOUT, agent=agent_name(target))
+    for event in follow_events(target, after, print_notice):
+        write(STDOUT, render_to_bytes(event, renderer))
 
 
 @app.command()
 def steer(
     session: SessionName,
-    text: Annotated[
-        str | None, Argument(metavar="[TEXT]", help="The message; - for stdin.")
-    ] = None,
-    now: Annotated[bool, Option("--now", help="Cut the running reply or command short.")] = False,
-    follow_up: Annotated[
-        bool, Option("--follow-up", help="Start a new turn after this one.")
-    ] = False,
-    id: Annotated[str | None, Option(metavar="KEY", help="Makes a retry harmless.")] = None,
-    wait: Annotated[bool, Option("--wait", help="Return once the model was sent it.")] = False,
-    list_: Annotated[bool, Option("--list", help="List the undelivered messages.")] = False,
-    withdraw: Annotated[str | None, Option(metavar="ID", help="Take one of them back.")] = None,
-    as_json: Json = False,
+    text: Annotated[str | None, argument("[TEXT]", "The message; - for stdin.")] = None,
+    now: Annotated[bool, switch("--now", "Cut the running reply or command short.")] = False,
+    follow_up: Annotated[bool, switch("--follow-up", "Start a new turn after this one.")] = False,
+    id: Annotated[str | None, option("KEY", "Makes a retry harmless.")] = None,
+    wait: Annotated[bool, switch("--wait", "Return once the model was sent it.")] = False,
+    list_queue: Annotated[bool, switch("--list", "List the undelivered messages.")] = False,
+    withdraw: Annotated[str | None, option("ID", "Take one of them back.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Send a message into a running turn. Exit 0: it is stored, and arrives exactly once."""
-    if [text is not None, list_, withdraw is not None].count(True) != 1:
+    actions = [text is not None, list_queue, withdraw is not None]
+    if actions.count(True) != 1:
         raise ConfigError("give one of TEXT, --list and --withdraw ID")
-    if now and follow_up:
-        raise ConfigError("--now and --follow-up contradict each other. Keep one.")
-    text = sys.stdin.buffer.read().decode(errors="replace") if text == "-" else text
+    delivery = _delivery(now, follow_up)
+    if text == "-":
+        text = sys.stdin.buffer.read().decode(errors="replace")
+
     target = SessionTarget(session)
     if withdraw is not None:
-        _report(target, target.send("withdraw", id=withdraw), as_json)
-    elif text is not None:
-        delivery = "now" if now else "follow_up" if follow_up else "next"
+        _print_reply(target, target.send("withdraw", id=withdraw), as_json)
+    elif text is None:
+        _print_queue(target.waiting()["queue"], as_json)
+    else:
         key = id or os.urandom(6).hex()
         reply = target.send("steer", text=well_formed(text), delivery=delivery, id=key, wait=wait)
-        say_json(reply) if as_json else say(reply["id"])
-    elif as_json:
-        say_json(target.waiting()["queue"])
+        if as_json:
+            print_json(reply)
+        else:
+            print_line(reply["id"])
+
+
+def _delivery(now: bool, follow_up: bool) -> str:
+    if now and follow_up:
+        raise ConfigError("--now and --follow-up contradict each other. Keep one.")
+    if now:
+        return "now"
+    if follow_up:
+        return "follow_up"
+    return "next"
+
+
+def _print_queue(queue: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(queue)
     else:
-        say_table(
-            [(m["id"], m["delivery"], one_line(m["text"])) for m in target.waiting()["queue"]]
-        )
+        print_table([(each["id"], each["delivery"], one_line(each["text"])) for each in queue])
 
 
 @app.command()
@@ -128,7 +138,7 @@ def pause(session: SessionName) -> None:
 
 @app.command("continue")
 def continue_(session: SessionName) -> None:
-    """Let a paused turn go on."""
+    """Continue a paused turn."""
     SessionTarget(session).send("continue")
 
 
@@ -143,49 +153,57 @@ def approve(
     session: SessionName,
     id: RequestId = None,
     for_session: Annotated[
-        bool, Option("--for-session", help="Also for this command, or this file, from now on.")
+        bool, switch("--for-session", "Also for this command, or this file, from now on.")
     ] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Say yes to a waiting request."""
+    """Approve a waiting request."""
     target = SessionTarget(session)
-    _report(target, target.send("approve", id=id, for_session=for_session), as_json)
+    _print_reply(target, target.send("approve", id=id, for_session=for_session), as_json)
 
 
 @app.command()
 def reject(
     session: SessionName,
     id: RequestId = None,
-    reason: Annotated[str, Option(metavar="TEXT", help="What the model is told.")] = "",
-    as_json: Json = False,
+    reason: Annotated[str, option("TEXT", "What the model is told.")] = "",
+    as_json: AsJson = False,
 ) -> None:
-    """Say no to a waiting request, or decline a question."""
+    """Reject a waiting request, or decline a question."""
     target = SessionTarget(session)
-    _report(target, target.send("reject", id=id, reason=reason), as_json)
+    _print_reply(target, target.send("reject", id=id, reason=reason), as_json)
 
 
 @app.command()
 def answer(
     session: SessionName,
-    values: Annotated[
-        list[str], Argument(metavar="VALUE...", help="NAME=VALUE, or for a lone field its value.")
-    ],
-    id: Annotated[str | None, Option("--id", metavar="ID", help="The request.")] = None,
-    as_json: Json = False,
+    words: Annotated[list[str], argument("VALUE...", "NAME=VALUE, or for a lone field its value.")],
+    id: Annotated[str | None, option("ID", "The request.", "--id")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Answer the agent's question. Separate several choices with commas."""
     target = SessionTarget(session)
-    if not (request := target.waiting()["request"]):
+    request = target.waiting()["request"]
+    if not request:
         raise RefusedError("no question is waiting for an answer. See `oarlock ps`.")
-    names = [field["name"] for field in request["fields"]]
-    if len(names) == len(values) == 1 and not values[0].startswith(f"{names[0]}="):
-        values = [f"{names[0]}={values[0]}"]
-    given = dict(value.partition("=")[::2] for value in values)
-    _report(target, target.send("answer", id=id or request["id"], values=given), as_json)
+    field_names = [field["name"] for field in request["fields"]]
+    values = _parse_values(words, field_names)
+    _print_reply(target, target.send("answer", id=id or request["id"], values=values), as_json)
 
 
-def _report(target: SessionTarget, reply: dict[str, Any], as_json: bool) -> None:
+def _parse_values(words: list[str], field_names: list[str]) -> dict[str, str]:
+    if len(field_names) == 1 and len(words) == 1:
+        name = field_names[0]
+        return {name: words[0].removeprefix(f"{name}=")}
+    values = {}
+    for word in words:
+        name, _, value = word.partition("=")
+        values[name] = value
+    return values
+
+
+def _print_reply(target: SessionTarget, reply: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        say_json(reply)
+        print_json(reply)
     elif reply.get("stored"):
-        say(f"Stored. To carry on: oarlock run --resume {target.id}")
+        print_line(f"Stored. To continue: oarlock run --resume {target.id}")

@@ -1,77 +1,68 @@
-"""`oarlock sessions`: stored sessions."""
+"""This module declares `oarlock sessions`, which works on stored sessions."""
 
-import gc
 import os
 import re
 import time
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from ...base.errors import ConfigError, suggest
+from ...base.errors import ConfigError
 from ...base.folders import Folders
-from ...base.text import count, one_line, printable
+from ...base.text import count, printable
 from ...config.options import Options, require_name
-from ...core import records as r
-from ...store import locks, maintenance
+from ...store import review
 from ...store.branches import points_of
 from ...store.journal import Journal
-from ...store.offline import editing, reading
+from ...store.offline import OfflineSession, editing, reading
 from ...workspace.cleanup import delete_sessions
-from .. import undo as undoing
 from ..output import history
-from ..output.console import complain, say, say_json, say_table, write
-from ..parsing import Json, SessionName, Workspace, new_app
+from ..output.console import STDOUT, print_json, print_line, print_notice, write
+from ..parsing import AsJson, SessionName, Workspace, argument, new_app, option, switch
+from ..undo import print_diff, undo_turn
 
-_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_AGE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[smhdw])")
+_SECONDS_BY_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-TurnNumber = Annotated[int | None, Option("--turn", metavar="N", help="A turn, counting from 1.")]
+TurnNumber = Annotated[int | None, option("N", "A turn, counting from 1.", "--turn")]
 
 app = new_app("List, show, fork, export and undo stored sessions.")
-
-
-def _state() -> Path:
-    gc.enable()
-    return Folders.find().state
 
 
 @app.command("list")
 def list_(
     workspace: Workspace = None,
-    everywhere: Annotated[bool, Option("--all", help="Of every workspace.")] = False,
-    search: Annotated[str | None, Option(metavar="TEXT", help="In names and messages.")] = None,
-    as_json: Json = False,
+    everywhere: Annotated[bool, switch("--all", "Of every workspace.")] = False,
+    search: Annotated[str | None, option("TEXT", "In names and messages.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """List this workspace's sessions, newest first."""
-    here = os.path.realpath(os.path.expanduser(workspace or "."))
-    with closing(Journal(_state())) as journal:
-        found = maintenance.mentioning(journal, search) if search else journal.sessions()
-        summaries = [
-            maintenance.summary(journal, s) for s in found if everywhere or s.workspace == here
-        ]
-    summaries.sort(key=lambda summary: -summary["updated"])
+    folder = None
+    if not everywhere:
+        folder = os.path.realpath(os.path.expanduser(workspace or "."))
+    with _open_journal() as journal:
+        summaries = review.list_summaries(journal, folder, search)
     if as_json:
-        return say_json(summaries)
-    rows = [("ID", "NAME", "STATUS", "UPDATED", *["WORKSPACE"] * everywhere, "PROMPT")]
-    for s in summaries:
-        facts = (
-            s["name"] or ("(subagent)" if s["parent"] else "-"),
-            s["status"],
-            history.when(s["updated"]),
-        )
-        rows.append((s["id"], *facts, *[s["workspace"]] * everywhere, one_line(s["prompt"], 50)))
-    return say_table(rows if summaries else [("No sessions." + " Try --all." * (not everywhere),)])
+        print_json(summaries)
+    elif summaries:
+        history.print_list(summaries, with_workspace=everywhere)
+    elif everywhere:
+        print_line("No sessions.")
+    else:
+        print_line("No sessions. Try --all.")
 
 
 @app.command()
-def show(session: SessionName, as_json: Json = False) -> None:
+def show(session: SessionName, as_json: AsJson = False) -> None:
     """Show a session's conversation, and what in it needs a person."""
-    with reading(_state(), session) as stored:
-        facts = history.overview(stored)
-        say_json(facts) if as_json else history.print_overview(facts, stored.events())
+    with _reading(session) as stored:
+        overview = review.overview(stored)
+        if as_json:
+            print_json(overview)
+        else:
+            history.print_overview(overview, stored.events())
 
 
 @app.command()
@@ -81,104 +72,118 @@ def note(
     text: Annotated[str, Argument(help="What happened. The model is told.")],
 ) -> None:
     """Record what a call of unknown outcome did."""
-    with editing(_state(), session) as stored:
-        if call not in (ids := [unknown.id for unknown in stored.unknown_outcomes(False)]):
-            raise ConfigError(f"{call!r} is not a call of unknown outcome; {suggest(call, ids)}")
-        stored.append([r.OutcomeNoted(call, text)])
+    with _editing(session) as stored:
+        review.note_outcome(stored, call, text)
 
 
 @app.command()
 def rename(session: SessionName, name: str) -> None:
     """Give a session a name."""
     require_name(name)
-    with editing(_state(), session) as stored:
+    with _editing(session) as stored:
         stored.journal.save(stored.session._replace(name=name))
 
 
 @app.command()
-def delete(sessions: Annotated[list[str], Argument(metavar="SESSION...")]) -> None:
+def delete(names: Annotated[list[str], argument("SESSION...")]) -> None:
     """Delete sessions, with their logs and snapshots."""
-    with closing(Journal(_state())) as journal:
-        delete_sessions(journal, [journal.find(session) for session in sessions], skip_live=False)
+    with _open_journal() as journal:
+        sessions = [journal.find(name) for name in names]
+        delete_sessions(journal, sessions, skip_live=False)
 
 
 @app.command()
 def prune(
-    older_than: Annotated[str, Option(metavar="AGE", help="Such as 12h, 30d or 8w.")],
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say which would go.")] = False,
-    as_json: Json = False,
+    older_than: Annotated[str, option("AGE", "Such as 12h, 30d or 8w.")],
+    dry_run: Annotated[bool, switch("--dry-run", "Only say which would be deleted.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Delete the sessions of every workspace that have not been used for this long."""
-    if not (age := _AGE.fullmatch(older_than)):
-        raise ConfigError(f"{older_than!r} is not an age; write it like 12h, 30d or 8w")
-    limit = time.time() - float(age[1]) * _SECONDS[age[2]]
-    with closing(Journal(_state())) as journal:
-        idle = [s for s in journal.sessions() if not locks.is_held(_state(), s.id)]
-        old = [
-            session for session in idle if maintenance.summary(journal, session)["updated"] < limit
-        ]
-        ids = [session.id for session in old] if dry_run else delete_sessions(journal, old, True)
+    cutoff = time.time() - _parse_age(older_than)
+    with _open_journal() as journal:
+        unused = review.unused_since(journal, cutoff)
+        if dry_run:
+            ids = [session.id for session in unused]
+        else:
+            ids = delete_sessions(journal, unused, skip_live=True)
     if as_json:
-        return say_json(ids)
-    return say("\n".join([*ids, f"{count(len(ids), 'session')} {'would be ' * dry_run}deleted."]))
+        print_json(ids)
+        return
+    outcome = "would be deleted" if dry_run else "deleted"
+    print_line("\n".join([*ids, f"{count(len(ids), 'session')} {outcome}."]))
+
+
+def _parse_age(text: str) -> float:
+    """Return an age such as "30d" in seconds."""
+    age = _AGE.fullmatch(text)
+    if age is None:
+        raise ConfigError(f"{text!r} is not an age; write it like 12h, 30d or 8w")
+    return float(age["number"]) * _SECONDS_BY_UNIT[age["unit"]]
 
 
 @app.command()
 def fork(
     session: SessionName,
-    at: Annotated[
-        str | None, Option(metavar="POINT", help="A seq or label; default: the end.")
-    ] = None,
-    name: Annotated[str | None, Option(metavar="TEXT", help="Name the copy.")] = None,
-    as_json: Json = False,
+    at: Annotated[str | None, option("POINT", "A seq or label; default: the end.")] = None,
+    name: Annotated[str | None, option("TEXT", "Name the copy.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Copy a session's conversation into a new session, and print its id."""
     if name is not None:
         require_name(name)
-    with reading(_state(), session) as stored:
-        copy = stored.fork(None if at is None else stored.point(at), name)
-    say_json({"id": copy.id, "name": copy.name}) if as_json else say(copy.id)
+    with _reading(session) as stored:
+        point = None if at is None else stored.point(at)
+        copy = stored.fork(point, name)
+    if as_json:
+        print_json({"id": copy.id, "name": copy.name})
+    else:
+        print_line(copy.id)
 
 
 @app.command()
 def tree(
     session: SessionName,
-    go_to: Annotated[
-        str | None, Option("--continue-from", metavar="POINT", help="Go on from a seq or label.")
-    ] = None,
+    continue_from: Annotated[str | None, option("POINT", "Continue from a seq or label.")] = None,
     label: Annotated[
-        tuple[str, str] | None, Option(metavar="POINT TEXT", help="Label a point; '' removes it.")
+        tuple[str, str] | None, option("POINT TEXT", "Label a point; '' removes it.")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show every branch of a session. Going back changes no file, and old branches stay."""
-    changes = go_to is not None or label is not None
-    with (editing if changes else reading)(_state(), session) as stored:
+    only_reads = continue_from is None and label is None
+    open_session = _reading if only_reads else _editing
+    with open_session(session) as stored:
         if label is not None:
-            stored.label(stored.point(label[0]), label[1])
-        if go_to is not None:
-            stored.go_back(stored.point(go_to))
+            point, text = label
+            stored.label(stored.point(point), text)
+        if continue_from is not None:
+            stored.go_back(stored.point(continue_from))
         points = points_of(stored)
-    say_json(points) if as_json else history.print_tree(points)
+    if as_json:
+        print_json(points)
+    else:
+        history.print_tree(points)
 
 
 @app.command()
 def export(
     session: SessionName,
     format: Annotated[
-        str | None,
-        Option(metavar="NAME", help="jsonl, markdown or html. Default: by -o, else jsonl."),
+        str | None, option("NAME", "jsonl, markdown or html. Default: by -o, else jsonl.")
     ] = None,
-    output: Annotated[Path | None, Option("-o", metavar="FILE", help="Default: stdout.")] = None,
+    output: Annotated[Path | None, option("FILE", "Default: stdout.", "-o")] = None,
 ) -> None:
     """Write a session out as events, as Markdown, or as one HTML file."""
     from ...store.export import document, export_to
 
-    with reading(_state(), session) as stored:
+    with _reading(session) as stored:
         if output is not None:
-            return export_to(stored, output, format)
+            export_to(stored, output, format)
+            return
         text = document(stored, format or "jsonl")
-    return write(1, (printable(text) if os.isatty(1) else text).encode())
+    if os.isatty(STDOUT):
+        text = printable(text)
+    write(STDOUT, text.encode())
 
 
 @app.command()
@@ -187,33 +192,48 @@ def compact(session: SessionName) -> None:
     from ... import open_blocking_session
     from ...control.target import SessionTarget
 
-    if (target := SessionTarget(session)).live:
+    target = SessionTarget(session)
+    if target.live:
         target.send("compact")
         return
-    with open_blocking_session(Options(resume=target.id)) as live:
-        events = live.events()
-        live.compact()
+    with open_blocking_session(Options(resume=target.id)) as resumed:
+        events = resumed.events()
+        resumed.compact()
     for event in events:
         if event.kind == "compaction_end":
-            say("{tokensBefore:,} tokens are now about {tokensAfter:,}.".format(**event.data))
+            before = event.data["tokensBefore"]
+            after = event.data["tokensAfter"]
+            print_line(f"{before:,} tokens are now about {after:,}.")
         elif event.kind == "notice":
-            complain(event.text)
+            print_notice(event.text)
 
 
 @app.command()
-def diff(session: SessionName, turn: TurnNumber = None, as_json: Json = False) -> None:
+def diff(session: SessionName, turn: TurnNumber = None, as_json: AsJson = False) -> None:
     """Show what the session, or one of its turns, changed in the workspace."""
-    with reading(_state(), session) as stored:
-        undoing.show_diff(stored, turn, as_json)
+    with _reading(session) as stored:
+        print_diff(stored, turn, as_json)
 
 
 @app.command()
 def undo(
     session: SessionName,
     turn: TurnNumber = None,
-    yes: Annotated[bool, Option("--yes", help="Also overwrite what was edited since.")] = False,
-    as_json: Json = False,
+    yes: Annotated[bool, switch("--yes", "Also overwrite what was edited since.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Put back what one turn changed: by default the last that changed anything."""
-    with editing(_state(), session) as stored:
-        undoing.undo(stored, turn, yes, as_json)
+    with _editing(session) as stored:
+        undo_turn(stored, turn, overwrite=yes, as_json=as_json)
+
+
+def _open_journal() -> AbstractContextManager[Journal]:
+    return closing(Journal(Folders.find().state))
+
+
+def _reading(session: str) -> AbstractContextManager[OfflineSession]:
+    return reading(Folders.find().state, session)
+
+
+def _editing(session: str) -> AbstractContextManager[OfflineSession]:
+    return editing(Folders.find().state, session)

@@ -1,4 +1,4 @@
-"""A batch's progress on stderr: a line for each task that ends, and at a terminal a live tail."""
+"""This module shows a batch's progress on stderr, and prints its summary."""
 
 from __future__ import annotations
 
@@ -8,96 +8,159 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
+from pathlib import Path
 
 import trio
 
 from ...base.text import count, one_line, printable
 from ...core.messages import Json
-from ...fleet.output.summary import outcome_of
-from .console import EXIT_BROKEN_PIPE, write
-from .writer import write_soon
+from ...fleet.output.summary import OUTCOMES, outcome_of
+from .console import EXIT_BROKEN_PIPE, STDERR, STDOUT, format_table, write
+from .writer import write_async
 
-_BAR = 24
-_SHOWN_TASKS = 5
+_BAR_WIDTH = 24
+_MAX_SHOWN_TASKS = 5
+_REDRAW_SECONDS = 0.25
 _MARKS = {"passed": "✓", "failed": "✗"}
-# While the tail is drawn, lines do not wrap, so that it is known how many there are.
-_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+_ERROR_MARK = "!"
+# Wrapping is off while the status is drawn, so that we know how many lines to erase.
+_WRAP_OFF = "\x1b[?7l"
+_WRAP_ON = "\x1b[?7h"
 
 
-class Progress:
+class BatchProgress:
+    """This prints a line for each run that ends. At a terminal it keeps a live status below them.
+
+    The batch calls `notice`, `began`, `started`, `ended` and `events`.
+    """
+
     def __init__(self) -> None:
-        self.stop: Callable[[int], None] = lambda status: None
-        self._is_live = os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb"
-        self._total = self._done = self._tokens = 0
-        self._began = time.monotonic()
+        # This is called, with an exit status, when the reader of the events has gone.
+        self.stop_batch: Callable[[int], None] = lambda status: None
+        self._has_live_status = os.isatty(STDERR) and os.environ.get("TERM", "dumb") != "dumb"
+        self._started_at = time.monotonic()
+        self._total_runs = 0
+        self._finished_runs = 0
+        self._tokens = 0
         self._outcomes = Counter[str]()
-        self._running: dict[str, float] = {}
-        self._drawn = 0
+        self._running_since: dict[str, float] = {}
+        self._drawn_lines = 0
         self._writing = trio.Lock()
-        self._is_read = True
+        self._stdout_is_closed = False
 
     def notice(self, text: str) -> None:
-        self._say(f"oarlock: {text}")
+        self._print(f"oarlock: {text}")
 
     def began(self, total: int, left: int) -> None:
-        self._total, self._done = total, total - left
-        if self._done:
-            self._say(f"{count(self._done, 'run')} of {total:,} finished earlier.")
+        self._total_runs = total
+        self._finished_runs = total - left
+        if self._finished_runs:
+            self._print(f"{count(self._finished_runs, 'run')} of {total:,} finished earlier.")
 
     def started(self, id: str) -> None:
-        self._running[id] = time.monotonic()
+        self._running_since[id] = time.monotonic()
 
     def ended(self, id: str, result: Json | None) -> None:
-        del self._running[id]
-        if result:
-            self._done += 1
-            self._outcomes[outcome := outcome_of(result)] += 1
-            self._tokens += result["usage"]["total_tokens"]
-            facts = [result["status"], f"{result['seconds']:.1f} s"]
-            facts += ["verified"] * bool(result["verified"])
-            facts += [one_line(result["error"] or "", 300)] * (outcome not in _MARKS)
-            place = f"[{self._done}/{self._total}] {_MARKS.get(outcome, '!')}"
-            self._say(f"{place} {id}: {' · '.join(filter(None, facts))}")
+        del self._running_since[id]
+        if not result:
+            return
+        outcome = outcome_of(result)
+        self._finished_runs += 1
+        self._outcomes[outcome] += 1
+        self._tokens += result["usage"]["total_tokens"]
+
+        facts = [result["status"], f"{result['seconds']:.1f} s"]
+        if result["verified"]:
+            facts.append("verified")
+        error = one_line(result["error"] or "", 300)
+        if error and outcome not in _MARKS:
+            facts.append(error)
+        mark = _MARKS.get(outcome, _ERROR_MARK)
+        self._print(f"[{self._finished_runs}/{self._total_runs}] {mark} {id}: {' · '.join(facts)}")
 
     async def events(self, lines: bytes) -> None:
         async with self._writing:
+            if self._stdout_is_closed:
+                return
+            if os.isatty(STDOUT):
+                self._replace_status("")
             try:
-                if self._is_read:
-                    self._put(self._erase() if os.isatty(1) else "")
-                    await write_soon(1, lines)
+                await write_async(STDOUT, lines)
             except OSError:
-                self._is_read = False
-                self.stop(EXIT_BROKEN_PIPE)
+                self._stdout_is_closed = True
+                self.stop_batch(EXIT_BROKEN_PIPE)
 
     async def keep_drawing(self) -> None:
-        while self._is_live:
-            await trio.sleep(0.25)
+        """Redraw the live status until cancelled."""
+        while self._has_live_status:
+            await trio.sleep(_REDRAW_SECONDS)
             async with self._writing:
-                lines = self._tail()
-                self._put(self._erase() + _NO_WRAP + "".join(f"{line}\n" for line in lines) + _WRAP)
-                self._drawn = len(lines)
+                lines = self._status_lines()
+                status = "".join(f"{line}\n" for line in lines)
+                self._replace_status(_WRAP_OFF + status + _WRAP_ON)
+                self._drawn_lines = len(lines)
 
     def close(self) -> None:
-        self._put(self._erase())
+        self._replace_status("")
 
-    def _tail(self) -> list[str]:
-        now, full = time.monotonic(), _BAR * self._done // max(self._total, 1)
-        facts = [f"{self._done:,}/{self._total:,}", f"{len(self._running):,} running"]
-        facts += [f"{number:,} {outcome}" for outcome, number in sorted(self._outcomes.items())]
-        facts += [count(self._tokens, "token"), f"{now - self._began:,.0f} s"]
-        oldest = islice(self._running.items(), _SHOWN_TASKS)
-        return [
-            f"{'█' * full}{'░' * (_BAR - full)} {' · '.join(facts)}",
-            *(f"  {printable(id)}  {now - since:,.0f} s" for id, since in oldest),
+    def _status_lines(self) -> list[str]:
+        now = time.monotonic()
+        filled = _BAR_WIDTH * self._finished_runs // max(self._total_runs, 1)
+        bar = ("█" * filled).ljust(_BAR_WIDTH, "░")
+        facts = [
+            f"{self._finished_runs:,}/{self._total_runs:,}",
+            f"{len(self._running_since):,} running",
         ]
+        for outcome, number in sorted(self._outcomes.items()):
+            facts.append(f"{number:,} {outcome}")
+        facts.append(count(self._tokens, "token"))
+        facts.append(f"{now - self._started_at:,.0f} s")
 
-    def _erase(self) -> str:
-        drawn, self._drawn = self._drawn, 0
-        return f"\x1b[{drawn}F\x1b[J" if drawn else ""
+        lines = [f"{bar} {' · '.join(facts)}"]
+        for id, since in islice(self._running_since.items(), _MAX_SHOWN_TASKS):
+            lines.append(f"  {printable(id)}  {now - since:,.0f} s")
+        return lines
 
-    def _say(self, text: str) -> None:
-        self._put(f"{self._erase()}{printable(text)}\n")
+    def _print(self, text: str) -> None:
+        self._replace_status(f"{printable(text)}\n")
 
-    def _put(self, text: str) -> None:
+    def _replace_status(self, text: str) -> None:
+        """Erase the live status, if it is drawn, and write `text` in its place."""
+        if self._drawn_lines:
+            text = f"\x1b[{self._drawn_lines}F\x1b[J{text}"
+            self._drawn_lines = 0
         with contextlib.suppress(OSError):
-            write(2, text.encode(errors="replace"))
+            write(STDERR, text.encode(errors="replace"))
+
+
+def format_summary(summary: Json, out_folder: Path) -> str:
+    """Return a batch's summary as a table with a row for each model, and notes below it."""
+    models = summary["models"]
+    lines = []
+    if models:
+        outcomes = [outcome.upper() for outcome in OUTCOMES]
+        header = ["MODEL", "RUNS", *outcomes, "PASS RATE (95%)", "TOKENS", "COST", "TIME"]
+        lines += format_table([header, *map(_summary_row, models)])
+    for model in models:
+        kinds = ", ".join(f"{kind} {number:,}" for kind, number in model["error_kinds"].items())
+        if kinds:
+            lines.append(f"{model['model']}, by error_kind: {kinds}")
+    if summary["unfinished"]:
+        left = count(summary["unfinished"], "run")
+        lines.append(f"Stopped with {left} left. Run the same command to continue.")
+    results = os.path.join(out_folder, "results.jsonl")
+    lines.append(f"{summary['wall_seconds']:,.1f} s. The results are in {results}.")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _summary_row(model: Json) -> list[str]:
+    pass_rate = "-"
+    if model["interval"]:
+        low, high = model["interval"]
+        pass_rate = f"{model['pass_rate']:.0%} ({low:.0%} to {high:.0%})"
+    cost = "-"
+    if model["cost_usd"] is not None:
+        cost = f"${model['cost_usd']:.4f}"
+    counts = [f"{model[name]:,}" for name in ("runs", *OUTCOMES)]
+    tokens = f"{model['total_tokens']:,}"
+    return [model["model"], *counts, pass_rate, tokens, cost, f"{model['seconds']:,.0f} s"]

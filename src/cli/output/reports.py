@@ -1,4 +1,4 @@
-"""The reports of `oarlock sandbox explain` and `oarlock sandbox test`."""
+"""This module prints the reports of `oarlock sandbox explain` and `oarlock sandbox test`."""
 
 from __future__ import annotations
 
@@ -12,83 +12,113 @@ from ...base.errors import OarlockError
 from ...base.text import printable
 from ...core.messages import Json
 from ...sandbox.policy.definition import size_text
-from .console import say, say_table
+from .console import print_line, print_table
 
 if TYPE_CHECKING:
     from ...sandbox.conformance.suite import CheckResult
 
 _JUNIT_TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}
 
+Row = tuple[str, ...]
+
 
 def print_description(sandbox: Json) -> None:
-    network = sandbox["network"]
-    say(f"{sandbox['workspace']} under {sandbox['policy']}, on {sandbox['backend']}")
-    sections = {
-        "Mounts": [(m["kind"], _mount_target(m), m["why"]) for m in sandbox["mounts"]],
-        "Environment": list(sandbox["environment"].items()),
-        "Limits": [(name, str(it["value"]), it["by"]) for name, it in sandbox["limits"].items()],
-        "Refused system calls": [
-            (rule["error"], f"{rule['why']}: {' '.join(rule['calls'])}")
-            for rule in sandbox["seccomp"]
-        ],
-        "Landlock": [(f"version {sandbox['landlock']}",)] if sandbox["landlock"] else [],
-        f"Network: {network['mode']}": [
-            *(("allow", entry) for entry in network["allow"]),
-            *(("publish", str(port)) for port in network["publish"]),
-            *(("link", _link(**link)) for link in network["links"]),
-            *(("route", _route(**route)) for route in network["routes"]),
-        ],
-        "Notices": [(notice,) for notice in sandbox["notices"]],
-    }
-    for title, rows in sections.items():
-        if rows:
-            say(f"\n{title}")
-            say_table([("", *row) for row in rows])
+    """Print what a sandbox is made of."""
+    print_line(f"{sandbox['workspace']} under {sandbox['policy']}, on {sandbox['backend']}")
+    _print_section("Mounts", [_mount_row(mount) for mount in sandbox["mounts"]])
+    _print_section("Environment", list(sandbox["environment"].items()))
+    limits = sandbox["limits"].items()
+    _print_section("Limits", [(name, str(limit["value"]), limit["by"]) for name, limit in limits])
+    _print_section("Refused system calls", [_seccomp_row(rule) for rule in sandbox["seccomp"]])
+    if sandbox["landlock"]:
+        _print_section("Landlock", [(f"version {sandbox['landlock']}",)])
+    _print_section(f"Network: {sandbox['network']['mode']}", _network_rows(sandbox["network"]))
+    _print_section("Notices", [(notice,) for notice in sandbox["notices"]])
 
 
-def _link(name: str, up: bool, addresses: list[str]) -> str:
-    return " ".join([name, "up" if up else "down", *addresses])
+def _print_section(title: str, rows: Sequence[Row]) -> None:
+    if rows:
+        print_line(f"\n{title}")
+        print_table([("", *row) for row in rows])  # the empty column indents the table
 
 
-def _route(to: str, via: str | None, link: str) -> str:
-    return f"{to} via {via} on {link}" if via else f"{to} on {link}"
+def _mount_row(mount: Json) -> Row:
+    target = mount["target"]
+    if mount["source"] not in ("", target):
+        target += f" → {mount['source']}"
+    elif mount["size"]:
+        target += f" ({size_text(mount['size'])})"
+    return (mount["kind"], target, mount["why"])
 
 
-def _mount_target(mount: Json) -> str:
-    if mount["source"] not in ("", mount["target"]):
-        return f"{mount['target']} → {mount['source']}"
-    return str(mount["target"]) + (f" ({size_text(mount['size'])})" if mount["size"] else "")
+def _seccomp_row(rule: Json) -> Row:
+    return (rule["error"], f"{rule['why']}: {' '.join(rule['calls'])}")
 
 
-def print_findings(findings: Sequence[CheckResult]) -> None:
-    backends = list(dict.fromkeys(finding.backend for finding in findings))
+def _network_rows(network: Json) -> list[Row]:
+    rows: list[Row] = [("allow", entry) for entry in network["allow"]]
+    rows += [("publish", str(port)) for port in network["publish"]]
+    for link in network["links"]:
+        state = "up" if link["up"] else "down"
+        rows.append(("link", " ".join([link["name"], state, *link["addresses"]])))
+    for route in network["routes"]:
+        destination = route["to"]
+        if route["via"]:
+            destination += f" via {route['via']}"
+        rows.append(("route", f"{destination} on {route['link']}"))
+    return rows
+
+
+def print_results(results: Sequence[CheckResult]) -> None:
+    """Print a row for each check and a column for each backend, and then the details.
+
+    The results of one check are next to each other, always in the same order of backends.
+    """
+    backends = list(dict.fromkeys(result.backend for result in results))
     rows = [("check", *backends)]
-    for start in range(0, len(findings), len(backends)):
-        row = findings[start : start + len(backends)]
-        statuses = (f.status if f.status in ("pass", "skip") else f.status.upper() for f in row)
-        rows.append((row[0].check, *statuses))
-    say_table(rows)
-    say("")
-    for finding in findings:
-        if finding.detail:
-            say(f"{finding.status}: {finding.check} ({finding.backend}): {finding.detail}")
-    totals = Counter(finding.status for finding in findings)
+    for start in range(0, len(results), len(backends)):
+        of_one_check = results[start : start + len(backends)]
+        rows.append((of_one_check[0].check, *map(_status_cell, of_one_check)))
+    print_table(rows)
+    print_line("")
+    for result in results:
+        if result.detail:
+            print_line(f"{result.status}: {result.check} ({result.backend}): {result.detail}")
+    totals = Counter(result.status for result in results)
     failed = totals["fail"] + totals["error"]
-    say(f"{totals['pass']} passed, {failed} failed, {totals['skip']} skipped")
+    print_line(f"{totals['pass']} passed, {failed} failed, {totals['skip']} skipped")
 
 
-def write_junit(findings: Sequence[CheckResult], path: Path) -> None:
-    totals = Counter(finding.status for finding in findings)
-    counts = {"failures": totals["fail"], "errors": totals["error"], "skipped": totals["skip"]}
-    attributes = {name: str(n) for name, n in (counts | {"tests": len(findings)}).items()}
-    suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(suites, "testsuite", attributes, name="oarlock sandbox")
-    for check, backend, status, detail, seconds in findings:
-        names = {"name": printable(check), "classname": backend, "time": str(seconds)}
-        case = ElementTree.SubElement(suite, "testcase", names)
-        if status != "pass":
-            ElementTree.SubElement(case, _JUNIT_TAGS[status], message=printable(detail))
+def _status_cell(result: CheckResult) -> str:
+    if result.status in ("pass", "skip"):
+        return result.status
+    return result.status.upper()
+
+
+def write_junit(results: Sequence[CheckResult], path: Path) -> None:
+    totals = Counter(result.status for result in results)
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root,
+        "testsuite",
+        failures=str(totals["fail"]),
+        errors=str(totals["error"]),
+        skipped=str(totals["skip"]),
+        tests=str(len(results)),
+        name="oarlock sandbox",
+    )
+    for result in results:
+        case = ElementTree.SubElement(
+            suite,
+            "testcase",
+            name=printable(result.check),
+            classname=result.backend,
+            time=str(result.seconds),
+        )
+        if result.status != "pass":
+            tag = _JUNIT_TAGS[result.status]
+            ElementTree.SubElement(case, tag, message=printable(result.detail))
     try:
-        ElementTree.ElementTree(suites).write(path, encoding="utf-8", xml_declaration=True)
+        ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
     except OSError as error:
         raise OarlockError(f"cannot write {path}: {error.strerror}. Name another file.") from error

@@ -1,85 +1,56 @@
-"""What the `repo` commands share."""
+"""This module has what the `oarlock repo` commands share.
+
+They import the workflows only when called, so that help and completion stay quick.
+"""
 
 from __future__ import annotations
 
-import gc
 import os
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from typer import Exit, Option
+from typer import Exit
 
-from ....base.errors import ungrouped
 from ....base.folders import Folders
-from ....base.text import printable
-from ...output.console import complain
+from ...output.console import EXIT_INTERRUPTED, STDERR, STDIN, print_notice
+from ...parsing import option
 
 if TYPE_CHECKING:
     from ....workflows.context import RepoContext
 
 T = TypeVar("T")
 
-Repo = Annotated[
-    str | None,
-    Option("--repo", metavar="OWNER/NAME", help="Default: this folder's project, or the only one."),
+RepoName = Annotated[
+    str | None, option("OWNER/NAME", "Default: this folder's project, or the only one.", "--repo")
 ]
-ForgeName = Annotated[
-    str | None, Option("--forge", metavar="NAME", help="Needed if there are several.")
-]
+ForgeName = Annotated[str | None, option("NAME", "Needed if there are several.", "--forge")]
 
 
-def open_desk() -> closing[RepoContext]:
+def open_context() -> closing[RepoContext]:
     from ....workflows.context import RepoContext
 
-    gc.enable()
-    return closing(RepoContext(Folders.find(), complain))
+    return closing(RepoContext(Folders.find(), print_notice))
 
 
-def wait_for(work: Callable[[], Awaitable[T]]) -> T:
-    """A signal ends it in good order, with that signal's exit status."""
+def run_async(work: Callable[[], Awaitable[T]]) -> T:
+    """Return the result of `work`. A signal cancels it, and ends the command with its status."""
     import trio
 
-    from ...signals import heed_signals
+    from ...signals import shutdown_on_signal
 
-    async def main() -> T:
-        statuses: list[int] = []
-        with ungrouped():
-            async with trio.open_nursery() as nursery:
-                scope = trio.CancelScope()
-
-                def stop(status: int) -> None:
-                    statuses.append(status)
-                    scope.cancel()
-
-                await nursery.start(heed_signals, stop)
-                with scope:
-                    result = await work()
-                nursery.cancel_scope.cancel()
+    async def run_until_signal() -> T:
+        scope = trio.CancelScope()
+        async with shutdown_on_signal(scope.cancel) as shutdown:
+            with scope:
+                result = await work()
         if scope.cancelled_caught:
-            raise Exit(statuses[0])
+            raise Exit(shutdown.status_or(EXIT_INTERRUPTED))
         return result
 
-    return trio.run(main)
+    return trio.run(run_until_signal)
 
 
-def has_person(as_json: bool) -> bool:
-    return not as_json and os.isatty(0) and os.isatty(2)
-
-
-def pick(question: str, *choices: str) -> str | None:
-    """One of `choices`, by its start. None for an empty line, or the end of input."""
-    while True:
-        print(printable(f"{question} [{'/'.join(choices)}] "), end="", file=sys.stderr, flush=True)
-        if not (typed := os.read(0, 4096).decode(errors="replace").strip().lower()):
-            return None
-        if chosen := [choice for choice in choices if choice.startswith(typed)]:
-            return chosen[0]
-
-
-def drop_typed_ahead() -> None:
-    """A yes must come after what it is a yes to."""
-    import termios
-
-    termios.tcflush(0, termios.TCIFLUSH)
+def is_at_terminal() -> bool:
+    """Say whether a person can see a question and answer it."""
+    return os.isatty(STDIN) and os.isatty(STDERR)

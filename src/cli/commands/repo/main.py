@@ -1,7 +1,8 @@
-"""`oarlock repo`: its commands, and those of them that put a model to work."""
+"""This module declares `oarlock repo`, and those of its commands that use a model."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,84 +10,102 @@ from typer import Argument, Option
 
 from ....base.errors import ConfigError, require_choice
 from ....base.text import one_line
-from ...output.console import EXIT_BY_STATUS, say, say_json, say_table
-from ...parsing import Json, Workspace, new_app
+from ...output.console import EXIT_BY_STATUS, exit_status_for, print_json, print_line, print_table
+from ...parsing import KEEP_EXTRA_WORDS, AsJson, Workspace, argument, new_app, option, switch
+from ...questions import ask_one_of
 from . import gate, maintenance
-from .common import ForgeName, Repo, has_person, open_desk, pick, wait_for
+from .common import ForgeName, RepoName, is_at_terminal, open_context, run_async
 
 if TYPE_CHECKING:
+    from ....workflows.commands.scout import Candidate, Scouted
+    from ....workflows.commands.triage import Triaged
     from ....workflows.context import RepoContext
     from ....workflows.report import RunOutcome
     from ....workflows.settings import RepoProject
 
 _ANSWERS = ("yes", "no", "enough")
-_LAST_ISSUE = 2**31
+_MAX_ISSUE_NUMBER = 2**31
+_EXIT_BLOCKED = EXIT_BY_STATUS["unverified"]
 
-app = new_app("Triage, fix and start repositories. Every outward write needs a person's yes.")
+app = new_app("Triage, fix and start repositories. Every outward write needs a person's approval.")
 
 
 @app.command()
 def triage(
-    number: Annotated[int | None, Argument(metavar="[NUMBER]", min=1, max=_LAST_ISSUE)] = None,
-    every: Annotated[bool, Option("--all", help="Each open issue that is new or edited.")] = False,
-    no_duplicates: Annotated[
-        bool, Option("--no-duplicates", help="Do without embeddings.")
-    ] = False,
-    repo: Repo = None,
+    number: Annotated[
+        int | None, Argument(metavar="[NUMBER]", min=1, max=_MAX_ISSUE_NUMBER)
+    ] = None,
+    every_issue: Annotated[bool, switch("--all", "Each open issue that is new or edited.")] = False,
+    no_duplicates: Annotated[bool, switch("--no-duplicates", "Do without embeddings.")] = False,
+    repo: RepoName = None,
     workspace: Workspace = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Classify and route issues, and find duplicates. Labels and replies are only proposed."""
-    if every == bool(number):
+    has_number = number is not None
+    if has_number == every_issue:
         raise ConfigError("say which issues to triage. Give either a number or --all.")
     from ....workflows.commands.triage import triage
 
-    with open_desk() as desk:
-        project = _project(desk, repo, workspace)
-        done = wait_for(lambda: triage(desk, project, number, not no_duplicates))
+    with open_context() as context:
+        project = _find_project(context, repo, workspace)
+        issues = run_async(lambda: triage(context, project, number, not no_duplicates))
         if as_json:
-            say_json([one._asdict() for one in done])
+            print_json([issue._asdict() for issue in issues])
         else:
-            rows = [
-                (f"#{t.number}", t.kind or "-", t.route or "FAILED", one_line(t.title, 70))
-                for t in done
-            ]
-            say_table([("ISSUE", "KIND", "ROUTE", "TITLE"), *rows] if rows else [("None is new.",)])
-            for first in sorted({one.duplicate_of for one in done if one.duplicate_of}):
-                cluster = (f"#{one.number}" for one in done if one.duplicate_of == first)
-                say(f"Duplicates of #{first}: {', '.join(cluster)}")
-            for one in done:
-                if one.error or one.route == "fix":
-                    remedy = f"oarlock repo fix {one.number}" + f" --repo {repo}" * bool(repo)
-                    say(f"#{one.number}: {one.error or remedy}")
-            gate.review(desk, [id for one in done for id in one.requests])
-    return int(any(one.error for one in done))
+            _print_triage(issues, repo)
+            gate.review(context, [id for issue in issues for id in issue.requests])
+    return exit_status_for(not any(issue.error for issue in issues))
+
+
+def _print_triage(issues: Sequence[Triaged], repo: str | None) -> None:
+    if not issues:
+        print_line("None is new.")
+        return
+    rows = [("ISSUE", "KIND", "ROUTE", "TITLE")]
+    for issue in issues:
+        title = one_line(issue.title, 70)
+        rows.append((f"#{issue.number}", issue.kind or "-", issue.route or "FAILED", title))
+    print_table(rows)
+
+    originals = {issue.duplicate_of for issue in issues if issue.duplicate_of}
+    for original in sorted(originals):
+        duplicates = [f"#{issue.number}" for issue in issues if issue.duplicate_of == original]
+        print_line(f"Duplicates of #{original}: {', '.join(duplicates)}")
+
+    repo_flag = f" --repo {repo}" if repo else ""
+    for issue in issues:
+        if issue.error:
+            print_line(f"#{issue.number}: {issue.error}")
+        elif issue.route == "fix":
+            print_line(f"#{issue.number}: oarlock repo fix {issue.number}{repo_flag}")
 
 
 @app.command()
 def fix(
-    number: Annotated[int, Argument(metavar="NUMBER", min=1, max=_LAST_ISSUE)],
-    merge: Annotated[bool, Option("--merge", help="Also propose the merge.")] = False,
-    repo: Repo = None,
+    number: Annotated[int, Argument(metavar="NUMBER", min=1, max=_MAX_ISSUE_NUMBER)],
+    merge: Annotated[bool, switch("--merge", "Also propose the merge.")] = False,
+    repo: RepoName = None,
     workspace: Workspace = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Repair an issue, test that, and propose a pull request. Exit 3: blocked."""
     from ....workflows.commands.fix import fix
 
-    with open_desk() as desk:
-        project = _project(desk, repo, workspace)
-        return _end(desk, wait_for(lambda: fix(desk, project, number, merge)), "", as_json)
+    with open_context() as context:
+        project = _find_project(context, repo, workspace)
+        outcome = run_async(lambda: fix(context, project, number, merge))
+        return _report_outcome(context, outcome, "Passed the test gate.", as_json)
 
 
 @app.command()
 def refine(
-    idea: Annotated[str, Argument(metavar="IDEA", help="The same words go on where they stopped.")],
+    idea: Annotated[str, argument("IDEA", "The same words continue where they stopped.")],
     answer: Annotated[
-        str | None, Option(metavar="WORD", help="To the open question: yes, no or enough.")
+        str | None, option("WORD", "To the open question: yes, no or enough.")
     ] = None,
-    out: Annotated[str | None, Option(metavar="FILE", help="Default: NAME.spec.toml.")] = None,
-    as_json: Json = False,
+    out: Annotated[str | None, option("FILE", "Default: NAME.spec.toml.")] = None,
+    as_json: AsJson = False,
 ) -> int:
     """Turn an idea into a spec, by yes-or-no questions. Exit 5: a question is open."""
     if answer is not None:
@@ -94,49 +113,47 @@ def refine(
     import trio
 
     from ....workflows.commands.refine import refine
+    from ....workflows.spec_file import save_spec
 
     async def ask(question: str) -> str | None:
-        if not has_person(as_json):
+        if as_json or not is_at_terminal():
             return None
-        return await trio.to_thread.run_sync(pick, question, *_ANSWERS, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(
+            ask_one_of, question, *_ANSWERS, abandon_on_cancel=True
+        )
 
-    with open_desk() as desk:
-        answers, question, spec = wait_for(lambda: refine(desk, idea, answer, ask))
-    path = spec and _save(Path(out or f"{spec.name}.spec.toml"), spec.as_toml())
+    with open_context() as context:
+        answers, question, spec = run_async(lambda: refine(context, idea, answer, ask))
+    if spec is None:
+        if as_json:
+            print_json({"answers": answers, "question": question, "spec": None})
+        else:
+            print_line(f"{question}\nRun the same command with --answer yes, no or enough.")
+        return EXIT_BY_STATUS["waiting"]
+
+    path = Path(out or f"{spec.name}.spec.toml")
+    save_spec(path, spec.as_toml())
     if as_json:
-        say_json({"answers": answers, "question": question, "spec": path})
-    elif spec:
-        say(f"{spec.as_toml()}\nThat is {path}. Edit it if you like, and give it to `repo new`.")
+        print_json({"answers": answers, "question": question, "spec": str(path)})
     else:
-        say(f"{question}\nRun the same command with --answer yes, no or enough.")
-    return 0 if spec else EXIT_BY_STATUS["waiting"]
-
-
-def _save(path: Path, text: str) -> str:
-    try:
-        if not (path.is_file() and path.read_bytes() == text.encode()):
-            with path.open("x", encoding="utf-8") as file:
-                file.write(text)
-    except OSError as error:
-        raise ConfigError(
-            f"cannot write {path}: {error.strerror}. The spec is kept: choose another --out."
-        ) from None
-    return str(path)
+        print_line(spec.as_toml())
+        print_line(f"That is {path}. Edit it if you like, and give it to `repo new`.")
+    return 0
 
 
 @app.command()
 def new(
-    spec: Annotated[str, Argument(metavar="SPEC", help="A file from `repo refine`.")],
-    out: Annotated[str | None, Option(metavar="DIR", help="Default: the spec's name.")] = None,
+    spec_file: Annotated[str, argument("SPEC", "A file from `repo refine`.")],
+    out: Annotated[str | None, option("DIR", "Default: the spec's name.")] = None,
     publish: Annotated[
-        str | None, Option(metavar="OWNER/NAME", help="Propose this repository, and a push.")
+        str | None, option("OWNER/NAME", "Propose this repository, and a push.")
     ] = None,
-    public: Annotated[bool, Option("--public", help="Rather than a private one.")] = False,
+    public: Annotated[bool, switch("--public", "Rather than a private one.")] = False,
     forge: ForgeName = None,
     setup_policy: Annotated[
-        str | None, Option(metavar="FILE", help="The policy for the spec's setup command.")
+        str | None, option("FILE", "The policy for the spec's setup command.")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Build a project from a spec, and test it. Exit 3: blocked."""
     if (public or forge) and not publish:
@@ -146,72 +163,99 @@ def new(
     from ....workflows.settings import require_repo
     from ....workflows.spec import load_spec
 
-    wanted, policy = load_spec(Path(spec)), setup_policy and load_policy(setup_policy).name
-    folder, home = Path(out or wanted.name), None
-    with open_desk() as desk:
+    spec = load_spec(Path(spec_file))
+    if setup_policy:
+        setup_policy = load_policy(setup_policy).name
+    folder = Path(out or spec.name)
+    with open_context() as context:
+        destination = None
         if publish:
-            home = ProjectDestination(desk.settings.site(forge), require_repo(publish), not public)
-        ending = wait_for(lambda: new(desk, wanted, folder, home, policy))
-        return _end(desk, ending, f" The project is in {folder}.", as_json)
+            site = context.settings.site(forge)
+            destination = ProjectDestination(site, require_repo(publish), not public)
+        outcome = run_async(lambda: new(context, spec, folder, destination, setup_policy))
+        success = f"Passed the test gate. The project is in {folder}."
+        return _report_outcome(context, outcome, success, as_json)
 
 
 @app.command()
 def scout(
-    need: Annotated[str, Argument(metavar="NEED")],
+    need: Annotated[str, argument("NEED")],
     licence: Annotated[
-        list[str] | None, Option(metavar="SPDX", help="Repeatable. Default: permissive ones.")
+        list[str] | None, option("SPDX", "Repeatable. Default: permissive ones.")
     ] = None,
-    language: Annotated[str | None, Option(metavar="NAME", help="Its main language.")] = None,
+    language: Annotated[str | None, option("NAME", "Its main language.")] = None,
     active_days: Annotated[int, Option(metavar="N", min=1, help="Changed within these.")] = 730,
-    out: Annotated[str | None, Option(metavar="DIR", help="Default: the pick's name.")] = None,
+    out: Annotated[str | None, option("DIR", "Default: the pick's name.")] = None,
     forge: ForgeName = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Find and score existing projects, and fetch the best. Exit 3: none fits."""
     from ....workflows.commands.scout import PERMISSIVE, Filters, scout
 
     filters = Filters(licence or PERMISSIVE, language, active_days)
-    with open_desk() as desk:
-        site = desk.settings.site(forge)
-        found = wait_for(lambda: scout(desk, site, need, filters, Path(out) if out else None))
+    folder = Path(out) if out else None
+    with open_context() as context:
+        site = context.settings.site(forge)
+        result = run_async(lambda: scout(context, site, need, filters, folder))
     if as_json:
-        say_json(found._asdict() | {"candidates": [one._asdict() for one in found.candidates]})
+        candidates = [candidate._asdict() for candidate in result.candidates]
+        print_json(result._asdict() | {"candidates": candidates})
     else:
-        rows = [
-            (
-                one_line(one.name),
-                *("-" if score is None else f"{score}/5" for score in (one.fit, one.quality)),
-                one_line(one.licence) or "-",
-                one_line(one.reason),
-            )
-            for one in found.candidates
-        ]
-        say_table([("PROJECT", "FIT", "QUALITY", "LICENCE", "WHY"), *rows] if rows else [])
-        fetched = f"The first is in {found.folder}, and its licence is noted in {found.note}."
-        say(fetched if found.folder else "None fits, so nothing was fetched.")
-    return 0 if found.folder else EXIT_BY_STATUS["unverified"]
+        _print_candidates(result)
+    if not result.folder:
+        return _EXIT_BLOCKED
+    return 0
 
 
-def _project(desk: RepoContext, repo: str | None, workspace: str | None) -> RepoProject:
-    from ...settings import workspace_at
+def _print_candidates(result: Scouted) -> None:
+    if result.candidates:
+        header = ("PROJECT", "FIT", "QUALITY", "LICENCE", "WHY")
+        print_table([header, *map(_candidate_row, result.candidates)])
+    if result.folder:
+        print_line(f"The first is in {result.folder}, and its licence is noted in {result.note}.")
+    else:
+        print_line("None fits, so nothing was fetched.")
 
-    return desk.settings.project(repo, workspace_at(workspace))
+
+def _candidate_row(candidate: Candidate) -> tuple[str, ...]:
+    return (
+        one_line(candidate.name),
+        _format_score(candidate.fit),
+        _format_score(candidate.quality),
+        one_line(candidate.licence) or "-",
+        one_line(candidate.reason),
+    )
 
 
-def _end(desk: RepoContext, ending: RunOutcome, where: str, as_json: bool) -> int:
+def _format_score(score: int | None) -> str:
+    if score is None:
+        return "-"
+    return f"{score}/5"
+
+
+def _find_project(context: RepoContext, repo: str | None, workspace: str | None) -> RepoProject:
+    from ...settings import resolve_workspace
+
+    return context.settings.project(repo, resolve_workspace(workspace))
+
+
+def _report_outcome(context: RepoContext, outcome: RunOutcome, success: str, as_json: bool) -> int:
+    """Print how a run ended, let the person review its requests, and return the exit status."""
     if as_json:
-        say_json(ending._asdict())
+        print_json(outcome._asdict())
     else:
-        blocked = ending.blocked and f"Blocked, so nothing is proposed. {ending.blocked}"
-        say(f"{blocked or f'Passed the test gate.{where}'}\nThe report is {ending.report}.")
-        gate.review(desk, ending.requests)
-    return EXIT_BY_STATUS["unverified"] if ending.blocked else 0
+        if outcome.blocked:
+            print_line(f"Blocked, so nothing is proposed. {outcome.blocked}")
+        else:
+            print_line(success)
+        print_line(f"The report is {outcome.report}.")
+        gate.review(context, outcome.requests)
+    if outcome.blocked:
+        return _EXIT_BLOCKED
+    return 0
 
 
-# Typer's own complaint about a further word would quote it, and it is likely to be the token.
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
-    maintenance.login
-)
+app.command(context_settings=KEEP_EXTRA_WORDS)(maintenance.login)
 app.command()(maintenance.ledger)
 app.command()(maintenance.check)
 app.command()(maintenance.rescue)

@@ -1,243 +1,279 @@
-"""The `repo` commands that need no model: login, ledger, check, rescue, manifest and compare."""
+"""This module declares the `oarlock repo` commands that need no model. `main` registers them."""
 
 from __future__ import annotations
 
-import os
-import sys
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from ....base.errors import ConfigError, OarlockError
 from ....base.text import count, visible
-from ...output.console import complain, say, say_json, say_table, write
-from ...parsing import Json, Workspace
-from .common import Repo, drop_typed_ahead, has_person, open_desk, pick, wait_for
+from ...output.console import (
+    EXIT_BY_STATUS,
+    EXIT_FAILED,
+    STDOUT,
+    exit_status_for,
+    print_json,
+    print_line,
+    print_notice,
+    print_table,
+    write,
+)
+from ...parsing import AsJson, Workspace, argument, option, switch
+from ...questions import ask_one_of, discard_typed_ahead, read_secret
+from .common import RepoName, is_at_terminal, open_context, run_async
 
 if TYPE_CHECKING:
+    from ....workflows.commands.manifest import ManifestDiff
     from ....workflows.context import RepoContext
 
-_EXIT_BY_TRIAL = {"clean": 0, "incomplete": 5, "fault": 1}
-_MAX_TOKEN_BYTES = 16_384
+_EXIT_WAITING = EXIT_BY_STATUS["waiting"]
+_EXIT_BY_TRIAL = {"clean": 0, "incomplete": _EXIT_WAITING, "fault": EXIT_FAILED}
 
-Skip = Annotated[
-    list[str] | None, Option("--skip", metavar="GLOB", help="Leave these paths out; repeatable.")
+SkipGlobs = Annotated[
+    list[str] | None, option("GLOB", "Leave these paths out; repeatable.", "--skip")
 ]
 
 
 def login(
-    context: Context,
-    forge: Annotated[str, Argument(metavar="FORGE", help="Its name in repo.toml.")],
-    to_write: Annotated[bool, Option("--write", help="The token for approved requests.")] = False,
+    command_line: Context,
+    forge: Annotated[str, argument("FORGE", "Its name in repo.toml.")],
+    for_writing: Annotated[bool, switch("--write", "The token for approved requests.")] = False,
 ) -> None:
     """Store a forge's read or write token. It is typed at a terminal, else read from stdin."""
     from ....workflows.forge.tokens import Role, store_token
-    from ...questions import ask_secret
 
-    role: Role = "write" if to_write else "read"
-    with open_desk() as desk:
-        if context.args or forge not in desk.settings.forges:  # not quoted: it may be the token
-            names = ", ".join(desk.settings.forges) or "none yet"
+    role: Role = "write" if for_writing else "read"
+    with open_context() as context:
+        settings = context.settings
+        if command_line.args or forge not in settings.forges:
+            # The wrong word is not quoted, because it may be the token.
+            names = ", ".join(settings.forges) or "none yet"
             raise ConfigError(
-                f"give only a forge from {desk.settings.path} ({names}). Type or pipe the token."
+                f"give only a forge from {settings.path} ({names}). Type or pipe the token."
             )
-        site = desk.settings.site(forge)
-        if os.isatty(0):
-            token = ask_secret(f"The {role} token for {site.url} (not shown)")
-        elif len(data := sys.stdin.buffer.read(_MAX_TOKEN_BYTES)) < _MAX_TOKEN_BYTES:
-            token = data.decode("utf-8-sig", errors="replace")
-        else:
-            raise ConfigError("stdin has far more than a token. Pipe the token alone.")
-        store_token(desk.folders, site, role, token)
-    say(f"Stored the {role} token for {site.url}.")
+        site = settings.site(forge)
+        token = read_secret(f"The {role} token for {site.url} (not shown)", noun="token")
+        store_token(context.folders, site, role, token)
+    print_line(f"Stored the {role} token for {site.url}.")
 
 
 def ledger(
-    since: Annotated[str | None, Option(metavar="DATE", help="The trial's first day.")] = None,
-    as_json: Json = False,
+    since: Annotated[str | None, option("DATE", "The trial's first day.")] = None,
+    as_json: AsJson = False,
 ) -> int:
     """Runs, decisions and writes by day. Exit 0: seven clean days. 5: not yet. 1: a fault."""
     from ....workflows.commands.ledger import ledger
 
     today = datetime.now(UTC).date()
-    try:
-        if (first := date.fromisoformat(since) if since else None) and first > today:
-            raise ValueError
-    except ValueError:
-        raise ConfigError(f"--since is {since!r}. Write a day up to today, like {today}.") from None
-    with open_desk() as desk:
-        days, trial, verdict = ledger(desk, today, first)
+    first_day = _parse_since(since, today)
+    with open_context() as context:
+        days, trial, verdict = ledger(context, today, first_day)
     if as_json:
-        say_json({"trial": trial, "verdict": verdict, "days": [day._asdict() for day in days]})
-    else:
-        head = ("DAY (UTC)", "RUNS", "APPROVED", "REJECTED", "WRITES", "FAULTS")
-        say_table([head, *((*map(str, day[:-1]), str(len(day.faults))) for day in days)])
-        say("".join(f"\n{day.day}: {fault}" for day in days for fault in day.faults))
-        say(verdict)
+        print_json({"trial": trial, "verdict": verdict, "days": [day._asdict() for day in days]})
+        return _EXIT_BY_TRIAL[trial]
+
+    rows = [["DAY (UTC)", "RUNS", "APPROVED", "REJECTED", "WRITES", "FAULTS"]]
+    for *cells, faults in days:
+        rows.append([*map(str, cells), str(len(faults))])
+    print_table(rows)
+    print_line("")
+    for day in days:
+        for fault in day.faults:
+            print_line(f"{day.day}: {fault}")
+    print_line(verdict)
     return _EXIT_BY_TRIAL[trial]
+
+
+def _parse_since(text: str | None, today: date) -> date | None:
+    if not text:
+        return None
+    problem = f"--since is {text!r}. Write a day up to today, like {today}."
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        raise ConfigError(problem) from None
+    if day > today:
+        raise ConfigError(problem)
+    return day
 
 
 def check(
     run: Annotated[
-        bool, Option("--run", help="Run the acceptance commands, on a sandboxed copy.")
+        bool, switch("--run", "Run the acceptance commands, on a sandboxed copy.")
     ] = False,
-    repo: Repo = None,
+    repo: RepoName = None,
     workspace: Workspace = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Check the set-up, and list the acceptance commands. Exit 1: a problem."""
-    from ...settings import workspace_at
+    from ....workflows.commands.acceptance import list_acceptance, run_acceptance
+    from ...output.findings import count_findings
+    from ...settings import resolve_workspace
 
-    folder = workspace_at(workspace)
-    with open_desk() as desk:
-        findings = _diagnose(desk, folder, as_json)
-        commands = _acceptance(desk, repo, folder, run)
-    problems = sum(finding["status"] == "problem" for finding in findings)
-    failed = sum(one["passed"] is False for one in commands)
+    folder = resolve_workspace(workspace)
+    with open_context() as context:
+        findings = _diagnose(context, quiet=as_json)
+        if run:
+            project = context.settings.project(repo, folder)
+            commands = run_async(lambda: run_acceptance(context, project))
+        else:
+            commands = list_acceptance(context, repo, folder)
+    problems = count_findings(findings, "problem")
+    failed = [command for command in commands if command["passed"] is False]
+    is_ok = not problems and not failed
+
     if as_json:
-        say_json({"ok": not (problems or failed), "findings": findings, "acceptance": commands})
-        return int(bool(problems or failed))
-    for one in commands:
-        status = {None: "listed", True: "ok", False: "FAILED"}[one["passed"]]
-        say(f"{status:9}{'acceptance':15}{one['repo']}: {one['command']}")
-        if one["passed"] is False:
-            say("\n".join(" " * 24 + line for line in one["output"].split("\n")))
-    say(f"\n{count(problems, 'problem')}" + f", {count(failed, 'failed command')}" * run)
-    return int(bool(problems or failed))
+        print_json({"ok": is_ok, "findings": findings, "acceptance": commands})
+    else:
+        for command in commands:
+            _print_acceptance(command)
+        totals = count(problems, "problem")
+        if run:
+            totals += f", {count(len(failed), 'failed command')}"
+        print_line(f"\n{totals}")
+    return exit_status_for(is_ok)
 
 
-def _diagnose(desk: RepoContext, folder: str, as_json: bool) -> list[dict[str, Any]]:
-    from ....doctor.findings import DoctorContext
+def _print_acceptance(command: dict[str, Any]) -> None:
+    from ...output.findings import print_entry
+
+    title = f"{command['repo']}: {command['command']}"
+    if command["passed"] is None:
+        print_entry("listed", "acceptance", [title])
+    elif command["passed"]:
+        print_entry("ok", "acceptance", [title])
+    else:
+        print_entry("FAILED", "acceptance", [title, *command["output"].split("\n")])
+
+
+def _diagnose(context: RepoContext, quiet: bool) -> list[dict[str, Any]]:
     from ....doctor.repo import diagnose
-    from ..setup.doctor import _print
+    from ...output.findings import collect_findings
 
-    found = []
-    for name, finding in diagnose(desk, DoctorContext(desk.folders, folder)):
-        found.append({"check": name} | finding._asdict())
-        if not as_json:
-            _print(name, finding)
-    return found
-
-
-def _acceptance(
-    desk: RepoContext, repo: str | None, folder: str, run: bool
-) -> list[dict[str, Any]]:
-    unrun = dict.fromkeys(("passed", "exit_code", "output"))
-    try:
-        project = desk.settings.project(repo, folder)
-    except ConfigError:
-        if repo or run:
-            raise
-        return []
-    if not run:
-        return [{"repo": project.name, "command": one} | unrun for one in project.commands]
-    if not project.commands:
-        raise ConfigError(f"{project.name} has no command. Add test to {desk.settings.path}.")
-
-    from ....workflows.testgate import GateTestResult, run_on_commit, run_on_folder
-
-    async def outcomes() -> list[GateTestResult]:
-        with desk.working(f"check {project.name}") as work:
-            if project.folder:
-                return await run_on_folder(work, project, project.folder)
-            async with desk.reader(site := desk.settings.site(project.forge)) as forge:
-                branch = (await forge.repository(project.name)).branch
-                store = await desk.store(site, project.name).create()
-                commit = await store.fetch(site.remote(project.name), forge.token, branch)
-            return await run_on_commit(work, project, store.path, commit)
-
-    return [{"repo": project.name, "passed": o.passed} | o._asdict() for o in wait_for(outcomes)]
+    return collect_findings(diagnose(context), quiet)
 
 
 def rescue(
-    chosen: Annotated[
-        str | None, Option("--mend", metavar="MEND", help="Say yes to this one, and do no more.")
+    repair_id: Annotated[
+        str | None, option("MEND", "Approve this repair, and do no more.", "--mend")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
-    """Pause running work, diagnose as `check` does, and offer mends. Exit 5: some are left."""
+    """Pause running work, diagnose as `check` does, and offer repairs. Exit 5: some are left."""
+    from ....workflows.commands import rescue
+    from ...output.findings import count_findings
+
+    if repair_id:
+        _repair_one(repair_id, as_json)
+        return 0
+    with open_context() as context:
+        paused = rescue.pause_all(context)
+        if not as_json:
+            for run in paused:
+                print_line(f"Paused `{run.command}` ({run.id}).")
+        findings = _diagnose(context, quiet=as_json)
+        if not as_json and is_at_terminal():
+            _offer_repairs(context)
+            findings = _diagnose(context, quiet=True)
+        repairs = list(rescue.mends(context))
+
+    if as_json:
+        paused_ids = [run.id for run in paused]
+        offers = [repair._asdict() for repair in repairs]
+        print_json({"paused": paused_ids, "findings": findings, "mends": offers})
+    elif repairs:
+        print_line("")
+        for repair in repairs:
+            print_line(f"{repair.text}:\n  oarlock repo rescue --mend {repair.id}")
+    else:
+        print_line("\nThere is no repair to offer.")
+    if repairs:
+        return _EXIT_WAITING
+    return exit_status_for(count_findings(findings, "problem") == 0)
+
+
+def _repair_one(repair_id: str, as_json: bool) -> None:
+    with open_context() as context:
+        result = _carry_out_repair(context, repair_id)
+    if as_json:
+        print_json({"done": result})
+    else:
+        print_line(result)
+
+
+def _offer_repairs(context: RepoContext) -> None:
     from ....workflows.commands import rescue
 
-    with open_desk() as desk:
-
-        def mend(id: str) -> str:
-            return wait_for(lambda: rescue.mend(desk, id))
-
-        if chosen:
-            say_json({"done": mend(chosen)}) if as_json else say(mend(chosen))
-            return 0
-        paused = rescue.pause_all(desk)
-        for run in () if as_json else paused:
-            say(f"Paused `{run.command}` ({run.id}).")
-        findings = _diagnose(desk, "/", as_json)
-        for offer in list(rescue.mends(desk)) if has_person(as_json) else ():
-            if offer not in rescue.mends(desk):  # an earlier mend took it along
-                continue
-            drop_typed_ahead()
-            if pick(f"{offer.text}?", "yes", "no") == "yes":
-                try:
-                    say(mend(offer.id))
-                except OarlockError as error:  # the later ones let paused runs go on
-                    complain(str(error))
-        left = list(rescue.mends(desk))
-        if has_person(as_json):
-            findings = _diagnose(desk, "/", as_json=True)
-    if as_json:
-        offers = [offer._asdict() for offer in left]
-        say_json({"paused": [run.id for run in paused], "findings": findings, "mends": offers})
-    else:
-        offered = "".join(f"\n{o.text}:\n  oarlock repo rescue --mend {o.id}" for o in left)
-        say(offered or "\nNo mend is on offer.")
-    return 5 if left else int(any(finding["status"] == "problem" for finding in findings))
+    for repair in list(rescue.mends(context)):
+        if repair not in rescue.mends(context):  # an earlier repair has made it needless
+            continue
+        discard_typed_ahead()
+        if ask_one_of(f"{repair.text}?", "yes", "no") != "yes":
+            continue
+        try:
+            print_line(_carry_out_repair(context, repair.id))
+        except OarlockError as error:  # the later repairs must still be offered: they resume runs
+            print_notice(str(error))
 
 
-def manifest(skip: Skip = None, workspace: Workspace = None, as_json: Json = False) -> None:
+def _carry_out_repair(context: RepoContext, repair_id: str) -> str:
+    from ....workflows.commands import rescue
+
+    return run_async(lambda: rescue.mend(context, repair_id))
+
+
+def manifest(skip: SkipGlobs = None, workspace: Workspace = None, as_json: AsJson = False) -> None:
     """Print the sha256 of each file that is not ignored."""
     from ....workflows.commands.manifest import Tree, dumps
-    from ...settings import workspace_at
+    from ...settings import resolve_workspace
 
-    files = Tree(folder := workspace_at(workspace), folder, skip or ()).manifest()
-    lines = [dumps(files)] if as_json else [f"{d}  {_name(path)}" for path, d in files.items()]
-    write(1, "".join(f"{line}\n" for line in lines).encode())
+    folder = resolve_workspace(workspace)
+    digests = Tree(folder, folder, skip or ()).manifest()
+    if as_json:
+        text = dumps(digests) + "\n"
+    else:
+        text = "".join(f"{digest}  {_shown_path(path)}\n" for path, digest in digests.items())
+    write(STDOUT, text.encode())
 
 
 def compare(
-    copy: Annotated[str, Argument(metavar="COPY", help="A folder.")],
-    stored: Annotated[
-        str | None,
-        Option("--manifest", metavar="FILE", help="From `manifest --json`, for the workspace."),
+    copy: Annotated[str, argument("COPY", "A folder.")],
+    manifest_file: Annotated[
+        str | None, option("FILE", "From `manifest --json`, for the workspace.", "--manifest")
     ] = None,
-    skip: Skip = None,
-    inside: Annotated[bool, Option("--inside", hidden=True)] = False,  # for the agent's tool
+    skip: SkipGlobs = None,
+    inside: Annotated[bool, Option("--inside", hidden=True)] = False,  # the agent's tool passes it
     workspace: Workspace = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Compare a copy with the workspace. Exit 1: a file is missing or changed."""
-    from ....sandbox.paths import within
-    from ....workflows.commands.manifest import Tree, compare, load
-    from ...settings import workspace_at
+    from ....workflows.commands.compare import compare_copy
+    from ...settings import resolve_workspace
 
-    folder = workspace_at(workspace)
-    other = Tree(copy, folder, skip or ())
-    if inside and not within(other.folder, folder):
-        raise ConfigError(f"{copy} is outside the workspace. Name a folder in it.")
-    wanted = load(stored) if stored else Tree(folder, folder, skip or ()).manifest()
-    if not stored and other.folder != folder and within(other.folder, folder):  # no part of itself
-        wanted = {p: d for p, d in wanted.items() if not within(f"{folder}/{p}", other.folder)}
-    found = compare(wanted, other)
-    differs = bool(found.missing or found.changed)
+    folder = resolve_workspace(workspace)
+    diff = compare_copy(
+        copy, folder, manifest_file=manifest_file, skip=skip or (), must_be_inside=inside
+    )
+    matches = not diff.missing and not diff.changed
     if as_json:
-        say_json({"ok": not differs} | found._asdict())
-        return int(differs)
-    kinds = {"extra": found.extra, "MISSING": found.missing, "CHANGED": found.changed}
-    for kind, paths in kinds.items():
+        print_json({"ok": matches} | diff._asdict())
+    else:
+        _print_diff(diff, matches)
+    return exit_status_for(matches)
+
+
+def _print_diff(diff: ManifestDiff, matches: bool) -> None:
+    paths_by_kind = {"extra": diff.extra, "MISSING": diff.missing, "CHANGED": diff.changed}
+    totals = [f"{diff.same:,} the same"]
+    for kind, paths in paths_by_kind.items():
+        totals.append(f"{len(paths):,} {kind.lower()}")
         for path in paths:
-            say(f"{kind:9}{_name(path)}")
-    totals = "".join(f", {len(paths):,} {kind.lower()}" for kind, paths in kinds.items())
-    say(f"The copy {'differs' if differs else 'matches'}: {found.same:,} the same{totals}.")
-    return int(differs)
+            print_line(f"{kind:9}{_shown_path(path)}")
+    verdict = "matches" if matches else "differs"
+    print_line(f"The copy {verdict}: {', '.join(totals)}.")
 
 
-def _name(path: str) -> str:
+def _shown_path(path: str) -> str:
     return visible(path).replace("\n", "\\n")

@@ -1,4 +1,4 @@
-"""`oarlock python`: one venv for all sandboxes."""
+"""This module declares `oarlock python`, which makes one venv that all sandboxes share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,29 +6,29 @@ from typing import Annotated
 from ....base.folders import Folders
 from ....base.text import count
 from ....extensions.install import shared_python
-from ...flags import valued
-from ...output.console import complain, say, say_json
-from ...parsing import Json, new_app
+from ...output.console import print_json, print_line, print_notice
+from ...parsing import AsJson, new_app, option
 
 app = new_app("Set up a Python with common libraries for sandboxes.")
 
 
 @app.callback()
 def python() -> None:
-    pass  # without it, Typer would make the only subcommand the command
+    pass  # without a callback, Typer would make the only subcommand the command itself
 
 
 @app.command()
 def setup(
     requirements: Annotated[
-        str | None, valued("FILE", "Your own list: NAME==VERSION, dependencies included.")
+        str | None, option("FILE", "Your own list: NAME==VERSION, dependencies included.")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Make or check the shared venv."""
-    pins = shared_python.read_pins(Path(requirements) if requirements else shared_python.PINS)
-    venv, is_new = shared_python.set_up(Folders.find(), pins, complain)
+    pins = shared_python.read_pins(Path(requirements or shared_python.PINS))
+    venv, is_new = shared_python.set_up(Folders.find(), pins, print_notice)
     if as_json:
-        return say_json({"path": str(venv), "packages": pins, "changed": is_new})
-    done = "Installed and checked" if is_new else "Already in place"
-    return say(f"{done}: {count(len(pins), 'package')}. Sandboxes have /python, on PATH.")
+        print_json({"path": str(venv), "packages": pins, "changed": is_new})
+        return
+    outcome = "Installed and checked" if is_new else "Already in place"
+    print_line(f"{outcome}: {count(len(pins), 'package')}. Sandboxes have /python, on PATH.")

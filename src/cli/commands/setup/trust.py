@@ -1,21 +1,17 @@
-"""`oarlock trust`."""
+"""This module declares `oarlock trust`, which lets a project's own settings take effect."""
 
-from collections.abc import Iterator
 from typing import Annotated
-
-from typer import Option
 
 from ....base.errors import ConfigError
 from ....base.folders import Folders
 from ....base.text import count, visible
-from ....config import keys
-from ....config import trust as record
-from ....config.settings import layered
-from ...output.console import say, say_json, say_table
-from ...parsing import Json, Workspace, new_app
-from ...settings import workspace_at
+from ....config.trust import revoke as revoke_trust
+from ....config.trust_review import TrustReview, review_project, trust_project
+from ...output.console import exit_status_for, print_json, print_line, print_table
+from ...parsing import AsJson, Workspace, new_app, switch
+from ...settings import resolve_workspace
 
-_MOST_FILES_SHOWN = 20
+_MAX_FILES_SHOWN = 20
 
 app = new_app()
 
@@ -24,10 +20,10 @@ app = new_app()
 def trust(
     workspace: Workspace = None,
     check: Annotated[
-        bool, Option("--check", help="Only show it. Exit 0 if it is trusted, else 1.")
+        bool, switch("--check", "Only show it. Exit 0 if it is trusted, else 1.")
     ] = False,
-    revoke: Annotated[bool, Option("--revoke", help="Stop trusting it.")] = False,
-    as_json: Json = False,
+    revoke: Annotated[bool, switch("--revoke", "Stop trusting it.")] = False,
+    as_json: AsJson = False,
 ) -> int:
     """Let this project's .oarlock folder take effect, until something in it changes.
 
@@ -35,53 +31,41 @@ def trust(
     """
     if check and revoke:
         raise ConfigError("--check and --revoke contradict each other. Keep one.")
-    folders, folder = Folders.find(), workspace_at(workspace)
+    folders = Folders.find()
+    folder = resolve_workspace(workspace)
     if revoke:
-        record.revoke(folders, folder)
-        facts = {"workspace": folder, "trusted": False}
-        say_json(facts) if as_json else say(f"{folder} is not trusted.")
+        revoke_trust(folders, folder)
+        if as_json:
+            print_json({"workspace": folder, "trusted": False})
+        else:
+            print_line(f"{folder} is not trusted.")
         return 0
-    project, before = record.ProjectTrust(folders, folder), record.recorded(folders, folder)
-    changed = [] if before is None else project.changes(before)
-    trusted = before is not None and not changed
-    if not check:
-        if not project.digests:
-            raise ConfigError(
-                f"{folder} has no {' or '.join(record.COVERED)}, so there is nothing to trust."
-            )
-        layered(folders, project.config())  # a wrong file would stop every run here
-        record.grant(folders, project)
-        trusted = True
-    files = sorted(name for name, digest in project.digests.items() if digest != "folder")
-    settings = dict(_settings(project))
+
+    action = review_project if check else trust_project
+    review = action(folders, folder)
     if as_json:
-        facts = {"workspace": folder, "trusted": trusted, "files": files, "changed": changed}
-        say_json(facts | {"settings": settings})
+        print_json(review._asdict())
     else:
-        _show(files, changed, settings)
-        say(f"{folder} is {'trusted, until one of these changes' if trusted else 'not trusted'}.")
-    return 0 if trusted else 1
+        _print_review(review)
+    return exit_status_for(review.trusted)
 
 
-def _settings(project: record.ProjectTrust) -> Iterator[tuple[str, str]]:
-    config = project.config()
-    for key, value in record.values(config.data if config else {}):
-        if record.is_secret(key) and keys.is_literal(value):
-            value = "(written in the file, where the agent can read it)"
-        elif key[-1] == "base_url":
-            value = keys.without_secrets(value)
-        yield ".".join(map(str, key)), value
+def _print_review(review: TrustReview) -> None:
+    unchanged = set(review.files) - set(review.changed)
+    lines = [f"{_escaped(name)}  (changed)" for name in sorted(review.changed)]
+    lines += [_escaped(name) for name in sorted(unchanged)]
+    for line in lines[:_MAX_FILES_SHOWN]:
+        print_line(line)
+    if len(lines) > _MAX_FILES_SHOWN:
+        print_line(f"and {count(len(lines) - _MAX_FILES_SHOWN, 'other file')}")
+
+    print_table([("", _escaped(key), _escaped(value)) for key, value in review.settings.items()])
+    if review.trusted:
+        print_line(f"{review.workspace} is trusted, until one of these changes.")
+    else:
+        print_line(f"{review.workspace} is not trusted.")
 
 
-def _show(files: list[str], changed: list[str], settings: dict[str, str]) -> None:
-    names = sorted({*files, *changed}, key=lambda name: (name not in changed, name))
-    for name in names[:_MOST_FILES_SHOWN]:
-        say(_plain(name) + "  (changed)" * (name in changed))
-    if rest := names[_MOST_FILES_SHOWN:]:
-        say(f"and {count(len(rest), 'other file')}")
-    say_table([("", _plain(key), _plain(value)) for key, value in settings.items()])
-
-
-def _plain(text: str) -> str:
-    """All of it, on one line: a project must not hide a command, or forge a row."""
+def _escaped(text: str) -> str:
+    """Return all of `text` on one line, so that a project cannot hide a command or forge a row."""
     return visible(text).replace("\n", "\\n")
