@@ -135,9 +135,9 @@ class Snapshots(Database):
         items: _Items = {}
         total_bytes = 0
         for path, status, found in scan.found_files():
-            stamp = list(stamp_of(status))
+            stamp = stamp_of(status)
             item = last_items.get(path)
-            if item is None or item[2:] != stamp:
+            if item is None or tuple(item[2:]) != stamp:
                 try:
                     content = read_found(found, status)
                 except OSError:
@@ -188,7 +188,8 @@ class Snapshots(Database):
 
 
 def _pack(manifest: Mapping[str, object]) -> bytes:
-    return zlib.compress(json.dumps(manifest, separators=(",", ":")).encode(), level=1)
+    text = json.dumps(manifest, separators=(",", ":"), check_circular=False)
+    return zlib.compress(text.encode(), level=1)
 
 
 def _unpack(packed: bytes) -> Any:
