@@ -9,7 +9,7 @@ from ..base.errors import RefusedError
 from ..base.text import visible
 from ..store.offline import OfflineSession
 from ..workspace import history
-from ..workspace.undo import Change
+from ..workspace.diff import Change
 from .output.console import STDERR, STDIN, STDOUT, print_json, print_line, print_notice, write
 
 

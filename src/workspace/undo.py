@@ -18,8 +18,6 @@ from .diff import Change, FileState
 from .scan import FolderTree, is_file_or_link
 from .snapshots import FOLDER, Snapshots
 
-__all__ = ["Change", "Undo"]
-
 
 class _Current(NamedTuple):
     """This is what a path holds now."""
