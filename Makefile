@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test lint test-slow coverage bench
+.PHONY: run test lint test-slow coverage bench api-reference
 
 run: $(INSTALLED)  ## Fix a bug in a copy of examples/greeter, with the embedded model
 	rm -rf build/greeter && mkdir -p build && cp -r examples/greeter build/greeter
@@ -31,6 +31,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+api-reference:  ## Write docs/reference/python-api.md from the source
+	$(PYTHON) docs/make_api_reference.py
 
 bench: $(INSTALLED)  ## Peers are optional: make bench PEERS='--pi PATH --codex PATH'
 	$(BIN)/python -m compileall -q src
