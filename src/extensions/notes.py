@@ -17,6 +17,7 @@ from .mounts import python_link
 from .skills.catalog import BUNDLED, find_skills, is_notes
 
 _GUIDE = "AGENTS.md"
+_GUIDE_TEMPLATE = Path(__file__).with_name("notes_guide.md")
 _FOLDERS = ("areas", "projects", "knowledge", "providers", "scratch")
 
 PartState = Literal["present", "missing", "a symlink", "not a file", "not a folder"]
@@ -92,8 +93,9 @@ def _create_part(path: Path) -> None:
     # Neither call follows a link, in case one has appeared since we looked.
     try:
         if path.name == _GUIDE:
+            guide = _GUIDE_TEMPLATE.read_bytes()
             with path.open("xb") as file:
-                file.write((BUNDLED.parent / "notes_guide.md").read_bytes())
+                file.write(guide)
         else:
             path.mkdir()
     except OSError as error:
