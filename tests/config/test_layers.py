@@ -55,7 +55,7 @@ def test_paths_and_commands_start_beside_their_own_file(home, tmp_path, monkeypa
         ("", 'policy = ""', "named.toml:1: policy: this is not a path"),
     ],
 )
-def test_a_fault_is_placed_in_its_own_layer(home, monkeypatch, user, named, message):
+def test_a_mistake_is_placed_in_its_own_layer(home, monkeypatch, user, named, message):
     make_files(home, {"config.toml": user} | ({} if named is None else {"named.toml": named}))
     monkeypatch.setenv("OARLOCK_CONFIG", str(home / "named.toml"))
     done = command("models", "-C", "/")

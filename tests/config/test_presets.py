@@ -73,16 +73,29 @@ async def test_a_preset_needs_only_its_variable(home, monkeypatch, name):
     assert [(seen.path, seen.headers.get(header)) for seen in server.seen] == [(path, value)]
 
 
-def test_one_key_picks_its_provider_and_two_do_not(monkeypatch):
+def test_a_blank_key_or_a_local_servers_key_picks_no_provider(monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", SK)
     monkeypatch.setenv("GROQ_API_KEY", " ")
     assert endpoint() is None
+
+
+def test_one_key_picks_its_provider_and_says_so(monkeypatch):
     monkeypatch.setenv("DASHSCOPE_API_KEY", SK)
-    assert endpoint(notices := []).reference == "qwen/qwen4-max"
+    notices = []
+    assert endpoint(notices).reference == "qwen/qwen4-max"
     assert "qwen/qwen4-max, as DASHSCOPE_API_KEY" in notices[0]
+
+
+def test_two_keys_make_the_user_choose(monkeypatch):
+    monkeypatch.setenv("DASHSCOPE_API_KEY", SK)
     monkeypatch.setenv("MISTRAL_API_KEY", SK)
     with pytest.raises(ConfigError, match="keys for qwen, mistral"):
         endpoint()
+
+
+def test_a_stored_key_beats_keys_in_variables(monkeypatch):
+    monkeypatch.setenv("DASHSCOPE_API_KEY", SK)
+    monkeypatch.setenv("MISTRAL_API_KEY", SK)
     store_key(Folders.find(), "google", SK)
     assert endpoint().provider == "google"
 

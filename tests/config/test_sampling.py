@@ -11,6 +11,7 @@ from support import cli, make_files, run_agent, run_flags
 from oarlock import ConfigError, Options
 from oarlock.base.folders import Folders
 from oarlock.config.models.endpoints import choose_endpoint
+from oarlock.config.options import for_repeat
 from oarlock.config.settings import load_settings
 from oarlock.core.model import Endpoint
 from oarlock.providers.local import server
@@ -28,15 +29,23 @@ def sampling(request):
     return request.get("temperature"), request.get("seed")
 
 
-def test_the_flags_are_sent_and_a_resume_keeps_them(workspace):
-    with ScriptedModel(["one", "two", "three"]) as model:
+async def test_the_flags_are_sent_and_a_resume_keeps_them(workspace):
+    with ScriptedModel(["one"]) as model:
         flags = ("--temperature", "0", "--seed", "0", "--name", "s")
         assert cli(*run_flags(model, workspace), *flags, "go").returncode == 0
-        assert cli("run", "--resume", "s", "again").returncode == 0
-        assert cli("run", "--resume", "s", "--seed", "5", "again").returncode == 0
-    assert [sampling(request) for request in model.requests] == [(0, 0), (0, 0), (0, 5)]
+    unchanged = await run_agent(workspace, ["two"], resume="s")
+    reseeded = await run_agent(workspace, ["three"], resume="s", seed=5)
+    requests = [*model.requests, *unchanged.model.requests, *reseeded.model.requests]
+    assert [sampling(request) for request in requests] == [(0, 0), (0, 0), (0, 5)]
 
 
+def test_each_repeat_gets_its_own_seed():
+    assert for_repeat(Options(seed=100), 2).seed == 102
+    assert for_repeat(Options(seed=2**63 - 1), 2).seed == 1
+    assert for_repeat(Options(), 2).seed is None
+
+
+@pytest.mark.slow
 def test_each_repeat_adds_its_number_and_a_batch_can_be_continued(tmp_path):
     with open_batch(tmp_path) as batch:
         batch.write({"id": "a"})
@@ -126,10 +135,11 @@ def test_a_projects_extra_body_counts_only_once_it_is_trusted(home, workspace):
     assert endpoint(workspace, model="p/m").extra_body == {"store": True}
 
 
-def test_extra_body_reaches_the_request(home, workspace):
+async def test_extra_body_reaches_the_request(home, workspace):
     with ScriptedModel(["done"]) as model:
         (home / "config.toml").write_text(
             f'providers.p = {{ base_url = "{model.url}", extra_body.top_k = 20 }}'
         )
-        assert cli("run", "--model", "p/m", "-C", workspace, "go").returncode == 0
+        agent = await run_agent(workspace, [], base_url=None, model="p/m")
+    assert agent.result.text == "done"
     assert model.requests[0]["top_k"] == 20

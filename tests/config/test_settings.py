@@ -22,24 +22,29 @@ input = ["text"]
 """
 
 
-@pytest.mark.parametrize("text", [CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n")])
-def test_a_configured_model(home, monkeypatch, text):
+@pytest.fixture(params=[CONFIG, "\ufeff" + CONFIG.replace("\n", "\r\n")], ids=["plain", "windows"])
+def settings(request, home, monkeypatch):
     monkeypatch.setenv("TEST_KEY", "sk-123")
-    (home / "config.toml").write_text(text)
-    endpoint = choose_endpoint(Options(thinking="high"), load_settings(Folders.find(), "/"), [])
+    (home / "config.toml").write_text(request.param)
+    return load_settings(Folders.find(), "/")
+
+
+def test_a_configured_model_has_its_limits_key_and_headers(settings):
+    endpoint = choose_endpoint(Options(), settings, [])
     assert (endpoint.id, endpoint.context_window, endpoint.max_tokens) == ("org/m", 32_000, 100)
-    assert (endpoint.key, endpoint.headers, endpoint.thinking) == (
-        "sk-123",
-        {"X-Team": "blue"},
-        None,
-    )
-    assert "sk-123" not in repr(endpoint)
-    assert (
-        choose_endpoint(
-            Options(context_window="1m"), load_settings(Folders.find(), "/"), []
-        ).context_window
-        == 10**6
-    )
+    assert (endpoint.key, endpoint.headers) == ("sk-123", {"X-Team": "blue"})
+
+
+def test_a_model_without_reasoning_ignores_the_thinking_level(settings):
+    assert choose_endpoint(Options(thinking="high"), settings, []).thinking is None
+
+
+def test_an_endpoints_repr_has_no_key(settings):
+    assert "sk-123" not in repr(choose_endpoint(Options(), settings, []))
+
+
+def test_the_option_overrides_the_configured_window(settings):
+    assert choose_endpoint(Options(context_window="1m"), settings, []).context_window == 10**6
 
 
 @pytest.mark.parametrize(
@@ -79,20 +84,28 @@ def test_a_key_of_the_wrong_type_is_not_shown(home):
     assert "sk-secret" not in str(caught.value)
 
 
-def test_key_forms(monkeypatch):
+@pytest.mark.parametrize(
+    ("written", "key"),
+    [
+        ("plain", "plain"),
+        ("$A", "1"),
+        ("x${A}y", "x1y"),
+        ("$$A", "$A"),
+        ("$!cmd", "!cmd"),
+        ("!echo 'a  b' $A", "a  b $A"),
+    ],
+)
+def test_a_key_is_a_literal_a_variable_or_a_command(monkeypatch, written, key):
     monkeypatch.setenv("A", "1")
-    values = ["plain", "$A", "x${A}y", "$$A", "$!cmd", "!echo 'a  b' $A"]
-    assert [resolve(value, "key") for value in values] == [
-        "plain",
-        "1",
-        "x1y",
-        "$A",
-        "!cmd",
-        "a  b $A",
-    ]
-    for value in ("x$NOT_SET_ANYWHERE", "!false", "!no-such-program", "!", "a\nb"):
-        with pytest.raises(ConfigError, match="key"):
-            resolve(value, "key")
+    assert resolve(written, "key") == key
+
+
+@pytest.mark.parametrize(
+    "written", ["x$NOT_SET_ANYWHERE", "!false", "!no-such-program", "!", "a\nb"]
+)
+def test_a_key_that_cannot_be_had_is_an_error_that_names_its_place(written):
+    with pytest.raises(ConfigError, match="the place"):
+        resolve(written, "the place")
 
 
 def test_the_key_is_sent_and_is_in_no_error(workspace, monkeypatch):

@@ -128,26 +128,43 @@ def test_reasoning_is_replayed_as_it_came_and_only_to_its_author():
         assert "extra_content" not in foreign["tool_calls"][0]
 
 
-def test_history_is_repaired_and_ids_fit_the_provider():
-    calls = (ToolCall("x" * 60, "ls", ""), ToolCall("call_1", "ls", "{}"))
-    history = [
-        UserMessage("lone \ud800"),
-        AssistantMessage(),
-        AssistantMessage(calls=calls),
-        ToolResult("orphan", "ls", "?"),
-        ToolResult("call_1", "ls", "second"),
-        UserMessage("steer"),
+DAMAGED_HISTORY = [
+    UserMessage("lone \ud800"),
+    AssistantMessage(),
+    AssistantMessage(calls=(ToolCall("x" * 60, "ls", ""), ToolCall("call_1", "ls", "{}"))),
+    ToolResult("orphan", "ls", "?"),
+    ToolResult("call_1", "ls", "second"),
+    UserMessage("steer"),
+]
+
+
+def test_a_lone_surrogate_is_replaced():
+    assert sent(DAMAGED_HISTORY)[0]["content"] == "lone \ufffd"
+
+
+def test_only_an_id_that_is_too_long_is_replaced():
+    long, short = sent(DAMAGED_HISTORY)[1]["tool_calls"]
+    assert len(long["id"]) <= 40
+    assert short["id"] == "call_1"
+
+
+def test_each_call_gets_exactly_one_result():
+    _, assistant, *results, _ = sent(DAMAGED_HISTORY)
+    first, second = assistant["tool_calls"]
+    assert [(result["tool_call_id"], result["content"]) for result in results] == [
+        (first["id"], "No result."),
+        (second["id"], "second"),
     ]
-    user, assistant, *results, _ = sent(history)
-    ids = [call["id"] for call in assistant["tool_calls"]]
-    assert user["content"] == "lone \ufffd" and len(ids[0]) <= 40 and ids[1] == "call_1"
-    assert [(m["tool_call_id"], m["content"]) for m in results] == [
-        (ids[0], "No result."),
-        (ids[1], "second"),
-    ]
-    mistral = sent(history, id="devstral-small")
-    assert all(len(c["id"]) == 9 and c["id"].isalnum() for c in mistral[1]["tool_calls"])
-    assert [m["role"] for m in mistral[-3:]] == ["tool", "assistant", "user"]
+
+
+def test_mistral_gets_ids_of_nine_letters_and_digits():
+    for call in sent(DAMAGED_HISTORY, id="devstral-small")[1]["tool_calls"]:
+        assert len(call["id"]) == 9 and call["id"].isalnum()
+
+
+def test_mistral_gets_a_reply_between_a_result_and_the_users_message():
+    last_three = sent(DAMAGED_HISTORY, id="devstral-small")[-3:]
+    assert [message["role"] for message in last_three] == ["tool", "assistant", "user"]
 
 
 @pytest.mark.parametrize(
@@ -193,13 +210,16 @@ def test_retry_after_in_each_form():
     assert delay(retry_after="1 Jan 20260 00:00 GMT") is None
 
 
-async def test_retries_void_the_deltas_before_them_and_are_bounded(workspace):
+async def test_a_retry_voids_the_deltas_before_it(workspace):
     inside = Raw(
         stream({"content": "void"}, finish=None) + b'data: {"error": {"message": "x"}}\n\n'
     )
     agent = await run_agent(workspace, [error_reply(503, "down"), inside, "whole"])
     assert [event.data["attempt"] for event in agent.of("retry")] == [1, 2]
     assert [event.text for event in agent.of("assistant_message")] == ["whole"]
+
+
+async def test_retries_are_bounded(workspace):
     agent = await run_agent(workspace, lambda request: error_reply(500, "down"))
     assert (agent.result.status, len(agent.model.requests)) == ("failed", 9)
     assert agent.of("error")[0].data["retryable"]
@@ -234,8 +254,9 @@ async def test_a_stall_is_retried_and_refused_fields_are_dropped_once(workspace,
     assert model.requests[-1]["max_completion_tokens"] == 99
 
 
-async def test_a_whole_json_reply_and_a_silently_cut_prompt(workspace):
+async def test_a_prompt_that_the_server_cuts_in_silence_gets_a_warning(workspace):
     choice = {"message": {"role": "assistant", "content": "hi"}, "finish_reason": "stop"}
     body = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 4096}}, indent=1)
     agent = await run_agent(workspace, [Raw(body.encode())], "word " * 20_000)
-    assert agent.result.text == "hi" and "OLLAMA_CONTEXT_LENGTH" in agent.of("notice")[0].text
+    assert agent.result.text == "hi"
+    assert "OLLAMA_CONTEXT_LENGTH" in agent.of("notice")[0].text

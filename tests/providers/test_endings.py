@@ -151,6 +151,7 @@ def test_each_part_of_a_reply_counts_towards_its_limit(dialect, part):
     assert tokens.completion >= LIMIT // 4
 
 
+@pytest.mark.slow
 async def test_a_reply_of_100_mb_is_cut_in_little_memory():
     async with open_recorded(CHAT.api, [endless(CHAT, "text", 100_000_000)]) as server:
         tracemalloc.start()

@@ -75,6 +75,7 @@ def hub(tmp_path, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_the_default_is_announced_cached_served_and_stopped(hub, workspace):
     hub[QWEN + "Qwen3-4B-Q4_K_M.gguf"] = bytes(25_000_000)
     first = cli("run", "-C", workspace, "hi")
