@@ -1,4 +1,4 @@
-"""This module loads config.toml into `Settings`. docs/configuration.md is the reference.
+"""This module loads config.toml into `Settings`. See docs/reference/configuration.md.
 
 Settings come in layers, and a later layer overrides an earlier one:
 

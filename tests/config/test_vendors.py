@@ -222,7 +222,7 @@ def test_a_bad_custom_header_is_refused_and_not_quoted(all_keys, monkeypatch, he
 
 
 async def test_the_documented_recipe_for_vertex(home, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/setup.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/setup.md").read_text()
     recipe = re.search(r"### Vertex AI.*?```toml\n(.*?)```", manual, re.DOTALL)[1]
     gcloud = tmp_path / "gcloud"
     gcloud.write_text('#!/bin/sh\n[ "$*" = "auth print-access-token" ] && echo ya29.token\n')
