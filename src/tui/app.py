@@ -28,20 +28,20 @@ from ..config.settings import Settings, load_settings
 from ..core.events import Event
 from ..extensions.python.providers import with_loaded_extensions
 from ..sandbox.warm import real_workspace
-from .input.actions import Actions
+from .actions import Actions
+from .activity import activity, is_animated
+from .commands.plugins import PluginUi
+from .footer import footer
 from .input.editor import Editor
 from .input.focus import Attention
 from .input.keys import Keymap, bound, learn_sequences
 from .input.panels import Panel
-from .render.activity import activity, is_animated
 from .render.blocks import Block, NoteBlock
-from .render.footer import footer
 from .render.renderer import Frame, TailRenderer
 from .render.styles import BAD, QUIET, WARNING, Viewport, last_rows
 from .session.connections import Host
 from .session.conversation import Conversation
 from .session.git import git_status
-from .session.plugins import PluginUi
 
 T = TypeVar("T")
 

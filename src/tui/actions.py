@@ -9,18 +9,18 @@ from contextlib import nullcontext, suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ...base.errors import OarlockError, RefusedError
-from ...base.text import count, well_formed
-from ...extensions.skill_calls import as_typed
-from ..commands import model, registry
-from ..session.connections import in_background
-from . import clipboard
-from .keys import Handlers
-from .panels import Panel
-from .requests import RequestPanel
+from ..base.errors import OarlockError, RefusedError
+from ..base.text import count, well_formed
+from ..extensions.skill_calls import as_typed
+from .commands import model, registry
+from .input import clipboard
+from .input.keys import Handlers
+from .input.panels import Panel
+from .input.requests import RequestPanel
+from .session.connections import in_background
 
 if TYPE_CHECKING:
-    from ..app import App
+    from .app import App
 
 _TWICE_SECONDS = 0.6
 _PASTE_SECONDS = 0.05

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from ...base.text import count, one_line, visible
-from ..session.conversation import Conversation
-from .styles import ACCENT, BAD, QUIET, WARNING, clip
+from ..base.text import count, one_line, visible
+from .render.styles import ACCENT, BAD, QUIET, WARNING, clip
+from .session.conversation import Conversation
 
 
 class Fact(NamedTuple):

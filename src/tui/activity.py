@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from ...base.text import count, one_line, printable
-from ..session.conversation import Conversation
-from .styles import ACCENT, QUIET, WARNING, duration
+from ..base.text import count, one_line, printable
+from .render.styles import ACCENT, QUIET, WARNING, duration
+from .session.conversation import Conversation
 
 if TYPE_CHECKING:
-    from ..app import App
+    from .app import App
 
 _SPINNER = "◐◓◑◒"
 _TURNS_A_SECOND = 5

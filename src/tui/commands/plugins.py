@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from ...base.errors import OarlockError
 from ...base.text import count, one_line, printable
 from ...core.messages import Json
-from ..commands.registry import COMMANDS, SlashCommand
 from ..input.keys import ACTIONS, Handlers, sequence, spelled
 from ..render.blocks import ListingBlock, NoteBlock
+from .registry import COMMANDS, SlashCommand
 
 if TYPE_CHECKING:
     from ..app import App
