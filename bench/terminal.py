@@ -14,7 +14,7 @@ from statistics import median
 
 from oarlock.core.events import Event
 from oarlock.testing import Reply, ScriptedModel
-from oarlock.tui.render.styles import Viewport, ansi
+from oarlock.tui.render.styles import Viewport, to_ansi
 from oarlock.tui.render.transcript import TranscriptView
 
 from .report import figure, target
@@ -130,9 +130,9 @@ def drawing_cost(shape, number):
     pieces = deltas(shape, number)
     for start in range(0, number, DELTAS_A_FRAME):
         for piece in pieces[start : start + DELTAS_A_FRAME]:
-            transcript.hear(Event("text_delta", text=piece))
+            transcript.on_event(Event("text_delta", text=piece))
         for line in (*transcript.take(view, math.inf)[0], *transcript.tail(view)):
-            ansi(line)
+            to_ansi(line)
     return time.process_time() - began
 
 

@@ -1,167 +1,232 @@
-"""What the keys do."""
+"""This module carries out the actions that keys are bound to."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
 
-from ..base.errors import OarlockError, RefusedError
-from ..base.text import count, well_formed
+from ..base.errors import RefusedError
+from ..base.text import count
+from ..core.records import Delivery
 from ..extensions.skill_calls import as_typed
-from .commands import model, registry
+from .commands.context import CommandContext
+from .commands.dispatch import UnknownCommandError, is_command, run_command
+from .commands.model import cycle_model, cycle_thinking
 from .input import clipboard
+from .input.focus import RequestFocus
 from .input.keys import Handlers
 from .input.panels import Panel
 from .input.requests import RequestPanel
-from .session.connections import in_background
+from .render.styles import Viewport
+from .session.threads import in_background
 
-if TYPE_CHECKING:
-    from .app import App
-
-_TWICE_SECONDS = 0.6
-_PASTE_SECONDS = 0.05
-_UNDER_A_REQUEST = ("interrupt", "clear", "tool_detail", "thinking", "changes", "suspend")
+_DOUBLE_PRESS_SECONDS = 0.6
+_PASTE_SECONDS = 0.05  # a line end this soon after a pasted one belongs to the same paste
+_ACTIONS_IN_ANY_PANEL = ("suspend",)
+_ACTIONS_IN_A_REQUEST = ("interrupt", "clear", "tool_detail", "thinking", "changes", "suspend")
 
 
-class Actions:
-    def __init__(self, app: App) -> None:
-        self._app, self._talk, self._editor = app, app.talk, app.editor
-        self._last_escape = self._pasting_until = -math.inf
-        self._sending = 0
+class TerminalControls(Protocol):
+    """This is what key actions need of the terminal, beyond what commands do."""
 
-    def under(self, panel: Panel[Any] | None) -> Handlers:
-        """By key, while `panel` or else the editor has them."""
-        app, editor = self._app, self._editor
-        actions: Handlers = {
-            "send": self._enter,
-            "follow_up": lambda: self._send("follow_up"),
-            "take_back": lambda: app.start(self._take_back()),
-            "interrupt": self._escape,
-            "newline": lambda: editor.buffer.insert_text("\n"),
-            "complete": editor.complete,
-            "editor": lambda: editor.buffer.open_in_editor(),
-            "paste_image": lambda: self._command("/image"),
-            "request": app.attention.open,
-            "tool_detail": lambda: app.change_view(app.view._replace(detail=not app.view.detail)),
-            "thinking": lambda: app.change_view(app.view._replace(thinking=not app.view.thinking)),
-            "changes": lambda: self._command("/diff"),
-            "next_thinking": lambda: app.start(self._in_order(model.next_thinking)),
-            "pick_model": lambda: self._command("/model"),
-            "next_model": lambda: app.start(self._in_order(model.next_model)),
-            "copy": lambda: app.start(self._copy()),
-            "suspend": app.terminal.suspend_to_background,
-            "clear": self._clear,
-            "quit": lambda: app.quit() if editor.is_empty else editor.buffer.delete(),
-        }
+    viewport: Viewport
+
+    @property
+    def panel(self) -> Panel[Any] | None:
+        """Return the panel that has the keys, or None if the editor has them."""
+
+    def change_viewport(self, viewport: Viewport) -> None: ...
+
+    def has_text_waiting(self) -> bool:
+        """Say whether text has arrived behind the key that is being handled."""
+
+    def write(self, sequence: str) -> None:
+        """Send a control sequence to the terminal."""
+
+    def suspend(self) -> None: ...
+
+
+class KeyActions:
+    """This class gives each of `keys.ACTIONS` its handler. Handlers never wait: they spawn."""
+
+    def __init__(
+        self, context: CommandContext, terminal: TerminalControls, requests: RequestFocus
+    ) -> None:
+        self._context = context
+        self._display = context.display
+        self._conversation = context.conversation
+        self._editor = context.editor
+        self._terminal = terminal
+        self._requests = requests
+        self._last_escape_at = -math.inf
+        self._pasting_until = -math.inf
+
+    def handlers(self, panel: Panel[Any] | None) -> Handlers:
+        """Return the handlers by key, for while `panel`, or else the editor, has the keys."""
+        keymap = self._context.keymap
+        actions = self._handlers_by_action()
         if panel:
-            names = _UNDER_A_REQUEST if isinstance(panel, RequestPanel) else ("suspend",)
-            return {**app.keymap.by_key({name: actions[name] for name in names}), **panel.keys()}
+            is_request = isinstance(panel, RequestPanel)
+            names = _ACTIONS_IN_A_REQUEST if is_request else _ACTIONS_IN_ANY_PANEL
+            available = {name: actions[name] for name in names}
+            return {**keymap.by_key(available), **panel.keys()}
+
+        shortcuts = self._context.commands.shortcuts
         return {
-            **app.extending.keys(self._command),
-            "up": lambda: editor.move(-1, app.view.width),
-            "down": lambda: editor.move(1, app.view.width),
-            **app.keymap.by_key(actions),
+            **{key: partial(self._start_command, line) for key, line in shortcuts.items()},
+            "up": partial(self._move, -1),
+            "down": partial(self._move, 1),
+            **keymap.by_key(actions),
         }
 
-    def _command(self, line: str) -> None:
-        self._app.start(self._obey(line))
+    def _handlers_by_action(self) -> Handlers:
+        spawn = self._display.spawn
+        return {
+            "send": self._on_enter,
+            "follow_up": partial(self._submit, "follow_up"),
+            "take_back": lambda: spawn(self._take_back()),
+            "interrupt": self._on_escape,
+            "newline": partial(self._editor.buffer.insert_text, "\n"),
+            "complete": self._editor.completions.accept,
+            "editor": self._editor.buffer.open_in_editor,
+            "paste_image": partial(self._start_command, "/image"),
+            "request": self._requests.open,
+            "tool_detail": self._toggle_detail,
+            "thinking": self._toggle_thinking,
+            "changes": partial(self._start_command, "/diff"),
+            "next_thinking": lambda: spawn(self._run_in_order(cycle_thinking)),
+            "pick_model": partial(self._start_command, "/model"),
+            "next_model": lambda: spawn(self._run_in_order(cycle_model)),
+            "copy": lambda: spawn(self._copy_answer()),
+            "suspend": self._terminal.suspend,
+            "clear": self._clear_interrupt_or_quit,
+            "quit": self._quit_or_delete,
+        }
 
-    def _enter(self) -> None:
-        """Where a terminal does not mark a paste, its line ends come with more text behind them."""
-        now, waiting = time.monotonic(), self._app.terminal.key_processor.input_queue
-        is_pasted = (
-            any(len(key.key) == 1 for key in islice(waiting, 3)) or now < self._pasting_until
-        )
-        if is_pasted and not registry.is_command(self._editor.buffer.text):
+    # Sending
+
+    def _on_enter(self) -> None:
+        # Where a terminal does not mark a paste, its line ends come with more text behind them.
+        now = time.monotonic()
+        is_pasted = self._terminal.has_text_waiting() or now < self._pasting_until
+        if is_pasted and not is_command(self._editor.buffer.text):
             self._editor.buffer.insert_text("\n")
             self._pasting_until = now + _PASTE_SECONDS
-        elif self._editor.enter():
-            self._send("next")
-
-    def _send(self, delivery: str) -> None:
-        editor = self._editor
-        if not editor.buffer.text.strip():
-            self._app.flash = "Say what to do with the image." * bool(editor.images)
             return
-        text, images = editor.take()
-        if registry.is_command(text) and not text.startswith("/skill:"):
-            editor.images = images
-            self._app.start(self._obey(text))
+        is_ready = self._editor.completions.accept_on_enter()
+        if is_ready:
+            self._submit("next")
+
+    def _submit(self, delivery: Delivery) -> None:
+        if not self._editor.buffer.text.strip():
+            if self._editor.has_images:
+                self._display.flash("Say what to do with the image.")
+            return
+        draft = self._editor.take()
+        if is_command(draft.text) and not draft.text.startswith("/skill:"):
+            self._editor.attach(draft.images)  # they wait for the next message
+            self._start_command(draft.text)
         else:
-            self.say(text, delivery, images)
+            self._context.outbox.send(draft, delivery)
 
-    def say(self, text: str, delivery: str, images: Sequence[str]) -> None:
-        self._sending += 1
-        self._app.start(self._say(text, delivery, images))
+    def _start_command(self, line: str) -> None:
+        self._display.spawn(self._run_command(line))
 
-    async def _in_order(self, change: Callable[[App], Awaitable[None]]) -> None:
-        async with self._app.in_order:
-            await change(self._app)
-
-    async def _obey(self, line: str) -> None:
+    async def _run_command(self, line: str) -> None:
+        if line.strip() == "/quit":  # it must not wait behind anything
+            await run_command(self._context, line)
+            return
         try:
-            async with nullcontext() if line.strip() == "/quit" else self._app.in_order:
-                await registry.handle(self._app, line)
-        except registry.UnknownCommandError:
-            self._editor.give_back(line)
+            async with self._context.outbox.in_order:
+                await run_command(self._context, line)
+        except UnknownCommandError:
+            self._editor.restore(line)
             raise
 
-    async def _say(self, text: str, delivery: str, images: Sequence[str]) -> None:
-        try:
-            every = list(dict.fromkeys((*images, *self._editor.mentioned_images(text))))
-            async with self._app.in_order:
-                await self._talk.say(well_formed(text), delivery, every)
-        except OarlockError:
-            self._editor.give_back(text, images)
-            raise
-        finally:
-            self._sending -= 1
+    async def _run_in_order(self, change: Callable[[CommandContext], Awaitable[None]]) -> None:
+        async with self._context.outbox.in_order:
+            await change(self._context)
 
     async def _take_back(self) -> None:
-        for text, images in reversed(await self._talk.take_back()):
-            self._editor.give_back(as_typed(text), images)
+        messages = await self._conversation.withdraw_queued()
+        for message in reversed(messages):
+            self._editor.restore(as_typed(message.text), message.images)
 
-    def _escape(self) -> None:
-        if self._editor.offers:
-            self._editor.offers = []
-        elif self._talk.status.is_running or self._sending:
-            self._app.start(self._interrupt())
+    # Stopping
+
+    def _on_escape(self) -> None:
+        if self._editor.completions.is_open:
+            self._editor.completions.close()
+        elif self._conversation.status.is_running or self._context.outbox.is_sending:
+            self._display.spawn(self._interrupt())
         elif self._editor.is_empty:
-            last, self._last_escape = self._last_escape, time.monotonic()
-            if self._last_escape - last < _TWICE_SECONDS:
-                self._last_escape = -math.inf
-                self._command("/tree")
+            self._open_tree_on_second_press()
+
+    def _open_tree_on_second_press(self) -> None:
+        now = time.monotonic()
+        if now - self._last_escape_at < _DOUBLE_PRESS_SECONDS:
+            self._last_escape_at = -math.inf
+            self._start_command("/tree")
+        else:
+            self._last_escape_at = now
 
     async def _interrupt(self) -> None:
+        """Cancel the turn, and use force if it is being cancelled already."""
+        conversation = self._conversation
         with suppress(RefusedError):  # the turn has just ended by itself
-            if self._talk.doing == "stopping":
-                await self._talk.send("cancel", force=True)
+            if conversation.operation == "stopping":
+                await conversation.send("cancel", force=True)
                 return
-            async with self._talk.busy("stopping"):
+            async with conversation.busy("stopping"):
                 await self._take_back()
-                await self._talk.send("cancel")
+                await conversation.send("cancel")
 
-    def _clear(self) -> None:
-        talk = self._talk
-        if (panel := self._app.panel) and panel.buffer.text:
+    def _clear_interrupt_or_quit(self) -> None:
+        conversation = self._conversation
+        panel = self._terminal.panel
+        has_own_turn = conversation.status.is_running and not conversation.is_attached
+        if panel and panel.buffer.text:
             panel.buffer.reset()
-        elif not (panel or self._editor.is_empty):
+        elif not panel and not self._editor.is_empty:
             self._editor.clear()
             self._pasting_until = -math.inf
-        elif talk.status.is_running and not talk.is_attached and talk.doing != "stopping":
-            self._app.start(self._interrupt())
+        elif has_own_turn and conversation.operation != "stopping":
+            self._display.spawn(self._interrupt())
         else:
-            self._app.quit()
+            self._display.quit()
 
-    async def _copy(self) -> None:
-        if not (text := self._talk.transcript.last_answer):
-            self._app.flash = "There is no answer to copy yet."
-        elif await in_background(clipboard.copy, text):
-            self._app.flash = f"Copied {count(len(text), 'character')}."
+    def _quit_or_delete(self) -> None:
+        if self._editor.is_empty:
+            self._display.quit()
         else:
-            self._app.painter.write(clipboard.copy_sequence(text))
-            self._app.flash = "Asked the terminal to copy the answer."
+            self._editor.buffer.delete()
+
+    # The rest
+
+    def _move(self, step: int) -> None:
+        self._editor.move(step, self._terminal.viewport.width)
+
+    def _toggle_detail(self) -> None:
+        viewport = self._terminal.viewport
+        self._terminal.change_viewport(viewport._replace(shows_detail=not viewport.shows_detail))
+
+    def _toggle_thinking(self) -> None:
+        viewport = self._terminal.viewport
+        toggled = viewport._replace(shows_thinking=not viewport.shows_thinking)
+        self._terminal.change_viewport(toggled)
+
+    async def _copy_answer(self) -> None:
+        answer = self._conversation.transcript.last_answer
+        if not answer:
+            self._display.flash("There is no answer to copy yet.")
+            return
+        is_copied = await in_background(clipboard.copy, answer)
+        if is_copied:
+            self._display.flash(f"Copied {count(len(answer), 'character')}.")
+        else:
+            self._terminal.write(clipboard.copy_sequence(answer))
+            self._display.flash("Asked the terminal to copy the answer.")

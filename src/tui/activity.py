@@ -1,55 +1,77 @@
-"""The lines just above the editor: what is going on, and what is waiting."""
+"""This module draws the lines just above the editor: what is happening, and what is queued."""
 
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from ..base.text import count, one_line, printable
-from .render.styles import ACCENT, QUIET, WARNING, duration
+from ..core.events import Event
+from .input.keys import Keymap
+from .render.styles import ACCENT, DIM, WARNING, format_duration
 from .session.conversation import Conversation
 
-if TYPE_CHECKING:
-    from .app import App
-
+SPINNER_STEP_SECONDS = 0.2
 _SPINNER = "◐◓◑◒"
-_TURNS_A_SECOND = 5
-_QUEUE_ROWS = 4
+_MAX_QUEUE_ROWS = 4
 
 
-def is_animated(talk: Conversation) -> bool:
-    """While it waits for a person, nothing moves and nothing runs."""
-    return talk.state not in ("idle", "waiting", "paused")
+def is_animated(conversation: Conversation) -> bool:
+    """Say whether the spinner turns. While we wait for the user, nothing moves and nothing runs."""
+    return conversation.state not in ("idle", "waiting", "paused")
 
 
-def _phase(talk: Conversation) -> str:
-    status = talk.status
-    if status.has_answered and status.subagents:
-        return f"Waiting for {count(len(status.subagents), 'subagent')}"
-    if status.has_answered and talk.options.verify and not talk.is_attached:
+def draw_activity(conversation: Conversation, keymap: Keymap, is_request_open: bool) -> list[Text]:
+    lines = []
+    if is_animated(conversation):
+        lines.append(_progress_line(conversation, keymap))
+    elif conversation.status.request and not is_request_open:
+        text = f"? The agent waits for you: {keymap.label('request')}"
+        lines.append(Text(text, f"bold {WARNING}"))
+    elif conversation.state == "paused":
+        lines.append(Text("‖ Paused. /continue resumes.", WARNING))
+
+    queue = list(conversation.status.queued_messages.values())
+    if queue:
+        lines += _queue_lines(queue, keymap)
+    if not lines:
+        return []
+    return [Text(), *lines]
+
+
+def _progress_line(conversation: Conversation, keymap: Keymap) -> Text:
+    now = time.time()
+    step = int(now / SPINNER_STEP_SECONDS)
+    line = Text(_SPINNER[step % len(_SPINNER)], ACCENT)
+    line.append(f" {_describe_work(conversation)}", "bold")
+
+    status = conversation.status
+    if status.is_running:
+        whole_seconds = int(max(now - status.turn_started_at, 0))
+        elapsed = format_duration(whole_seconds).replace(".0", "")
+        effect = "forces" if conversation.operation == "stopping" else "interrupts"
+        line.append(f" {elapsed} · {keymap.label('interrupt')} {effect}", DIM)
+    return line
+
+
+def _describe_work(conversation: Conversation) -> str:
+    status = conversation.status
+    if conversation.operation:
+        return conversation.operation.capitalize()
+    if status.has_answered and status.running_subagents:
+        return f"Waiting for {count(len(status.running_subagents), 'subagent')}"
+    if status.has_answered and conversation.options.verify and not conversation.is_attached:
         return "Checking"
     return status.phase
 
 
-def activity(app: App) -> list[Text]:
-    talk, key, lines = app.talk, app.keymap.label, []
-    status, now = talk.status, time.time()
-    if is_animated(talk):
-        notes = f" {duration(int(max(now - status.began, 0))).replace('.0', '')}"
-        notes += f" · {key('interrupt')} {'forces' if talk.doing == 'stopping' else 'interrupts'}"
-        line = Text(_SPINNER[int(now * _TURNS_A_SECOND) % len(_SPINNER)], ACCENT)
-        line.append(f" {talk.doing.capitalize() or _phase(talk)}", "bold")
-        lines.append(line.append(notes * status.is_running, QUIET))
-    elif status.request and not app.attention.panel:
-        lines.append(Text(f"? The agent waits for you: {key('request')}", f"bold {WARNING}"))
-    elif talk.state == "paused":
-        lines.append(Text("‖ Paused. /continue goes on.", WARNING))
-    for message in list(status.queue.values())[:_QUEUE_ROWS]:
+def _queue_lines(queue: list[Event], keymap: Keymap) -> list[Text]:
+    lines = []
+    for message in queue[:_MAX_QUEUE_ROWS]:
         kind = "follow-up" if message.data["delivery"] == "follow_up" else "steer"
         lines.append(Text.assemble((f"  ↳ {kind}: ", ACCENT), one_line(printable(message.text))))
-    if status.queue:
-        more = f"{len(status.queue) - _QUEUE_ROWS} more · " * (len(status.queue) > _QUEUE_ROWS)
-        lines.append(Text(f"    {more}{key('take_back')} takes back", QUIET))
-    return [Text(), *lines] if lines else []
+    hint = f"{keymap.label('take_back')} takes back"
+    if len(queue) > _MAX_QUEUE_ROWS:
+        hint = f"{len(queue) - _MAX_QUEUE_ROWS} more · {hint}"
+    return [*lines, Text(f"    {hint}", DIM)]

@@ -1,15 +1,14 @@
-"""The UI's life: starting, signals, and leaving the terminal as it was."""
+"""This module starts the UI, handles signals, and at the end leaves the terminal as it was."""
 
 from __future__ import annotations
 
 import asyncio
-import math
 import os
 import shutil
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -21,104 +20,122 @@ from ..config.options import Options
 from ..config.settings import Settings
 from ..runtime.runtime import Runtime, open_runtime
 from .app import App
-from .commands.model import typed_out
+from .commands.context import CommandContext
+from .commands.dialogs import confirm_by_typing
+from .commands.dispatch import run_command
 from .commands.pickers import pick_session
-from .commands.registry import handle
-from .commands.session import enter
-from .session.connections import Host
+from .commands.session import switch_to
+from .session.connections import RuntimeThread
+from .session.threads import thread_safe
 
-_SWITCH_SECONDS = 0.0005  # how long the runtime's thread may keep a key waiting for the GIL
-_UNSANDBOXED = "With --sandbox none, a command can do all that you can: to files, keys and hosts."
+_GIL_SWITCH_SECONDS = 0.0005  # the runtime's thread may keep a key waiting for this long
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_SIGNAL_STATUS_BASE = 128  # as in a shell, the exit status is this plus the signal's number
+_NO_SANDBOX_WARNING = (
+    "With --sandbox none, a command can do all that you can: to files, keys and hosts."
+)
 
 
 def run(flags: Options, settings: Settings, session: str | None, images: Sequence[str]) -> int:
-    """`session`: None for a new one, and "" to pick one. Gives the exit status."""
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    """Run the UI, and return its exit status.
+
+    `session` names the one to resume. With None a new one starts, and with "" the user picks one.
+    """
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)
     return asyncio.run(_main(flags, settings, session, images))
-
-
-@asynccontextmanager
-async def _runtime(notify: Callable[[str], None]) -> AsyncIterator[tuple[Runtime, trio.Nursery]]:
-    async with open_runtime(on_notice=notify) as runtime, trio.open_nursery() as nursery:
-        yield runtime, nursery
 
 
 async def _main(
     flags: Options, settings: Settings, session: str | None, images: Sequence[str]
 ) -> int:
-    loop, told = asyncio.get_running_loop(), set[str]()
+    def show_notice(text: str) -> None:
+        app.warn_once(text)
 
-    def notice(text: str) -> None:
-        if text not in told:  # each reopening would repeat it
-            told.add(text)
-            app.warn(text)
-
-    def notify(text: str) -> None:
-        with suppress(RuntimeError):  # the UI has ended
-            loop.call_soon_threadsafe(notice, text)
-
-    def heed(number: int) -> None:
-        # A second signal ends it at once, but a hang-up comes twice: the shell passes it on.
-        if not app.terminal.is_running and number != signal.SIGHUP:
-            os._exit(128 + number)
-        app.quit(128 + number)
-
-    def mishap(_: object, about: dict[str, Any]) -> None:
-        """A fault in drawing would come again with the frame that told of it."""
-        error = about.get("exception") or RuntimeError(about["message"])
-        app.quit(error) if "handle" in about else app.report(error)
-
-    with in_thread(_runtime(notify)) as ((runtime, nursery), call):
-        app = App(Host(runtime, nursery, call), flags, settings)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            loop.add_signal_handler(number, heed, number)
-        loop.set_exception_handler(mishap)
+    with in_thread(_open_runtime(thread_safe(show_notice))) as ((runtime, nursery), call):
+        app = App(RuntimeThread(runtime, nursery, call), flags, settings)
+        loop = asyncio.get_running_loop()
+        for number in _ENDING_SIGNALS:
+            loop.add_signal_handler(number, _on_signal, app, number)
+        loop.set_exception_handler(partial(_on_loop_error, app))
         try:
-            return await app.terminal.run_async(
-                partial(app.start, _begin(app, session, images)),
-                set_exception_handler=False,
-                handle_sigint=False,
-            )
-        except EOFError:
-            return 128 + signal.SIGHUP
+            return await app.run(_start(app, session, images))
+        except EOFError:  # the terminal has gone
+            return _SIGNAL_STATUS_BASE + signal.SIGHUP
         finally:
-            await _leave(app)
+            await _shut_down(app)
 
 
-async def _begin(app: App, session: str | None, images: Sequence[str]) -> None:
-    """With no session there is nothing to show, so here a failure ends the UI."""
-    async with app.in_order:
+@asynccontextmanager
+async def _open_runtime(
+    on_notice: Callable[[str], None],
+) -> AsyncIterator[tuple[Runtime, trio.Nursery]]:
+    async with open_runtime(on_notice=on_notice) as runtime, trio.open_nursery() as nursery:
+        yield runtime, nursery
+
+
+def _on_signal(app: App, number: int) -> None:
+    status = _SIGNAL_STATUS_BASE + number
+    # A second signal ends the process at once. But one hang-up arrives twice, because the shell
+    # passes it on.
+    if not app.is_running and number != signal.SIGHUP:
+        os._exit(status)
+    app.quit(status)
+
+
+def _on_loop_error(app: App, loop: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+    error = details.get("exception") or RuntimeError(details["message"])
+    is_from_callback = "handle" in details
+    if is_from_callback:
+        # Drawing runs in callbacks, and would fail again in the frame that showed the error.
+        app.quit(error)
+    else:
+        app.report(error)
+
+
+async def _start(app: App, session: str | None, images: Sequence[str]) -> None:
+    """Open the first session. Without one there is nothing to show, so a failure ends the UI."""
+    context = app.context
+    async with context.outbox.in_order:
         try:
-            await _open_first(app, session)
+            await _open_first_session(context, session)
         except OarlockError as error:
-            return app.quit(error)
-        if not app.talk.id:
-            return app.quit()
-        for warning in app.keymap.warnings:
+            app.quit(error)
+            return
+        if not context.conversation.id:  # the user picked none
+            app.quit()
+            return
+        for warning in context.keymap.warnings:
             app.warn(warning)
         for image in images:
-            await handle(app, f"/image {os.path.abspath(os.path.expanduser(image))}")
-    return None
+            await run_command(context, f"/image {os.path.abspath(os.path.expanduser(image))}")
 
 
-async def _open_first(app: App, session: str | None) -> None:
-    if app.flags.sandbox == "none" and not await typed_out(app, "unsandboxed", _UNSANDBOXED):
-        raise ConfigError("nothing was started. Type the word, or leave out --sandbox none.")
+async def _open_first_session(context: CommandContext, session: str | None) -> None:
+    if context.flags.sandbox == "none":
+        is_confirmed = await confirm_by_typing(context.display, "unsandboxed", _NO_SANDBOX_WARNING)
+        if not is_confirmed:
+            raise ConfigError("nothing was started. Type the word, or leave out --sandbox none.")
+
     if session is None:
-        await app.talk.open(app.talk.options)
-    elif session := session or await pick_session(app):
-        await enter(app, session, app.flags)
+        await context.conversation.open(context.conversation.options)
+        return
+    if not session:
+        session = await pick_session(context)
+    if session:
+        await switch_to(context, session, context.flags)
 
 
-async def _leave(app: App) -> None:
-    talk, was_attached = app.talk, app.talk.is_attached
-    app.painter.erase()
-    shutil.rmtree(app.scratch, ignore_errors=True)
-    await talk.close()
-    talk.transcript.leave()
+async def _shut_down(app: App) -> None:
+    conversation = app.context.conversation
+    was_attached = conversation.is_attached
+    app.restore_terminal()  # first, because a second signal may end the process at any moment
+    shutil.rmtree(app.context.pasted_images, ignore_errors=True)
+    await conversation.close()
+    conversation.transcript.stop_watching()
+
+    resume_command = f"oarlock resume {conversation.id}"
     if was_attached:
-        app.tell(f"Detached; the session goes on. To return: oarlock resume {talk.id}")
-    elif talk.status.seq and talk.journal == app.folders.state:
-        app.tell(f"To go on: oarlock resume {talk.id}")
-    app.print_finished(math.inf)
-    app.painter.erase()
+        app.notify(f"Detached; the session continues. To return: {resume_command}")
+    elif conversation.has_history and not conversation.is_batch_task:
+        app.notify(f"To continue: {resume_command}")
+    app.print_remaining()

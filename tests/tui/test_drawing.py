@@ -9,10 +9,10 @@ from prompt_toolkit.document import Document
 
 from bench.terminal import SHAPES, deltas
 from oarlock.core.events import Event
-from oarlock.tui.input.completion import fuzzy
 from oarlock.tui.input.keys import Keymap
+from oarlock.tui.input.matching import fuzzy_matches
 from oarlock.tui.render.field import draw_field
-from oarlock.tui.render.styles import Viewport, ansi
+from oarlock.tui.render.styles import Viewport, to_ansi
 from oarlock.tui.render.transcript import TranscriptView
 from oarlock.tui.session.status import Status
 
@@ -42,10 +42,10 @@ def drawn(pieces, width=40, final=None):
     """The printed lines, and the most that a tail held."""
     transcript, view, lines, tallest = TranscriptView(), Viewport(width), [], 0
     for piece in pieces:
-        transcript.hear(Event("text_delta", text=piece))
+        transcript.on_event(Event("text_delta", text=piece))
         lines += transcript.take(view, math.inf)[0]
         tallest = max(tallest, sum(len(line) for line in transcript.tail(view)))
-    transcript.hear(Event("assistant_message", text=final or "".join(pieces)))
+    transcript.on_event(Event("assistant_message", text=final or "".join(pieces)))
     return (lines + transcript.take(view, math.inf)[0])[1:], tallest
 
 
@@ -64,7 +64,7 @@ def test_any_text_fits_is_harmless_and_looks_the_same_however_it_arrives(seed):
     for line in lines:
         assert line.cell_len <= 40
         line.style, line.spans = "", []
-        assert ansi(line).replace("\u00a0", " ").isprintable()
+        assert to_ansi(line).replace("\u00a0", " ").isprintable()
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -91,7 +91,7 @@ def test_markdown():
 
 def test_a_string_keeps_its_colour_across_lines():
     lines, _ = drawn(["```python\n", 'x = """\n', "\n", *["if\n"] * 15, '"""\n', "if\n"])
-    assert [ansi(line) for line in lines if line.plain == "if"][-2:] == [
+    assert [to_ansi(line) for line in lines if line.plain == "if"][-2:] == [
         "\x1b[32mif\x1b[0m",
         "\x1b[35mif\x1b[0m",
     ]
@@ -114,7 +114,7 @@ def test_a_subagent_shows_its_calls_and_does_not_end_the_turn():
         Event("agent_end", data={"status": "completed", "ts": 1}),
         Event("a_later_kind"),
     ):
-        transcript.hear(event, "scout")
+        transcript.on_event(event, "scout")
     lines = [line.plain for line in transcript.take(Viewport(40), math.inf)[0]]
     assert lines == ["", "● scout: $ make", "  │ built"]
 
@@ -123,14 +123,14 @@ def test_a_subagent_shows_its_calls_and_does_not_end_the_turn():
 def test_the_cursor_is_on_its_character(text):
     for place in sorted({*range(0, len(text), len(text) // 20)}):
         marked = f"{text[:place]}§{text[place:]}"
-        lines, (row, column) = draw_field(Buffer(document=Document(marked, place)), 21, 4)
+        lines, (row, column) = draw_field(Buffer(document=Document(marked, place)), 21, height=4)
         assert len(lines) <= 4 and all(line.cell_len <= 21 for line in lines)
         assert lines[row][: lines[row].plain.index("§")].cell_len == column
 
 
 def test_a_rebound_key_leaves_its_old_action():
     keymap = Keymap({"copy": "Ctrl+G alt+c", "quit": "ctrl+g", "send": "x", "suspend": ""})
-    assert [keymap.names(action) for action in ("copy", "editor", "quit", "suspend")] == [
+    assert [keymap.keys_of(action) for action in ("copy", "editor", "quit", "suspend")] == [
         *(["Ctrl+G", "alt+c"], [], ["ctrl+d"], [])
     ]
     faults = ("already for copy", "'x' is not a key", "editor has lost its key")
@@ -139,17 +139,21 @@ def test_a_rebound_key_leaves_its_old_action():
 
 def test_fuzzy_matches_put_the_name_first():
     paths = ["tests/a/pxaxrxs.py", "docs/parsing/notes.md", "src/parser.py", "other.py"]
-    assert fuzzy("Pars", paths) == ["src/parser.py", "docs/parsing/notes.md", "tests/a/pxaxrxs.py"]
-    assert fuzzy("]^\\", ["a]b^\\", "a"]) == ["a]b^\\"]
+    assert fuzzy_matches("Pars", paths) == [
+        "src/parser.py",
+        "docs/parsing/notes.md",
+        "tests/a/pxaxrxs.py",
+    ]
+    assert fuzzy_matches("]^\\", ["a]b^\\", "a"]) == ["a]b^\\"]
 
 
 def test_a_subagent_adds_to_the_cost_and_not_to_the_context():
     status = Status()
     for agent, tokens in (("", 100), ("scout", 7)):
         usage = {"total_tokens": tokens, "cost_usd": 0.25}
-        status.hear(Event("assistant_message", data={"usage": usage}), agent)
-    assert (status.cost, status.context, status.has_answered) == (0.5, 100, True)
-    status.hear(Event("user_message"))
+        status.on_event(Event("assistant_message", data={"usage": usage}), agent)
+    assert (status.cost, status.context_tokens, status.has_answered) == (0.5, 100, True)
+    status.on_event(Event("user_message"))
     assert not status.has_answered
 
 
@@ -161,7 +165,7 @@ def test_a_failed_check_is_told_once():
         *(failed, Event("user_message", text="Not accepted: boom")),
         *(failed, Event("error", text="See its event.", data={"error_kind": "unverified"})),
     ):
-        transcript.hear(event)
+        transcript.on_event(event)
     lines = [line.plain for line in transcript.take(Viewport(60), math.inf)[0] if line.plain]
     told = ["✗ The check failed, with exit status 1.", "  boom"]
     assert lines == [*told, "The model is told, and tries again.", *told]

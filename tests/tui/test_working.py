@@ -72,7 +72,7 @@ def test_streaming_and_steering(configured, ui, workspace):
     assert b"\x1b[3J" not in terminal.raw and b"\x1b[2J" not in terminal.raw
     terminal.type(CTRL_D)
     assert terminal.exit_status() == 0
-    assert re.search(r"To go on: oarlock resume \w{12}$", terminal.visible)
+    assert re.search(r"To continue: oarlock resume \w{12}$", terminal.visible)
 
 
 def test_tools_and_interrupting(configured, ui, workspace):

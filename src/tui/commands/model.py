@@ -1,209 +1,231 @@
-"""Commands that change how the next turn runs: model, thinking level, permission, keys."""
+"""These commands change how the next turn runs: its permission, thinking level and model."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
 
 from attrs import evolve
-from rich.text import Text
 
 from ...base.errors import RefusedError, require_choice
 from ...base.files import write_atomically
 from ...base.locks import locked_folder
-from ...base.text import count, visible
+from ...base.text import count
 from ...base.userfile import read_text
-from ...config.auth import store_key
 from ...config.models.catalogue import ListedModel, list_models
-from ...config.models.presets import SERVICES
-from ...config.options import PERMISSIONS, without_model
+from ...config.options import PERMISSIONS, Options, without_model
 from ...config.settings import Settings, model_fault
 from ...core.model import THINKING_LEVELS
-from ..input.panels import Picker, PickerItem, Question
-from ..render.styles import QUIET
-from ..session.connections import in_background
+from ..input.panels import Picker, PickerItem, checkbox
+from ..render.styles import SEPARATOR
+from ..session.threads import in_background
+from .context import CommandContext
+from .dialogs import choice, confirm_allow, pick
+from .login import ask_for_key
 
-if TYPE_CHECKING:
-    from ..app import App
-
-LEVELS = ("default", *THINKING_LEVELS)
-_MODES = {
+THINKING_CHOICES = ("default", *THINKING_LEVELS)
+_PERMISSION_NOTES = {
     "read-only": "nothing changes",
-    "ask": "each command and change needs a yes",
-    "auto": "only widening the sandbox needs a yes",
+    "ask": "each command and change needs approval",
+    "auto": "only widening the sandbox needs approval",
     "allow": "no questions, and the host's network",
 }
 
 
-def _item(value: str, note: str = "", mark: str = "") -> PickerItem[str]:
-    return PickerItem(value, Text.assemble(mark, visible(value), (f"  {note}", QUIET)))
+async def _apply(context: CommandContext, options: Options, summary: str) -> None:
+    conversation = context.conversation
+    conversation.options = options
+    await conversation.apply_options()
+    if conversation.status.is_running:
+        summary += ", from the next prompt"
+    context.display.notify(f"{summary}.")
 
 
-async def _pick(app: App, title: str, items: Sequence[PickerItem[str]], current: str | None) -> str:
-    picker = Picker[str](title).offer(items, current)
-    return picker.chosen or "" if await app.show(picker) else ""
+# The permission
 
 
-async def typed_out(app: App, word: str, warning: str) -> bool:
-    return await app.show(Question(f"{warning}\nTo go ahead, type: {word}")) == word
+async def set_permission(context: CommandContext, mode: str) -> None:
+    conversation = context.conversation
+    conversation.require_own()
+    if not mode:
+        choices = [choice(name, note) for name, note in _PERMISSION_NOTES.items()]
+        mode = await pick(context.display, "Permission", choices, conversation.options.permission)
+    if not mode:
+        return
+    require_choice("permission", mode, PERMISSIONS)
+    if mode == "allow" and not await confirm_allow(context.display):
+        context.display.notify(f"Permission stays {conversation.options.permission}.")
+        return
+    await _apply(context, evolve(conversation.options, permission=mode), f"Permission is {mode}")
 
 
-async def may_allow(app: App) -> bool:
-    warning = "With permission allow nothing is asked, and commands may use the host's network."
-    return await typed_out(app, "allow", warning)
+# The thinking level
 
 
-async def _change(app: App, what: str, **options: Any) -> None:
-    app.talk.options = evolve(app.talk.options, **options)
-    await app.talk.apply_options()
-    app.tell(what + (", from the next prompt." if app.talk.status.is_running else "."))
+async def set_thinking(context: CommandContext, level: str) -> None:
+    conversation = context.conversation
+    conversation.require_own()
+    if not level:
+        choices = [choice(name) for name in THINKING_CHOICES]
+        current = conversation.options.thinking
+        level = await pick(context.display, "Thinking level", choices, current)
+    if not level:
+        return
+    require_choice("thinking level", level, THINKING_CHOICES)
+    await _apply(context, _with_thinking(conversation.options, level), f"Thinking is {level}")
 
 
-async def permission(app: App, mode: str) -> None:
-    app.talk.require_own()
-    items = [_item(name, meaning) for name, meaning in _MODES.items()]
-    if mode := mode or await _pick(app, "Permission", items, app.talk.options.permission):
-        require_choice("permission", mode, PERMISSIONS)
-        if mode == "allow" and not await may_allow(app):
-            return app.tell(f"Permission stays {app.talk.options.permission}.")
-        await _change(app, f"Permission is {mode}", permission=mode)
-    return None
+async def cycle_thinking(context: CommandContext) -> None:
+    """Go to the next level. It takes effect with the next prompt, so the key can be repeated."""
+    conversation = context.conversation
+    conversation.require_own()
+    level = _next_in_cycle(THINKING_CHOICES, conversation.options.thinking or "default")
+    conversation.options = _with_thinking(conversation.options, level)
+    context.display.flash(f"Thinking: {level}")
 
 
-async def thinking(app: App, level: str) -> None:
-    app.talk.require_own()
-    items = [_item(name) for name in LEVELS]
-    if level := level or await _pick(app, "Thinking level", items, app.talk.options.thinking):
-        require_choice("thinking level", level, LEVELS)
-        await _change(app, f"Thinking is {level}", thinking=None if level == "default" else level)
+def _with_thinking(options: Options, level: str) -> Options:
+    if level == "default":
+        return evolve(options, thinking=None)
+    return evolve(options, thinking=level)
 
 
-async def next_thinking(app: App) -> None:
-    app.talk.require_own()
-    level = LEVELS[(LEVELS.index(app.talk.options.thinking or "default") + 1) % len(LEVELS)]
-    app.talk.options = evolve(app.talk.options, thinking=None if level == "default" else level)
-    app.flash = f"Thinking: {level}"
+def _next_in_cycle(values: Sequence[str], current: str | None) -> str:
+    if current not in values:
+        return values[0]
+    return values[(values.index(current) + 1) % len(values)]
 
 
-def _choose_model(app: App, reference: str) -> None:
-    """What is not a configured model is another id at the endpoint of --base-url."""
-    options = app.talk.options
-    if problem := model_fault(reference, app.settings()):
-        direct = options if options.base_url else app.flags
-        if not direct.base_url:
-            raise RefusedError(problem)
-        app.talk.options = evolve(
-            options, model=reference, base_url=direct.base_url, api=direct.api
-        )
-    else:
-        app.talk.options = evolve(without_model(options), model=reference)
+# The model
 
 
-def _facts(model: ListedModel) -> str:
-    facts = [f"{model.window / 1000:.0f}k"] if model.window else []
-    facts += [f"${model.price.input:g} in, ${model.price.output:g} out"] if model.price else []
-    return " · ".join(facts + ["no key"] * (not model.ready))
+def list_references(context: CommandContext, typed: str) -> list[str]:
+    return [model.reference for model in list_models(context.load_settings())]
 
 
-def references(app: App, typed: str) -> list[str]:
-    return [model.reference for model in list_models(app.settings())]
+async def set_model(context: CommandContext, reference: str) -> None:
+    context.conversation.require_own()
+    if not reference:
+        reference = await _pick_model(context)
+    if reference:
+        await _apply(context, _options_for_model(context, reference), f"The model is {reference}")
 
 
-async def model(app: App, reference: str) -> None:
-    app.talk.require_own()
-    if reference := reference or await _pick_model(app):
-        _choose_model(app, reference)
-        await _change(app, f"The model is {reference}")
-
-
-async def _pick_model(app: App) -> str:
-    by_provider: dict[str, list[ListedModel]] = {}
-    for listed in await in_background(list_models, app.settings()):
-        by_provider.setdefault(listed.provider, []).append(listed)
-    items = [
-        _item(name, count(len(models), "model") + " · no key" * (not models[0].ready))
-        for name, models in by_provider.items()
-    ]
-    current = app.talk.options.model or ""
-    provider = current.partition("/")[0]
-    while provider := await _pick(app, "Provider", items, provider):
-        models = [_item(listed.reference, _facts(listed)) for listed in by_provider[provider]]
-        if reference := await _pick(app, f"Model of {provider}", models, current):
-            is_ready = any(m.ready for m in by_provider[provider] if m.reference == reference)
-            return reference if is_ready or await _store_key(app, provider) else ""
-    return ""
-
-
-def _in_scope(settings: Settings, models: Sequence[ListedModel]) -> list[str]:
-    found = (
-        listed.reference
-        for pattern in settings.scoped_models
-        for listed in models
-        if listed.reference == pattern or fnmatchcase(listed.reference, pattern)
-    )
-    return list(dict.fromkeys(found))
-
-
-async def next_model(app: App) -> None:
-    app.talk.require_own()
-    settings = app.settings()
-    ready = [listed for listed in await in_background(list_models, settings) if listed.ready]
-    ring = _in_scope(settings, ready) or [m.reference for m in ready if m.provider != "local"]
-    if not set(ring) - {current := app.talk.options.model}:
-        raise RefusedError("there is no other model to go to. See /scoped-models and /login.")
-    _choose_model(app, ring[(ring.index(current) + 1) % len(ring) if current in ring else 0])
-    app.flash = f"Model: {app.talk.model}"
-
-
-async def scoped_models(app: App, _: str) -> None:
-    settings = app.settings()
+async def cycle_model(context: CommandContext) -> None:
+    """Go to the next scoped model or, if there are none, to the next hosted one that has a key."""
+    conversation = context.conversation
+    conversation.require_own()
+    settings = context.load_settings()
     models = await in_background(list_models, settings)
-    chosen = list(before := _in_scope(settings, models))
-    title = f"Models that {app.keymap.label('next_model')} cycles through"
+    ready = [model for model in models if model.ready]
+    cycle = _scoped_references(settings, ready)
+    if not cycle:
+        cycle = [model.reference for model in ready if model.provider != "local"]
+
+    current = conversation.options.model
+    if all(reference == current for reference in cycle):
+        raise RefusedError("there is no other model to go to. See /scoped-models and /login.")
+    conversation.options = _options_for_model(context, _next_in_cycle(cycle, current))
+    context.display.flash(f"Model: {conversation.model}")
+
+
+def _options_for_model(context: CommandContext, reference: str) -> Options:
+    """Return the options with this model. An unknown one is taken for an id at --base-url."""
+    options = context.conversation.options
+    problem = model_fault(reference, context.load_settings())
+    if not problem:
+        return evolve(without_model(options), model=reference)
+    for endpoint in (options, context.flags):
+        if endpoint.base_url:
+            return evolve(options, model=reference, base_url=endpoint.base_url, api=endpoint.api)
+    raise RefusedError(problem)
+
+
+async def _pick_model(context: CommandContext) -> str:
+    """Let the user pick a provider and then a model. Esc goes back by one step."""
+    by_provider: dict[str, dict[str, ListedModel]] = {}
+    for model in await in_background(list_models, context.load_settings()):
+        by_provider.setdefault(model.provider, {})[model.reference] = model
+    providers = [_provider_choice(list(models.values())) for models in by_provider.values()]
+
+    current = context.conversation.options.model or ""
+    provider = current.partition("/")[0]
+    reference = ""
+    while not reference:
+        provider = await pick(context.display, "Provider", providers, provider)
+        if not provider:
+            return ""
+        choices = [_model_choice(model) for model in by_provider[provider].values()]
+        reference = await pick(context.display, f"Model of {provider}", choices, current)
+
+    if by_provider[provider][reference].ready:
+        return reference
+    has_key = await ask_for_key(context, provider)
+    return reference if has_key else ""
+
+
+def _provider_choice(models: Sequence[ListedModel]) -> PickerItem[str]:
+    note = count(len(models), "model")
+    if not models[0].ready:
+        note += " · no key"
+    return choice(models[0].provider, note)
+
+
+def _model_choice(model: ListedModel, prefix: str = "") -> PickerItem[str]:
+    notes = []
+    if model.window:
+        notes.append(f"{model.window / 1000:.0f}k")
+    if model.price:
+        notes.append(f"${model.price.input:g} in, ${model.price.output:g} out")
+    if not model.ready:
+        notes.append("no key")
+    return choice(model.reference, SEPARATOR.join(notes), prefix)
+
+
+# The scoped models, which are those that a key cycles through
+
+
+async def edit_scope(context: CommandContext, _: str) -> None:
+    settings = context.load_settings()
+    models = await in_background(list_models, settings)
+    saved = _scoped_references(settings, models)
+    marked = list(saved)
+    title = f"Models that {context.keymap.label('next_model')} cycles through"
     picker = Picker[str](title, {"enter": "Enter saves", "tab": "Tab marks"})
     while True:
-        marks = {True: "[x] ", False: "[ ] "}
-        items = [_item(m.reference, _facts(m), marks[m.reference in chosen]) for m in models]
-        if (key := await app.show(picker.offer(items, picker.chosen))) != "tab":
+        choices = [_model_choice(model, checkbox(model.reference in marked)) for model in models]
+        picker.load(choices, picker.selected)
+        key = await context.display.show(picker)
+        if key != "tab":
             break
-        if reference := picker.chosen:
-            chosen.remove(reference) if reference in chosen else chosen.append(reference)
-    if key and chosen != before:
-        await in_background(_save_scope, settings, chosen)
-        app.tell(f"{count(len(chosen), 'scoped model')} saved in {settings.path}.")
+        if picker.selected in marked:
+            marked.remove(picker.selected)
+        elif picker.selected:
+            marked.append(picker.selected)
+
+    if key == "enter" and marked != saved:
+        await in_background(_save_scope, settings.path, marked)
+        context.display.notify(f"{count(len(marked), 'scoped model')} saved in {settings.path}.")
 
 
-def _save_scope(settings: Settings, chosen: list[str]) -> None:
+def _scoped_references(settings: Settings, models: Sequence[ListedModel]) -> list[str]:
+    """Return the models that match the `scoped_models` patterns, in the order of the patterns."""
+    references = []
+    for pattern in settings.scoped_models:
+        for model in models:
+            if model.reference == pattern or fnmatchcase(model.reference, pattern):
+                references.append(model.reference)
+    return list(dict.fromkeys(references))
+
+
+def _save_scope(path: Path, references: list[str]) -> None:
     import tomlkit
 
-    path = settings.path
     with locked_folder(path.parent):
         document = tomlkit.parse(read_text(path, missing_ok=True))
-        document["scoped_models"] = chosen
-        mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
+        document["scoped_models"] = references
+        mode = 0o600
+        if path.exists():
+            mode = path.stat().st_mode & 0o777
         write_atomically(path, tomlkit.dumps(document).encode(), mode)
-
-
-def providers(app: App, typed: str) -> list[str]:
-    return [*app.settings().provider_names, *SERVICES]
-
-
-async def login(app: App, provider: str) -> None:
-    names = providers(app, "")
-    if provider := provider or await _pick(app, "Provider", [_item(n) for n in names], None):
-        if provider not in names:  # it may be a key that was pasted in the wrong place
-            raise RefusedError("that is not a provider. Use /login alone, and pick one.")
-        if await _store_key(app, provider) and app.talk.model.startswith(f"{provider}/"):
-            if app.talk.status.is_running or app.talk.is_attached:
-                return app.tell("This session keeps its old key until it is opened again.")
-            async with app.talk.at_rest():
-                pass
-    return None
-
-
-async def _store_key(app: App, provider: str) -> bool:
-    if key := await app.show(Question(f"The key for {provider}:", is_secret=True)):
-        await in_background(store_key, app.folders, provider, key)
-        app.tell(f"The key for {provider} is stored.")
-    return bool(key)

@@ -1,124 +1,121 @@
-"""What the held session adds to the UI: skills, extensions' commands and shortcuts, and /mcp."""
+"""This module adds the session's skills, and its extensions' commands and shortcuts, to the UI.
+
+They never replace a command or a key that is built in. /reload and /mcp are here too.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ...base.errors import OarlockError
 from ...base.text import count, one_line, printable
 from ...core.messages import Json
-from ..input.keys import ACTIONS, Handlers, sequence, spelled
+from ..input.keys import ACTIONS, is_bindable, parse_key
 from ..render.blocks import ListingBlock, NoteBlock
-from .registry import COMMANDS, SlashCommand
+from ..session.conversation import UserInput
+from .context import CommandContext, SlashCommand
 
-if TYPE_CHECKING:
-    from ..app import App
-
-
-class PluginUi:
-    """What the UI has built in is never replaced."""
-
-    def __init__(self, app: App) -> None:
-        self._app = app
-        self._facts: Json | None = None  # of the opening that was last asked
-        self._warned: set[str] = set()
-        self.commands = dict(_BUILT_IN)
-        self.shortcuts: dict[str, str] = {}  # by key, a command line
-
-    def follow(self) -> None:
-        """Call it when another session may be held."""
-        if self._app.talk.id and self._app.talk.facts is not self._facts:
-            self._facts = self._app.talk.facts
-            self._app.start(self.ask())
-
-    async def ask(self) -> None:
-        with suppress(OarlockError):  # it has ended, and that is told elsewhere
-            self.take(await self._app.talk.send("extensions"))
-
-    def take(self, offer: Json) -> None:
-        self.commands, self.shortcuts = dict(_BUILT_IN), {}
-        for command in offer["commands"]:
-            if (name := command["name"]) in _BUILT_IN:
-                self._warn(f"An extension's /{name} is ignored: that command is built in.")
-            else:
-                self.commands[name] = SlashCommand(
-                    partial(_invoke, name), _brief(command), "[TEXT]"
-                )
-        for skill in offer["skills"]:
-            name = f"skill:{skill['name']}"
-            self.commands[name] = SlashCommand(partial(_call_skill, name), _brief(skill), "[TEXT]")
-        names = (name for action in ACTIONS for name in self._app.keymap.names(action))
-        taken = {sequence(name) for name in (*names, "up", "down")}
-        for shortcut in offer["shortcuts"]:
-            keys = sequence(key := shortcut["key"])
-            if keys is None or len(keys[0]) == 1 or keys in taken:
-                self._warn(f"An extension's shortcut {key} is ignored: it is taken, or is no key.")
-            else:
-                taken.add(keys)
-                self.shortcuts[key] = shortcut["command"]
-        self._app.rebind()
-
-    def keys(self, handle: Callable[[str], None]) -> Handlers:
-        return {key: partial(handle, line) for key, line in self.shortcuts.items()}
-
-    def hotkeys(self) -> list[tuple[str, str]]:
-        return [(spelled(key), line) for key, line in self.shortcuts.items()]
-
-    def _warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self._app.warn(text)
+_MAX_DESCRIPTION_CHARACTERS = 100
 
 
-def _brief(item: Json) -> str:
-    return one_line(printable(item["description"]), 100)
+async def load_plugin_commands(context: CommandContext) -> None:
+    """Ask the session what its plugins offer, and put that into the command table."""
+    with suppress(OarlockError):  # the session has ended, which is reported elsewhere
+        plugins = await context.conversation.send("extensions")
+        _install(context, plugins)
 
 
-async def _call_skill(name: str, app: App, text: str) -> None:
-    """For a shortcut. One that is typed is sent like any message."""
-    app.actions.say(f"/{name} {text}".strip(), "next", ())
+async def reload(context: CommandContext, _: str) -> None:
+    conversation = context.conversation
+    conversation.require_idle()
+    async with conversation.busy("reloading"):
+        plugins = await conversation.send("reload")
+    _install(context, plugins)
+
+    for notice in plugins["notices"]:
+        context.display.warn(notice)
+    loaded = [extension for extension in plugins["extensions"] if not extension["error"]]
+    extensions = count(len(loaded), "extension")
+    skills = count(len(plugins["skills"]), "skill")
+    context.display.notify(f"Reloaded {extensions} and {skills}.")
 
 
-async def _invoke(name: str, app: App, text: str) -> None:
-    async def invoke() -> None:
-        reply = await app.talk.send("invoke", name=name, text=text)
-        if reply["text"].strip() and reply["is_prompt"]:
-            app.actions.say(reply["text"], "next", ())
-        elif reply["text"].strip():
-            app.add(NoteBlock(reply["text"], ""))
-
-    app.start(invoke())  # a slow one must not hold back what is typed next
+async def show_mcp_servers(context: CommandContext, _: str) -> None:
+    reply = await context.conversation.send("mcp")
+    rows = [(printable(server["name"]), _describe_server(server)) for server in reply["servers"]]
+    if rows:
+        context.display.add(ListingBlock(rows))
+    else:
+        context.display.notify("There is no MCP server. Run `oarlock mcp add`, and then /reload.")
 
 
-async def _reload(app: App, _: str) -> None:
-    app.talk.require_idle()
-    async with app.talk.busy("reloading"):
-        offer = await app.talk.send("reload")
-    app.extending.take(offer)
-    for notice in offer["notices"]:
-        app.warn(notice)
-    loaded = count(sum(not one["error"] for one in offer["extensions"]), "extension")
-    app.tell(f"Reloaded {loaded} and {count(len(offer['skills']), 'skill')}.")
-
-
-async def _mcp(app: App, _: str) -> None:
-    if not (servers := (await app.talk.send("mcp"))["servers"]):
-        return app.tell("There is no MCP server. Run `oarlock mcp add`, and then /reload.")
-    return app.add(
-        ListingBlock([(printable(server["name"]), _state(server)) for server in servers])
-    )
-
-
-def _state(server: Json) -> str:
+def _describe_server(server: Json) -> str:
     if server["error"]:
         return f"failed: {server['error']}"
-    return f"{count(len(server['tools']), 'tool')}: {', '.join(server['tools'])}".rstrip(": ")
+    tools = server["tools"]
+    if not tools:
+        return "0 tools"
+    return f"{count(len(tools), 'tool')}: {', '.join(tools)}"
 
 
-_BUILT_IN = COMMANDS | {
-    "mcp": SlashCommand(_mcp, "Show the MCP servers and their tools"),
-    "reload": SlashCommand(_reload, "Load extensions, skills and MCP servers again"),
-}
+def _install(context: CommandContext, plugins: Json) -> None:
+    context.commands.by_name = _commands_with(context, plugins)
+    context.commands.shortcuts = _usable_shortcuts(context, plugins)
+
+
+def _commands_with(context: CommandContext, plugins: Json) -> dict[str, SlashCommand]:
+    commands = dict(context.commands.built_in)
+    for command in plugins["commands"]:
+        name = command["name"]
+        if name in context.commands.built_in:
+            warning = f"An extension's /{name} is ignored: that command is built in."
+            context.display.warn_once(warning)
+        else:
+            run = partial(_start_extension_command, name)
+            commands[name] = SlashCommand(run, _description(command), "[TEXT]")
+    for skill in plugins["skills"]:
+        name = f"skill:{skill['name']}"
+        commands[name] = SlashCommand(partial(_call_skill, name), _description(skill), "[TEXT]")
+    return commands
+
+
+def _usable_shortcuts(context: CommandContext, plugins: Json) -> dict[str, str]:
+    taken = {parse_key("up"), parse_key("down")}
+    for action in ACTIONS:
+        taken.update(parse_key(key) for key in context.keymap.keys_of(action))
+
+    shortcuts = {}
+    for shortcut in plugins["shortcuts"]:
+        key = shortcut["key"]
+        if is_bindable(key) and parse_key(key) not in taken:
+            taken.add(parse_key(key))
+            shortcuts[key] = shortcut["command"]
+        else:
+            warning = f"An extension's shortcut {key} is ignored: it is taken, or is no key."
+            context.display.warn_once(warning)
+    return shortcuts
+
+
+def _description(plugin: Json) -> str:
+    return one_line(printable(plugin["description"]), _MAX_DESCRIPTION_CHARACTERS)
+
+
+async def _call_skill(name: str, context: CommandContext, text: str) -> None:
+    """Call a skill for a shortcut. A call that is typed is sent like any other message."""
+    context.outbox.send(UserInput(f"/{name} {text}".strip()))
+
+
+async def _start_extension_command(name: str, context: CommandContext, text: str) -> None:
+    """Run the command in the background, so that a slow one holds back nothing that follows."""
+    context.display.spawn(_run_extension_command(name, context, text))
+
+
+async def _run_extension_command(name: str, context: CommandContext, text: str) -> None:
+    reply = await context.conversation.send("invoke", name=name, text=text)
+    if not reply["text"].strip():
+        return
+    if reply["is_prompt"]:
+        context.outbox.send(UserInput(reply["text"]))
+    else:
+        context.display.add(NoteBlock(reply["text"], style=""))

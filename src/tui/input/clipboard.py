@@ -1,4 +1,7 @@
-"""The desktop's clipboard, through whichever of the usual programs is there. It all blocks."""
+"""This module uses the desktop's clipboard, through whichever of the usual programs is installed.
+
+Its functions block.
+"""
 
 from __future__ import annotations
 
@@ -6,55 +9,72 @@ import base64
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from ...base.errors import RefusedError
 from ...store.images import media_type
 
-# Each with the variable that says that its display is there.
-_COPIERS = (
-    ("WAYLAND_DISPLAY", "wl-copy"),
-    ("DISPLAY", "xclip -selection clipboard"),
-    ("DISPLAY", "xsel --clipboard --input"),
-)
-_PASTERS = (
-    ("WAYLAND_DISPLAY", "wl-paste --no-newline --type image/png"),
-    ("DISPLAY", "xclip -selection clipboard -target image/png -out"),
-)
-_SECONDS = 5
+
+class _ClipboardProgram(NamedTuple):
+    display_variable: str  # it is set where the program can work
+    command: str
 
 
-def _usable(programs: tuple[tuple[str, str], ...]) -> list[list[str]]:
-    commands = [command.split() for variable, command in programs if os.environ.get(variable)]
-    return [command for command in commands if shutil.which(command[0])]
+_COPY_PROGRAMS = (
+    _ClipboardProgram("WAYLAND_DISPLAY", "wl-copy"),
+    _ClipboardProgram("DISPLAY", "xclip -selection clipboard"),
+    _ClipboardProgram("DISPLAY", "xsel --clipboard --input"),
+)
+_PASTE_PROGRAMS = (
+    _ClipboardProgram("WAYLAND_DISPLAY", "wl-paste --no-newline --type image/png"),
+    _ClipboardProgram("DISPLAY", "xclip -selection clipboard -target image/png -out"),
+)
+_TIMEOUT_SECONDS = 5
 
 
 def copy(text: str) -> bool:
-    """False if no program took it."""
-    quiet = subprocess.DEVNULL  # a pipe would stay open: these go on serving the selection
-    for command in _usable(_COPIERS):
+    """Copy `text`, and say whether any program took it."""
+    for command in _usable_commands(_COPY_PROGRAMS):
         with suppress(OSError, subprocess.SubprocessError):
-            data = text.encode()
             subprocess.run(
-                command, input=data, stdout=quiet, stderr=quiet, timeout=_SECONDS, check=True
+                command,
+                input=text.encode(),
+                # A pipe would stay open, because the program lives on to serve the selection.
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=_TIMEOUT_SECONDS,
+                check=True,
             )
             return True
     return False
 
 
 def copy_sequence(text: str) -> str:
-    """OSC 52, which asks the terminal itself, also over SSH."""
-    return f"\x1b]52;c;{base64.b64encode(text.encode()).decode()}\x07"
+    """Return the OSC 52 sequence that asks the terminal itself to copy, which works over SSH."""
+    encoded = base64.b64encode(text.encode()).decode()
+    return f"\x1b]52;c;{encoded}\x07"
 
 
-def image() -> bytes:
-    if not (commands := _usable(_PASTERS)):
+def read_image() -> bytes:
+    commands = _usable_commands(_PASTE_PROGRAMS)
+    if not commands:
         raise RefusedError("reading the clipboard needs wl-paste or xclip. Or use /image FILE.")
     for command in commands:
         with suppress(OSError, subprocess.SubprocessError):
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+            result = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
             )
-            if media_type(done.stdout):
-                return done.stdout
+            if media_type(result.stdout):
+                return result.stdout
     raise RefusedError("the clipboard has no image. Copy one, or use /image FILE.")
+
+
+def _usable_commands(programs: Sequence[_ClipboardProgram]) -> list[list[str]]:
+    commands = []
+    for program in programs:
+        command = program.command.split()
+        if os.environ.get(program.display_variable) and shutil.which(command[0]):
+            commands.append(command)
+    return commands

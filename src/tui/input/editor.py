@@ -1,4 +1,4 @@
-"""The draft: its text, its images, its history and its completions."""
+"""This module holds the draft that the user is writing, with its images and its history."""
 
 from __future__ import annotations
 
@@ -8,44 +8,112 @@ import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from rich.text import Text
 
-from ...base.text import one_line, visible, well_formed
+from ...base.text import visible, well_formed
 from ...store.images import media_type
-from ..render.field import draw_field, move_by_row
-from ..render.renderer import Drawn
-from ..render.styles import ACCENT, QUIET, wrap
-from ..session.connections import in_background
-from .completion import fuzzy, workspace_paths
-from .panels import menu
+from ..display import Display
+from ..render.field import draw_field, position_in_row
+from ..render.renderer import Drawing
+from ..render.styles import ACCENT, wrap
+from ..session.conversation import UserInput
+from .completion import CompletionMenu, CompletionSource
 
-if TYPE_CHECKING:
-    from ..app import App
-
-_COMMAND = re.compile(r"/([\w:-]*)(?: +(.*))?")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
-_MENTION_SO_FAR = re.compile(r'(?<!\S)@([^\s"]*)\Z')
-_MENU_ROWS = 8
-_MOST_HISTORY = 1000
+_MAX_MENU_ROWS = 8
+_MAX_HISTORY_ENTRIES = 1000
+_MAX_DROPPED_PATH_CHARACTERS = 1000
+_IMAGE_SIGNATURE_BYTES = 16
 
 
-class Offer(NamedTuple):
-    text: str  # what takes the place of the word that is being typed
-    meaning: str = ""
+class Editor:
+    """The editor holds the draft. prompt_toolkit's own key bindings edit its buffer."""
+
+    def __init__(self, display: Display, source: CompletionSource, history_file: Path) -> None:
+        self.buffer = Buffer(history=_BestEffortHistory(history_file), tempfile_suffix=".md")
+        self.completions = CompletionMenu(self.buffer, display, source)
+        self._images: list[str] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.buffer.text or self._images)
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._images)
+
+    def attach(self, images: Sequence[str]) -> None:
+        self._images = without_repeats([*self._images, *images])
+
+    def take(self) -> UserInput:
+        """Empty the editor, add the draft to the history, and return it."""
+        draft = UserInput(self.buffer.text, self._images)
+        may_hold_key = draft.text.split()[:1] == ["/login"]
+        self.buffer.reset(append_to_history=not may_hold_key)
+        self._images = []
+        self.completions.reset()
+        return draft
+
+    def restore(self, text: str, images: Sequence[str] = ()) -> None:
+        """Put a message back into the editor, before whatever has been typed since."""
+        paragraphs = [paragraph for paragraph in (text, self.buffer.text) if paragraph]
+        self.buffer.save_to_undo_stack()
+        self.buffer.document = Document("\n\n".join(paragraphs))
+        self._images = without_repeats([*images, *self._images])
+        self.completions.close()
+
+    def clear(self) -> None:
+        self.buffer.text = ""  # unlike after a reset, undo brings the text back
+        self._images = []
+
+    def paste(self, text: str) -> None:
+        """Insert `text`, or attach the image whose path it is."""
+        image = _dropped_image(text)
+        if image and not self.buffer.text.startswith("/"):
+            self._images.append(image)
+            return
+        self.buffer.insert_text(text)
+        self.completions.close()
+
+    def move(self, step: int, width: int) -> None:
+        """Go down by 1 or up by -1: in the menu, or else in the draft, or else in the history."""
+        if self.completions.is_open:
+            self.completions.move(step)
+            return
+        position = position_in_row(self.buffer, width, step)
+        if position is not None:
+            self.buffer.cursor_position = position
+            return
+
+        if step > 0:
+            self.buffer.history_forward()
+        else:
+            self.buffer.history_backward()
+        self.buffer.cursor_position = len(self.buffer.text)
+        self.completions.cancel()  # or a recalled command's menu would take the next key
+
+    def draw(self, width: int, height: int, placeholder: str) -> Drawing:
+        attachments = []
+        if self._images:
+            names = ", ".join(visible(os.path.basename(path)) for path in self._images)
+            attachments = wrap(Text(f"  Attached: {names}", ACCENT), width)
+        field = draw_field(self.buffer, width, height=max(height // 2, 1), placeholder=placeholder)
+        menu = self.completions.draw(width, min(_MAX_MENU_ROWS, height // 2))
+        return field.between(attachments, menu)
 
 
-class _History(FileHistory):
-    """A convenience, so a full disk or a wrong owner only costs the history."""
+class _BestEffortHistory(FileHistory):
+    """This history ignores errors, so that a full disk or a wrong owner costs only the history."""
 
     def load_history_strings(self) -> Iterable[str]:
-        with suppress(OSError):
-            return list(super().load_history_strings())[:_MOST_HISTORY]
-        return []
+        try:
+            return list(super().load_history_strings())[:_MAX_HISTORY_ENTRIES]
+        except OSError:
+            return []
 
     def store_string(self, string: str) -> None:
         with suppress(OSError):
@@ -53,141 +121,42 @@ class _History(FileHistory):
             super().store_string(well_formed(string))
 
 
+def resolve_path(typed: str, workspace: str) -> str:
+    return os.path.join(workspace, os.path.expanduser(typed))
+
+
 def is_image(path: str) -> bool:
-    with suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return bool(media_type(file.read(16)))
-    return False
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return bool(media_type(file.read(_IMAGE_SIGNATURE_BYTES)))
+    except OSError:
+        return False
 
 
-class Editor:
-    def __init__(self, app: App, history: Path) -> None:
-        self.buffer = Buffer(history=_History(history), tempfile_suffix=".md")
-        self.buffer.on_text_changed += self._changed
-        self.buffer.on_cursor_position_changed += self._changed
-        self.images: list[str] = []
-        self.offers: list[Offer] = []
-        self._app = app
-        self._start = self._index = 0
-        self._enter_accepts = False
-        self._paths: list[str] | None = None
+def mentioned_images(text: str, workspace: str) -> list[str]:
+    """Return the paths of the images that `text` names with an @."""
+    images = []
+    for quoted, bare in _MENTION.findall(text):
+        path = resolve_path(quoted or bare.rstrip(".,;:?!)"), workspace)
+        if is_image(path):
+            images.append(path)
+    return images
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.buffer.text or self.images)
 
-    def path(self, typed: str) -> str:
-        return os.path.join(self._app.talk.workspace, os.path.expanduser(typed))
+def without_repeats(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(paths))
 
-    def take(self) -> tuple[str, list[str]]:
-        """The draft, which goes into the history."""
-        text, images, self.images = self.buffer.text, self.images, []
-        self.buffer.reset(append_to_history=text.split()[:1] != ["/login"])  # it may have a key
-        self.offers, self._paths = [], None
-        return text, images
 
-    def mentioned_images(self, text: str) -> list[str]:
-        names = (quoted or bare.rstrip(".,;:?!)") for quoted, bare in _MENTION.findall(text))
-        return [path for path in map(self.path, names) if is_image(path)]
-
-    def give_back(self, text: str, images: Sequence[str] = ()) -> None:
-        """Put text before the draft."""
-        self.buffer.save_to_undo_stack()
-        self.buffer.document = Document("\n\n".join(filter(None, (text, self.buffer.text))))
-        self.images, self.offers = list(dict.fromkeys((*images, *self.images))), []
-
-    def clear(self) -> None:
-        self.buffer.text, self.images = "", []  # undo brings the text back
-
-    def paste(self, text: str) -> None:
-        """A file that is dropped on the terminal arrives as its quoted path."""
-        with suppress(ValueError):
-            (word,) = shlex.split(text) if len(text) < 1000 else []
-            if is_image(word) and os.path.isabs(word) and not self.buffer.text.startswith("/"):
-                self.images.append(word)
-                return
-        self.buffer.insert_text(text)
-        self.offers = []
-
-    def move(self, step: int, width: int) -> None:
-        if self.offers:
-            self._index, self._enter_accepts = (self._index + step) % len(self.offers), True
-        elif not move_by_row(self.buffer, width, step):
-            (self.buffer.history_forward if step > 0 else self.buffer.history_backward)()
-            self.buffer.cursor_position = len(self.buffer.text)
-            self.offers = []
-            self._start = -1  # or a recalled command's menu would take the next key
-
-    # Completion
-
-    def _changed(self, buffer: Buffer) -> None:
-        before = buffer.document.text_before_cursor
-        earlier, earlier_start = [offer.text for offer in self.offers], self._start
-        self.offers, self._index, self._start = [], 0, -1
-        if command := _COMMAND.fullmatch(before):
-            name, argument = command.groups()
-            known = self._app.extending.commands
-            if argument is None:
-                self._start, self._enter_accepts = 0, True
-                names = fuzzy(name, known) if name else list(known)
-                self.offers = [Offer(f"/{n}", known[n].help) for n in names]
-            elif name in known and known[name].choices:
-                self._start, self._enter_accepts = command.start(2), False
-                self._app.start(self._offer_arguments(before, name, argument))
-        elif mention := _MENTION_SO_FAR.search(before, max(len(before) - 300, 0)):
-            self._start, self._enter_accepts = mention.start(), True
-            self._app.start(self._offer_paths(before, mention[1]))
-        if self._start == earlier_start and not self.offers:  # or it would blink while we look
-            self.offers = [Offer(text) for text in fuzzy(before[self._start :], earlier)]
-
-    def _is_at(self, before: str) -> bool:
-        return self._start >= 0 and self.buffer.document.text_before_cursor == before
-
-    async def _offer_arguments(self, before: str, name: str, typed: str) -> None:
-        choices = self._app.extending.commands[name].choices
-        if choices and self._is_at(before):
-            found = await in_background(choices, self._app, typed)
-            if self._is_at(before):
-                self.offers = [Offer(c) for c in (fuzzy(typed, found) if typed else found)]
-
-    async def _offer_paths(self, before: str, typed: str) -> None:
-        if self._paths is None:
-            self._paths = []
-            self._paths = await in_background(workspace_paths, self._app.talk.workspace)
-            if self._start >= 0:
-                self._changed(self.buffer)
-        elif self._is_at(before):
-            found = await in_background(fuzzy, typed, self._paths)
-            if self._is_at(before):
-                self.offers = [Offer(f'@"{p}"' if " " in p else f"@{p}") for p in found]
-
-    def complete(self) -> None:
-        if self.offers:
-            text, buffer = self.offers[self._index].text, self.buffer
-            ends = not (text.endswith("/") or (self._start and buffer.text.startswith("/")))
-            head = buffer.text[: self._start] + text + " " * ends
-            buffer.document = Document(head + buffer.document.text_after_cursor, len(head))
-            self.offers = self.offers if text.endswith("/") else []
-
-    def enter(self) -> bool:
-        """Take the completion that is pointed at. False if that leaves nothing to send yet."""
-        if not (self.offers and self._enter_accepts):
-            return True
-        text = self.offers[self._index].text
-        if text == self.buffer.text[self._start : self.buffer.cursor_position]:
-            return True
-        self.complete()
-        return not (text.startswith("@") or text.endswith("/"))
-
-    def draw(self, width: int, height: int, hint: str) -> Drawn:
-        names = ", ".join(visible(os.path.basename(path)) for path in self.images)
-        above = wrap(Text(f"  Attached: {names}", ACCENT), width) if names else []
-        column = max((len(offer.text) for offer in self.offers if offer.meaning), default=0) + 2
-        rows = [
-            Text.assemble(one_line(visible(text), 300).ljust(column), (meaning, QUIET))
-            for text, meaning in self.offers
-        ]
-        below = menu(rows, self._index, width - 2, min(_MENU_ROWS, height // 2)) if rows else []
-        field = draw_field(self.buffer, width, max(height // 2, 1), hint)
-        return field.between(above, [Text("  ") + line for line in below])
+def _dropped_image(pasted: str) -> str | None:
+    """Return the image that was dropped on the terminal, which arrives as its quoted path."""
+    if len(pasted) >= _MAX_DROPPED_PATH_CHARACTERS:
+        return None
+    try:
+        words = shlex.split(pasted)
+    except ValueError:
+        return None
+    if len(words) == 1 and os.path.isabs(words[0]) and is_image(words[0]):
+        return words[0]
+    return None

@@ -1,76 +1,97 @@
-"""When the agent's request takes the keys, and when it gives them up."""
+"""This module decides when a request of the agent's takes the keys, and when it gives them up."""
 
 from __future__ import annotations
 
-import time
-from typing import TYPE_CHECKING
-
 from ...base.errors import OarlockError
 from ...core.events import Event
-from .requests import Approval, Form, RequestPanel
+from ..display import Display
+from ..session.conversation import Conversation
+from .editor import Editor
+from .requests import ApprovalPanel, FormPanel, RequestPanel
 
-if TYPE_CHECKING:
-    from ..app import App
-
-_QUIET_SECONDS = 0.3  # since the last key, so that a request never opens under someone's fingers
+# A request opens only this long after the last key, so that it never opens under someone's fingers.
+_QUIET_SECONDS = 0.3
 
 
-class Attention:
-    def __init__(self, app: App) -> None:
-        self._app = app
-        self.request: RequestPanel | None = None
+class RequestFocus:
+    """This keeps a panel for the request that the session waits on, and sends the answer."""
+
+    def __init__(self, display: Display, conversation: Conversation, editor: Editor) -> None:
+        self._display = display
+        self._conversation = conversation
+        self._editor = editor
+        self._panel: RequestPanel | None = None
 
     @property
-    def panel(self) -> RequestPanel | None:
-        request = self.request
-        return request if request and request.is_open and not request.result.done() else None
+    def has_request(self) -> bool:
+        return self._panel is not None
+
+    @property
+    def open_panel(self) -> RequestPanel | None:
+        panel = self._panel
+        if panel and panel.is_open and not panel.result.done():
+            return panel
+        return None
 
     def open(self) -> None:
-        if self.request:
-            self.request.is_open = True
+        if self._panel:
+            self._panel.is_open = True
 
-    def hear(self, event: Event | None) -> None:
-        talk, request = self._app.talk, self.request
-        if request and talk.status.request is not request.event:
-            self.request = None
-            if not request.result.done():
-                self._dropped(request, event)
-        if (waiting := talk.status.request) and not self.request:
-            self._ask(waiting)
+    def seconds_until_opening(self, seconds_since_key: float) -> float | None:
+        """Return how soon the request should open by itself, or None if it should not."""
+        panel = self._panel
+        if panel is None or panel.is_open or not panel.opens_itself or not self._editor.is_empty:
+            return None
+        return max(_QUIET_SECONDS - seconds_since_key, 0)
 
-    def _dropped(self, request: RequestPanel, event: Event | None) -> None:
-        request.finish()
-        if request.buffer.text:
-            self._app.editor.give_back(request.buffer.text)
-        if event and event.data.get("by") == "user":
-            verdicts = {True: "Approved", False: "Rejected"}
-            verdict = verdicts[event.data["approved"]] if "approved" in event.data else "Answered"
-            self._app.tell(f"{verdict} from another terminal.")
+    def print_if_too_long(self, width: int, height: int) -> None:
+        """Print a request that does not fit, so that nothing is approved that cannot be read."""
+        panel = self._panel
+        if panel and not panel.is_in_transcript and not panel.fits(width, height):
+            panel.is_in_transcript = True
+            self._display.add(panel)
 
-    def _ask(self, event: Event) -> None:
-        self.request = request = (Form if event.kind == "input_request" else Approval)(event)
+    def update(self, cause: Event | None = None) -> None:
+        """Follow the session's status, which the event `cause` may just have changed."""
+        request = self._conversation.status.request
+        panel = self._panel
+        if panel and panel.event is not request:
+            self._panel = None
+            if not panel.result.done():
+                self._dismiss(panel, cause)
+        if request and not self._panel:
+            self._ask(request)
 
-        async def pass_on() -> None:
-            if command := await request.result:
-                try:
-                    await self._app.talk.send(**command)
-                except OarlockError:
-                    if self.request is request:
-                        self._ask(event)
-                    raise
+    def _dismiss(self, panel: RequestPanel, cause: Event | None) -> None:
+        """Close a request that has ended without our answer. What was typed into it is kept."""
+        panel.finish()
+        if panel.buffer.text:
+            self._editor.restore(panel.buffer.text)
+        if cause and cause.data.get("by") == "user":
+            self._display.notify(f"{_outcome(cause)} from another terminal.")
 
-        self._app.start(pass_on())
+    def _ask(self, request: Event) -> None:
+        if request.kind == "input_request":
+            self._panel = FormPanel(request)
+        else:
+            self._panel = ApprovalPanel(request)
+        self._display.spawn(self._send_answer(self._panel))
 
-    def review(self, width: int, height: int) -> None:
-        """Before a frame."""
-        app, request = self._app, self.request
-        if request is None:
+    async def _send_answer(self, panel: RequestPanel) -> None:
+        command = await panel.result
+        if command is None:
             return
-        if not request.is_printed and not request.fits(width, height):
-            request.is_printed = True  # nothing is approved that could not be read in full
-            app.add(request)
-        if request.opens_itself and not request.is_open and app.editor.is_empty and not app.panel:
-            if (wait := app.last_key + _QUIET_SECONDS - time.monotonic()) > 0:
-                app.refresh(wait)
-            else:
-                request.is_open = True
+        try:
+            await self._conversation.send(**command)
+        except OarlockError:
+            if self._panel is panel:  # the request still stands
+                self._ask(panel.event)
+            raise
+
+
+def _outcome(result: Event) -> str:
+    if "approved" not in result.data:
+        return "Answered"
+    if result.data["approved"]:
+        return "Approved"
+    return "Rejected"

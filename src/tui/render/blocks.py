@@ -1,4 +1,4 @@
-"""The parts of a transcript. Each gives its lines for good once, and a preview until then."""
+"""This module defines the blocks that a transcript is made of, other than tool calls."""
 
 from __future__ import annotations
 
@@ -6,159 +6,217 @@ from rich.text import Text
 
 from ...base.text import printable
 from ...core.messages import Json
-from .markdown import Markdown
-from .styles import ACCENT, GOOD, POINTER, QUIET, Viewport, hang, left_out
+from .markdown import MarkdownStream
+from .styles import ACCENT, BAD, DIM, GOOD, POINTER, WARNING, Viewport, omitted_lines, wrap_after
 
-_SAID_LINES = 40
+_MAX_MESSAGE_LINES = 40
+_MAX_NAME_COLUMN_SHARE = 0.4  # of the width
+_PREVIEW_DELTAS = 400
+_PREVIEW_CHARACTERS = 1200
+_THINKING_MARGIN = "┆ "
 
 
 class Block:
-    is_done = True
-    is_spaced = True  # whether a blank line comes before it
-    _taken = False
+    """A block is one part of a transcript. It gives out its final lines once, with `take`.
 
-    def lines(self, view: Viewport) -> list[Text]:
+    Until then, `peek` gives a preview. A simple block only has to define `lines`.
+    """
+
+    is_done = True
+    has_blank_line_above = True
+    _is_taken = False
+
+    def lines(self, viewport: Viewport) -> list[Text]:
         raise NotImplementedError
 
-    def take(self, view: Viewport) -> list[Text] | None:
-        """The next lines that will not change. None if there are none, for now or for good."""
-        if self._taken or not self.is_done:
+    def take(self, viewport: Viewport) -> list[Text] | None:
+        """Return the next lines that will not change, or None if there are none at present."""
+        if self._is_taken or not self.is_done:
             return None
-        self._taken = True
-        return self.lines(view)
+        self._is_taken = True
+        return self.lines(viewport)
 
-    def peek(self, view: Viewport) -> list[Text]:
-        """What is not yet taken, as it stands."""
-        return [] if self._taken else self.lines(view)
+    def peek(self, viewport: Viewport) -> list[Text]:
+        """Return a preview of what has not been taken yet."""
+        if self._is_taken:
+            return []
+        return self.lines(viewport)
 
     def rewind(self) -> None:
-        self._taken = False
+        """Let the lines be taken again from the start."""
+        self._is_taken = False
 
 
 class NoteBlock(Block):
-    def __init__(
-        self, text: str | Text, style: str = QUIET, mark: str = "", spaced: bool = True
-    ) -> None:
-        self._text = Text(printable(text), style) if isinstance(text, str) else text
-        self._mark = Text(mark, style)
-        self.is_spaced = spaced
+    """A note is a remark by Oarlock itself."""
 
-    def lines(self, view: Viewport) -> list[Text]:
-        return hang(self._mark, self._text, view.width)
+    def __init__(
+        self,
+        text: str | Text,
+        style: str = DIM,
+        *,
+        prefix: str = "",
+        blank_line_above: bool = True,
+    ) -> None:
+        if isinstance(text, str):
+            text = Text(printable(text), style)
+        self._text = text
+        self._prefix = Text(prefix, style)
+        self.has_blank_line_above = blank_line_above
+
+    def lines(self, viewport: Viewport) -> list[Text]:
+        return wrap_after(self._prefix, self._text, viewport.width)
+
+
+def warning_note(text: str) -> NoteBlock:
+    return NoteBlock(text, WARNING, prefix="! ")
+
+
+def error_note(text: str) -> NoteBlock:
+    return NoteBlock(text, BAD, prefix="✗ ")
 
 
 class UserBlock(Block):
-    """A person's message."""
+    """This block shows a message from the user."""
 
-    def __init__(self, text: str, remark: str = "", spaced: bool = True) -> None:
-        self.is_spaced = spaced
-        self._lines, self._remark = printable(text).strip("\n").split("\n"), remark
+    def __init__(self, text: str, remark: str = "", *, blank_line_above: bool = True) -> None:
+        self._lines = printable(text).strip("\n").split("\n")
+        self._remark = remark
+        self.has_blank_line_above = blank_line_above
 
-    def lines(self, view: Viewport) -> list[Text]:
-        shown = self._lines if view.detail else self._lines[:_SAID_LINES]
-        text = Text.assemble(("\n".join(shown), "bold"), (self._remark, QUIET))
-        if hidden := len(self._lines) - len(shown):
-            text = Text("\n").join([text, left_out(hidden)])
-        return hang(Text(POINTER, f"bold {ACCENT}"), text, view.width)
+    def lines(self, viewport: Viewport) -> list[Text]:
+        shown = self._lines
+        if not viewport.shows_detail:
+            shown = shown[:_MAX_MESSAGE_LINES]
+        text = Text.assemble(("\n".join(shown), "bold"), (self._remark, DIM))
+        hidden = len(self._lines) - len(shown)
+        if hidden:
+            text = Text("\n").join([text, omitted_lines(hidden)])
+        return wrap_after(Text(POINTER, f"bold {ACCENT}"), text, viewport.width)
 
 
 class ListingBlock(Block):
-    """Pairs of a name and its meaning, in two columns where there is room."""
+    """This block lists names with their descriptions, in two columns where there is room."""
 
     def __init__(self, rows: list[tuple[str, str]]) -> None:
         self._rows = rows
 
-    def lines(self, view: Viewport) -> list[Text]:
-        column, lines = max(len(name) for name, _ in self._rows) + 2, []
-        for name, meaning in self._rows:
-            mark, text = Text(name.ljust(column), ACCENT), Text(printable(meaning))
-            if column > view.width * 0.4:
-                lines += [Text(name, ACCENT), *hang("  ", text, view.width)]
+    def lines(self, viewport: Viewport) -> list[Text]:
+        column = max(len(name) for name, _ in self._rows) + 2
+        has_two_columns = column <= viewport.width * _MAX_NAME_COLUMN_SHARE
+        lines = []
+        for name, description in self._rows:
+            text = Text(printable(description))
+            if has_two_columns:
+                lines += wrap_after(Text(name.ljust(column), ACCENT), text, viewport.width)
             else:
-                lines += hang(mark, text, view.width)
+                lines.append(Text(name, ACCENT))
+                lines += wrap_after("  ", text, viewport.width)
         return lines
 
 
 class PlanBlock(Block):
-    def __init__(self, todos: list[Json]) -> None:
-        self.todos = todos
+    """This block shows the agent's to-do list."""
 
-    def lines(self, view: Viewport) -> list[Text]:
-        done = sum(todo["status"] == "completed" for todo in self.todos)
-        lines = [Text.assemble(("● Plan", "bold"), (f" {done} of {len(self.todos)}", QUIET))]
-        for todo in self.todos:
-            mark, style = {
-                "completed": (Text("  ✓ ", GOOD), QUIET),
-                "in_progress": (Text("  ▸ ", ACCENT), "bold"),
-            }.get(todo["status"], (Text("  ○ ", QUIET), ""))
-            lines += hang(mark, Text(printable(todo["content"]), style), view.width)
+    def __init__(self, todos: list[Json]) -> None:
+        self._todos = todos
+
+    def lines(self, viewport: Viewport) -> list[Text]:
+        statuses = [todo["status"] for todo in self._todos]
+        progress = f" {statuses.count('completed')} of {len(statuses)}"
+        lines = [Text.assemble(("● Plan", "bold"), (progress, DIM))]
+        for todo in self._todos:
+            bullet, style = _bullet_and_style(todo["status"])
+            lines += wrap_after(bullet, Text(printable(todo["content"]), style), viewport.width)
         return lines
 
 
-class AnswerBlock(Block):
-    """The model's text, which is printed while it still grows."""
+def _bullet_and_style(status: str) -> tuple[Text, str]:
+    if status == "completed":
+        return Text("  ✓ ", GOOD), DIM
+    if status == "in_progress":
+        return Text("  ▸ ", ACCENT), "bold"
+    return Text("  ○ ", DIM), ""
 
-    def __init__(self, is_whole: bool = True) -> None:
-        """Not `is_whole`: its start may have been missed, so nothing is printed until `finish`."""
+
+class AnswerBlock(Block):
+    """This block shows the model's text, and is printed while that text still grows."""
+
+    def __init__(self, may_lack_start: bool = False) -> None:
+        """If the first deltas may have been missed, nothing is printed before the end."""
         self.is_done = False
-        self._is_whole = is_whole
-        self._pieces: list[str] = []
-        self._markdown = Markdown()
+        self._may_lack_start = may_lack_start
+        self._deltas: list[str] = []
+        self._markdown = MarkdownStream()
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        return "".join(self._deltas)
 
-    def feed(self, piece: str) -> None:
-        self._pieces.append(piece)
-        self._markdown.feed(piece)
+    def feed(self, delta: str) -> None:
+        self._deltas.append(delta)
+        self._markdown.feed(delta)
 
-    def finish(self, text: str | None = None) -> bool:
-        """False if `text`, the whole message, does not go on from what was shown."""
-        if text is not None and not self._is_whole:
-            self._pieces, self._markdown = [], Markdown()
-        seen = self.text
-        if fits := text is None or text.startswith(seen):
-            self.feed((text or "")[len(seen) :])
+    def can_complete(self, whole_text: str) -> bool:
+        """Say whether `whole_text` agrees with what may have been printed already."""
+        return self._may_lack_start or whole_text.startswith(self.text)
+
+    def complete(self, whole_text: str) -> None:
+        """Add the part of `whole_text` that was not streamed, and finish."""
+        if self._may_lack_start:
+            self._deltas = []
+            self._markdown = MarkdownStream()
+        self.feed(whole_text[len(self.text) :])
+        self.finish()
+
+    def finish(self) -> None:
+        """End the block with the text that it has."""
         self._markdown.close()
-        self.is_done = self._is_whole = True
-        return fits
+        self._may_lack_start = False
+        self.is_done = True
 
-    def take(self, view: Viewport) -> list[Text] | None:
-        return self._markdown.take(view.width) if self._is_whole else None
+    def take(self, viewport: Viewport) -> list[Text] | None:
+        if self._may_lack_start:
+            return None
+        return self._markdown.take(viewport.width)
 
-    def peek(self, view: Viewport) -> list[Text]:
-        if self._is_whole:
-            return self._markdown.peek(view.width)
-        latest = "".join(self._pieces[-400:])[-1200:]
-        return hang("", Text(f"…{printable(latest)}"), view.width)
+    def peek(self, viewport: Viewport) -> list[Text]:
+        if not self._may_lack_start:
+            return self._markdown.peek(viewport.width)
+        latest = "".join(self._deltas[-_PREVIEW_DELTAS:])[-_PREVIEW_CHARACTERS:]
+        return wrap_after("", Text(f"…{printable(latest)}"), viewport.width)
 
     def rewind(self) -> None:
-        self._markdown = Markdown()
+        super().rewind()
+        self._markdown = MarkdownStream()
         self._markdown.feed(self.text)
         if self.is_done:
             self._markdown.close()
 
 
 class ThinkingBlock(AnswerBlock):
-    def take(self, view: Viewport) -> list[Text] | None:
-        if not view.thinking:
-            return Block.take(self, view)
-        lines = super().take(view._replace(width=view.width - 2))
-        return lines and _as_thought(lines)
+    """This block streams the model's thinking, or is a simple block of one line if it is hidden."""
 
-    def peek(self, view: Viewport) -> list[Text]:
-        if not view.thinking:
-            return Block.peek(self, view)
-        return _as_thought(super().peek(view._replace(width=view.width - 2)))
+    def lines(self, viewport: Viewport) -> list[Text]:
+        return _as_thinking([Text("thinking is hidden")])
 
-    def lines(self, view: Viewport) -> list[Text]:
-        return _as_thought([Text("thinking is hidden")])
+    def take(self, viewport: Viewport) -> list[Text] | None:
+        if not viewport.shows_thinking:
+            return Block.take(self, viewport)
+        lines = super().take(_inside_margin(viewport))
+        if lines is None:
+            return None
+        return _as_thinking(lines)
 
-    def rewind(self) -> None:
-        super().rewind()
-        Block.rewind(self)
+    def peek(self, viewport: Viewport) -> list[Text]:
+        if not viewport.shows_thinking:
+            return Block.peek(self, viewport)
+        return _as_thinking(super().peek(_inside_margin(viewport)))
 
 
-def _as_thought(lines: list[Text]) -> list[Text]:
-    return [Text.assemble("┆ ", line, style="dim italic") for line in lines]
+def _inside_margin(viewport: Viewport) -> Viewport:
+    return viewport._replace(width=viewport.width - len(_THINKING_MARGIN))
+
+
+def _as_thinking(lines: list[Text]) -> list[Text]:
+    return [Text.assemble(_THINKING_MARGIN, line, style="dim italic") for line in lines]

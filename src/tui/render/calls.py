@@ -1,4 +1,4 @@
-"""How tool calls look."""
+"""This module draws a tool call: its title, its output or change, and why it failed."""
 
 from __future__ import annotations
 
@@ -9,207 +9,297 @@ from rich.text import Text
 from ...base.text import count, one_line, printable, to_json, unified_diff, visible
 from ...core.events import Event
 from .blocks import Block
-from .highlighting import diff_lines, highlight, language_of
-from .styles import ACCENT, BAD, GOOD, QUIET, WARNING, Viewport, clip, duration, hang, left_out
+from .diffs import render_diff
+from .highlighting import highlight, language_of
+from .styles import (
+    ACCENT,
+    BAD,
+    DIM,
+    GOOD,
+    WARNING,
+    Viewport,
+    clip,
+    format_duration,
+    omitted_lines,
+    wrap_after,
+)
 
-EXPLORING = {"read": "Read", "ls": "List", "glob": "Find", "grep": "Search"}
+OUTPUT_MARGIN = Text("  │ ", DIM)
+PLAIN_MARGIN = Text("  ")
 
-_LIVE_CHARACTERS = 4000
-_OUTPUT_LINES, _FAILURE_LINES, _CHANGE_LINES, _COMMAND_LINES, _EXPLORED_LINES = 5, 10, 20, 6, 6
-_CHANGING = {"write": "Wrote", "edit": "Edited", "delete": "Deleted"}
-_CUT_SHORT = {
+_MAX_LIVE_OUTPUT_CHARACTERS = 4000
+_MAX_FAILURE_CHARACTERS = 600
+# These limits hold while detail is folded.
+_OUTPUT_LINES = 5
+_FAILED_OUTPUT_LINES = 10
+_DIFF_LINES = 20
+_NEW_FILE_LINES = 10
+_COMMAND_LINES = 6
+_COMMAND_LINE_CHARACTERS = 500
+
+_FILE_CHANGE_VERBS = {"write": "Wrote", "edit": "Edited", "delete": "Deleted"}
+_FIXED_FAILURE_TEXTS = {
     "interrupted": "interrupted",
     "skipped": "skipped for a new message",
     "branched": "left behind on another branch",
     "unknown_outcome": "interrupted by a crash; its outcome is unknown",
+    "timeout": "timed out",
 }
-# What `execute` adds for the model. The same facts are in the event's data.
-_REMARK = re.compile(r"\[(Exit code|Killed by|Stopped at|Interrupted before|Sandbox:) .*\]")
-_GUTTER = Text("  │ ", QUIET)
+# `execute` adds such lines for the model. The same facts are in the event's data.
+_NOTE_FOR_MODEL = re.compile(r"\[(Exit code|Killed by|Stopped at|Interrupted before|Sandbox:) .*\]")
+_EDITED_AT_LINE = re.compile(r" at lines? (\d+)[\d, a-z]*\.$")
+_HUNK_HEADER = re.compile(r"^@@ -(\d+)\S* \+(\d+)\S* @@", re.MULTILINE)
 
 
 class CallBlock(Block):
-    def __init__(self, start: Event, agent: str, approved: str) -> None:
-        """`approved` is the diff or command that a person was shown, if any."""
-        self.is_done = self.is_left = False
-        self.tool, self.arguments = start.tool or "", start.data["args"]
+    """This block shows one tool call, while it runs and after it has ended."""
+
+    def __init__(self, start: Event, agent: str, approved_text: str) -> None:
+        """`approved_text` is the diff or command that the user was asked about, if any."""
+        self.is_done = False
+        self.tool = start.tool or ""
+        self.arguments = start.data["args"]
         self.agent = agent
         self.end: Event | None = None
-        self._approved = approved
-        self._output = ""
+        self.error = ""  # the kind of error, once the call has failed
+        self._approved_text = approved_text
+        self._live_output = ""
 
     def add_output(self, event: Event) -> None:
-        gap = "\n…\n" if event.data.get("skipped_bytes") else ""
-        self._output = (self._output + gap + event.text)[-_LIVE_CHARACTERS:]
+        if event.data.get("skipped_bytes"):
+            self._live_output += "\n…\n"
+        self._live_output = (self._live_output + event.text)[-_MAX_LIVE_OUTPUT_CHARACTERS:]
 
     def finish(self, end: Event | None) -> None:
-        self.end, self.is_done = end, True
+        """End the call with its `tool_end` event, or with None if that will never come."""
+        self.is_done = True
+        self.end = end
+        if end:
+            self.error = str(end.data["error"] or "")
+        else:
+            self.error = "unknown_outcome"
 
-    @property
-    def error(self) -> str:
-        if not self.end:
-            return "unknown_outcome" if self.is_done and not self.is_left else ""
-        return str(self.end.data["error"] or "")
+    def stop_watching(self) -> None:
+        """End the block without an outcome, because the call continues in another process."""
+        self.is_done = True
 
     def argument(self, name: str) -> str:
-        return visible(str(self.arguments.get(name, "")))
+        """Return an argument of the call, as text that is safe to show."""
+        return visible(self._raw_argument(name))
 
-    def fault(self) -> str:
-        if self.error in _CUT_SHORT or not self.end:
-            return _CUT_SHORT.get(self.error, "")
-        if self.error == "timeout":
-            return "timed out"
-        if (status := self.end.data.get("exit_code")) is not None:
-            return f"exit status {status}"
-        return one_line(printable(self.end.text), 600)
+    def describe_failure(self) -> str:
+        if self.error in _FIXED_FAILURE_TEXTS:
+            return _FIXED_FAILURE_TEXTS[self.error]
+        assert self.end is not None
+        exit_code = self.end.data.get("exit_code")
+        if exit_code is not None:
+            return f"exit status {exit_code}"
+        return one_line(printable(self.end.text), _MAX_FAILURE_CHARACTERS)
 
-    def lines(self, view: Viewport) -> list[Text]:
-        style = BAD if self.error else GOOD if self.is_done else ACCENT
-        mark = Text("✗ " if self.error else "● " if self.is_done else "○ ", style)
-        agent = Text(f"{self.agent}: " * bool(self.agent), WARNING)
-        title, body = self._title(view), []
-        if self.tool == "execute":
-            body = self._printed(view)
-        elif self.tool in _CHANGING:
-            body = [] if self.error else self._change(title, view)
-        elif self.tool != "request_human_input" and not self.error:
-            body = self._printed(view)
-        lines = hang(mark, Text.assemble(agent, title), view.width) + body
+    def lines(self, viewport: Viewport) -> list[Text]:
+        title = self._title(viewport)
+        body: list[Text] = []
+        if self.tool in ("write", "edit") and self.end and not self.error:
+            size, body = self._change(self.end, viewport)
+            title += size
+        elif self._shows_output():
+            body = self._output(viewport)
+
+        heading = Text.assemble(agent_label(self.agent), title)
+        lines = wrap_after(self._bullet(), heading, viewport.width) + body
         if self.error:
-            lines += hang(Text("  └ ", QUIET), Text(self.fault(), BAD), view.width)
-        for denial in self.end.data.get("denials", ()) if self.end else ():
-            lines += hang("  ", Text(f"sandbox: {printable(denial)}", WARNING), view.width)
+            failure = Text(self.describe_failure(), BAD)
+            lines += wrap_after(Text("  └ ", DIM), failure, viewport.width)
+        if self.end:
+            for denial in self.end.data.get("denials", ()):
+                text = Text(f"sandbox: {printable(denial)}", WARNING)
+                lines += wrap_after("  ", text, viewport.width)
         return lines
 
-    def _title(self, view: Viewport) -> Text:
+    def _raw_argument(self, name: str) -> str:
+        return str(self.arguments.get(name, ""))
+
+    # The title
+
+    def _bullet(self) -> Text:
+        if self.error:
+            return Text("✗ ", BAD)
+        if self.is_done:
+            return Text("● ", GOOD)
+        return Text("○ ", ACCENT)
+
+    def _title(self, viewport: Viewport) -> Text:
         if self.tool == "execute":
-            lines = self.argument("command").split("\n")
-            shown = lines if view.detail else [line[:500] for line in lines[:_COMMAND_LINES]]
-            title = Text("\n").join(highlight(shown, "bash"))
-            took = self.end.data["duration_ms"] / 1000 if self.end else 0
-            notes = " …" * (shown != lines) + f" · {duration(took)}" * (took >= 1)
-            return Text.assemble(("$ ", "bold"), title, (notes, QUIET))
-        if self.tool in _CHANGING:
-            verb = _CHANGING[self.tool] if self.end and not self.error else self.tool.capitalize()
-            if verb == "Wrote" and self._approved:
-                is_new = self._approved.startswith(("--- /dev/null", "create "))
-                verb = "Created" if is_new else "Overwrote"
-            return Text.assemble((f"{verb} ", "bold"), self.argument("path"))
+            return self._command_title(viewport)
+        if self.tool in _FILE_CHANGE_VERBS:
+            return Text.assemble((f"{self._file_verb()} ", "bold"), self.argument("path"))
         if self.tool == "request_human_input":
             return Text.assemble(("Asked ", "bold"), self.argument("question"))
-        if self.tool == "agent" and not view.detail:
-            who = self.argument("agent_id") or self.argument("name")
-            words = one_line(f"{self.argument('action')} {who}")
-            message = one_line(self.argument("message"))
-            return Text.assemble(
-                ("Subagent ", "bold"), words, (f": {message}" * bool(message), QUIET)
-            )
+        if self.tool == "agent" and not viewport.shows_detail:
+            return self._subagent_title()
+
         arguments = visible(to_json(self.arguments))
-        shown_arguments = arguments if view.detail else one_line(arguments)
-        return Text.assemble((f"{visible(self.tool)} ", "bold"), (shown_arguments, QUIET))
+        if not viewport.shows_detail:
+            arguments = one_line(arguments)
+        return Text.assemble((f"{visible(self.tool)} ", "bold"), (arguments, DIM))
 
-    def _printed(self, view: Viewport) -> list[Text]:
-        text = self._output
+    def _command_title(self, viewport: Viewport) -> Text:
+        lines = self.argument("command").split("\n")
+        shown = lines
+        if not viewport.shows_detail:
+            shown = [line[:_COMMAND_LINE_CHARACTERS] for line in lines[:_COMMAND_LINES]]
+
+        notes = ""
+        if shown != lines:
+            notes += " …"
         if self.end:
-            has_run = self.end.data.get("exit_code") is not None or self.end.data["duration_ms"]
-            is_output = not self.error or (has_run and self.error != "bad_arguments")
-            text = self.end.text if is_output and self.end.text != "(no output)" else ""
-        lines = text.rstrip().split("\n") if text.strip() else []
-        while self.end and lines and _REMARK.fullmatch(lines[-1]):
-            lines.pop()
-        most = _FAILURE_LINES if self.error else _OUTPUT_LINES
-        is_whole = view.detail and self.is_done
-        hidden = 0 if is_whole or len(lines) <= most + 1 else len(lines) - most
-        shown = [left_out(hidden)] * (bool(hidden) and self.is_done)
-        # A progress bar goes back to the start of its line, and its last state is what counts.
-        shown += [
-            Text(printable(s.rstrip("\r").rpartition("\r")[2]), QUIET) for s in lines[hidden:]
-        ]
-        return _indented(shown, _GUTTER, view.width, is_whole)
+            seconds = self.end.data["duration_ms"] / 1000
+            if seconds >= 1:
+                notes += f" · {format_duration(seconds)}"
+        command = Text("\n").join(highlight(shown, "bash"))
+        return Text.assemble(("$ ", "bold"), command, (notes, DIM))
 
-    def _change(self, title: Text, view: Viewport) -> list[Text]:
-        if self.tool == "delete" or not self.end:
+    def _subagent_title(self) -> Text:
+        subagent = self.argument("agent_id") or self.argument("name")
+        action = one_line(f"{self.argument('action')} {subagent}")
+        title = Text.assemble(("Subagent ", "bold"), action)
+        message = one_line(self.argument("message"))
+        if message:
+            title.append(f": {message}", DIM)
+        return title
+
+    def _file_verb(self) -> str:
+        if not self.end or self.error:
+            return self.tool.capitalize()
+        if self.tool == "write" and self._approved_text:
+            return "Overwrote" if self._is_known_to_overwrite() else "Created"
+        return _FILE_CHANGE_VERBS[self.tool]
+
+    def _is_known_to_overwrite(self) -> bool:
+        """Say whether a write replaced a file. Only the diff of its approval can tell."""
+        if not self._approved_text:
+            return False
+        return not self._approved_text.startswith(("--- /dev/null", "create "))
+
+    # The output
+
+    def _shows_output(self) -> bool:
+        if self.tool == "execute":
+            return True
+        if self.tool in _FILE_CHANGE_VERBS or self.tool == "request_human_input":
+            return False
+        return not self.error
+
+    def _output(self, viewport: Viewport) -> list[Text]:
+        lines = self._output_lines()
+        is_expanded = viewport.shows_detail and self.is_done
+        limit = _FAILED_OUTPUT_LINES if self.error else _OUTPUT_LINES
+        shown = []
+        if not is_expanded and len(lines) > limit + 1:  # hiding a single line would save nothing
+            if self.is_done:
+                shown.append(omitted_lines(len(lines) - limit))
+            lines = lines[-limit:]
+        for line in lines:
+            # A progress bar returns to the start of its line, and only its last state counts.
+            last_state = line.rstrip("\r").rpartition("\r")[2]
+            shown.append(Text(printable(last_state), DIM))
+        return indent(shown, OUTPUT_MARGIN, viewport.width, wraps=is_expanded)
+
+    def _output_lines(self) -> list[str]:
+        if not self.end:
+            return _split_output(self._live_output)
+        if not self._result_is_output(self.end):
             return []
-        if self.tool == "write" and not title.plain.startswith("Overwrote"):
-            content = str(self.arguments.get("content", "")).replace("\r\n", "\n")
-            source = visible(content).removesuffix("\n").split("\n") if content else []
-            title.append(f" · {count(len(source), 'line')}", QUIET)
-            total, wanted = len(source), source if view.detail else source[: _CHANGE_LINES // 2]
-            coloured = highlight(wanted, language_of(self.argument("path")))
-            lines = [Text.assemble((f"{n:4} ", QUIET), c) for n, c in enumerate(coloured, 1)]
-        else:
-            diff = (self._approved or self._edit_as_diff(self.end.text)).replace("\r\n", "\n")
-            signs = [line[:1] for line in diff.split("\n")[2:]]
-            title.append(f" +{signs.count('+')}", GOOD).append(f" -{signs.count('-')}", BAD)
-            lines = diff_lines(diff, with_names=False)
-            total, lines = len(lines), lines if view.detail else lines[:_CHANGE_LINES]
-        lines += [left_out(total - len(lines))] * (total > len(lines))
-        return _indented(lines, Text("  "), view.width, view.detail)
-
-    def _edit_as_diff(self, result: str) -> str:
-        """From the call's own two texts, numbered from the line that its result names."""
-        texts = (str(self.arguments.get(name, "")) for name in ("old_string", "new_string"))
-        old, new = (text.removesuffix("\n") + "\n" * bool(text) for text in texts)
-        place = re.search(r" at lines? (\d+)[\d, a-z]*\.$", result)
-        offset = int(place[1]) - 1 if place else 0
-        return re.sub(
-            r"(?m)^@@ -(\d+)\S* \+(\d+)\S* @@",
-            lambda hunk: f"@@ -{int(hunk[1]) + offset} +{int(hunk[2]) + offset} @@",
-            unified_diff(old, new, "a", "b"),
-        )
-
-
-class ExploredBlock(Block):
-    """A run of reads and searches. It stays open until something else happens."""
-
-    def __init__(self, agent: str) -> None:
-        self.agent = agent
-        self.calls: list[CallBlock] = []
-        self.is_open = True
-
-    @property
-    def is_done(self) -> bool:  # type: ignore[override]
-        return not self.is_open and all(call.is_done for call in self.calls)
-
-    def lines(self, view: Viewport) -> list[Text]:
-        reads = sum(call.tool == "read" for call in self.calls)
-        counts = [count(reads, "read")] * bool(reads)
-        if searches := len(self.calls) - reads:
-            counts.append(f"{searches} search{'es' * (searches > 1)}")
-        title = Text.assemble(
-            (f"{self.agent}: " * bool(self.agent), WARNING),
-            ("Explored" if all(call.is_done for call in self.calls) else "Exploring", "bold"),
-            (f" · {', '.join(counts)}", QUIET),
-        )
-        if failures := [call for call in self.calls if call.error]:
-            title.append(f" · {len(failures)} failed", BAD)
-        lines = hang(Text("● ", GOOD), title, view.width)
-        shown = self.calls
-        if not view.detail and len(shown) > _EXPLORED_LINES + 1:
-            kept = (failures + [call for call in shown[::-1] if not call.error])[:_EXPLORED_LINES]
-            shown = [call for call in shown if call in kept]
-            lines.append(Text(f"  … {len(self.calls) - len(shown)} more", QUIET))
-        for call in shown:
-            lines += _explored(call, view)
+        lines = _split_output(self.end.text)
+        while lines and _NOTE_FOR_MODEL.fullmatch(lines[-1]):
+            lines.pop()
         return lines
 
+    def _result_is_output(self, end: Event) -> bool:
+        """Say whether the result's text came from the tool, and is not a message about the call."""
+        if end.text == "(no output)" or self.error == "bad_arguments":
+            return False
+        if not self.error:
+            return True
+        return end.data.get("exit_code") is not None or bool(end.data["duration_ms"])
 
-def _explored(call: CallBlock, view: Viewport) -> list[Text]:
-    pattern, path = call.argument("pattern"), call.argument("path")
-    subject = f"{pattern} in {path}" if pattern and path else pattern or path or "."
-    line = Text.assemble((f"{EXPLORING[call.tool]} ", ACCENT), one_line(subject))
-    if call.error:
-        return hang("  ", line.append(f" ✗ {call.fault()}", BAD), view.width)
-    lines = _indented([line], Text("  "), view.width, view.detail)
-    if view.detail and call.end:
-        found = printable(call.end.text).split("\n")
-        shown = [Text(text, QUIET) for text in found[:_CHANGE_LINES]]
-        shown += [left_out(len(found) - len(shown))] * (len(found) > len(shown))
-        lines += _indented(shown, _GUTTER, view.width, False)
-    return lines
+    # The change to a file
+
+    def _change(self, end: Event, viewport: Viewport) -> tuple[Text, list[Text]]:
+        """Return the size of the change, which goes into the title, and the lines that show it."""
+        if self.tool == "write" and not self._is_known_to_overwrite():
+            size, lines = self._written_content(viewport)
+        else:
+            size, lines = self._diff(end, viewport)
+        return size, indent(lines, PLAIN_MARGIN, viewport.width, wraps=viewport.shows_detail)
+
+    def _written_content(self, viewport: Viewport) -> tuple[Text, list[Text]]:
+        content = self._raw_argument("content").replace("\r\n", "\n")
+        source = []
+        if content:
+            source = visible(content).removesuffix("\n").split("\n")
+        shown = source
+        if not viewport.shows_detail:
+            shown = source[:_NEW_FILE_LINES]
+
+        lines = []
+        for number, line in enumerate(highlight(shown, language_of(self.argument("path"))), 1):
+            lines.append(Text.assemble((f"{number:4} ", DIM), line))
+        if len(shown) < len(source):
+            lines.append(omitted_lines(len(source) - len(shown)))
+        return Text(f" · {count(len(source), 'line')}", DIM), lines
+
+    def _diff(self, end: Event, viewport: Viewport) -> tuple[Text, list[Text]]:
+        diff = self._approved_text or self._edit_as_diff(end.text)
+        diff = diff.replace("\r\n", "\n")
+        after_file_names = diff.split("\n")[2:]
+        signs = [line[:1] for line in after_file_names]
+        size = Text.assemble((f" +{signs.count('+')}", GOOD), (f" -{signs.count('-')}", BAD))
+
+        lines = render_diff(diff, with_names=False)
+        if not viewport.shows_detail and len(lines) > _DIFF_LINES:
+            lines = [*lines[:_DIFF_LINES], omitted_lines(len(lines) - _DIFF_LINES)]
+        return size, lines
+
+    def _edit_as_diff(self, result: str) -> str:
+        """Return a diff of the edit's two texts, numbered from the line that its result names."""
+        old = _with_final_newline(self._raw_argument("old_string"))
+        new = _with_final_newline(self._raw_argument("new_string"))
+        place = _EDITED_AT_LINE.search(result)
+        offset = int(place[1]) - 1 if place else 0
+
+        def renumber(header: re.Match[str]) -> str:
+            return f"@@ -{int(header[1]) + offset} +{int(header[2]) + offset} @@"
+
+        return _HUNK_HEADER.sub(renumber, unified_diff(old, new, "a", "b"))
 
 
-def _indented(lines: list[Text], margin: Text, width: int, whole: bool) -> list[Text]:
-    if whole:
-        return [piece for line in lines for piece in hang(margin, line, width, margin)]
-    return [Text.assemble(margin, clip(line[: width * 2], width - len(margin))) for line in lines]
+def agent_label(agent: str) -> Text:
+    """Return what goes before a subagent's call. The main agent's name is empty, and gets none."""
+    if not agent:
+        return Text()
+    return Text(f"{agent}: ", WARNING)
+
+
+def indent(lines: list[Text], margin: Text, width: int, *, wraps: bool) -> list[Text]:
+    """Put `margin` before each line. A line that is too long is wrapped, or else clipped."""
+    rows = []
+    for line in lines:
+        if wraps:
+            rows += wrap_after(margin, line, width, margin)
+        else:
+            start = line[: width * 2]  # so that a huge line is never measured
+            rows.append(Text.assemble(margin, clip(start, width - len(margin))))
+    return rows
+
+
+def _split_output(text: str) -> list[str]:
+    if not text.strip():
+        return []
+    return text.rstrip().split("\n")
+
+
+def _with_final_newline(text: str) -> str:
+    if text and not text.endswith("\n"):
+        return text + "\n"
+    return text

@@ -1,257 +1,283 @@
-"""From events to blocks, and from blocks to lines: each printed once, in order."""
+"""This module turns events into blocks, and blocks into lines that are printed once, in order."""
 
 from __future__ import annotations
 
 import time
-from typing import TypeVar
+from typing import NamedTuple
 
 from rich.text import Text
 
-from ... import __version__
 from ...base.text import count, one_line
-from ...core.events import Event, describe_compaction
+from ...core.events import Event
 from ...core.messages import Json
 from ...extensions.skill_calls import as_typed
-from .blocks import AnswerBlock, Block, NoteBlock, PlanBlock, ThinkingBlock, UserBlock
-from .calls import EXPLORING, CallBlock, ExploredBlock
-from .styles import ACCENT, BAD, GOOD, QUIET, WARNING, Viewport, duration
+from . import notes
+from .blocks import AnswerBlock, Block, NoteBlock, PlanBlock, ThinkingBlock, UserBlock, warning_note
+from .calls import CallBlock
+from .exploration import EXPLORING_TOOLS, ExplorationBlock
+from .styles import DIM, Viewport
 
-Stream = TypeVar("Stream", bound=AnswerBlock)
+_REPLAYED_BLOCKS = 200  # a backlog of more than twice this many is cut down to this many
+_MAX_BLOCKS_IN_TAIL = 20
 
-_MOST_REPLAYED, _MOST_IN_TAIL = 200, 20  # blocks
-_EVIDENCE_LINES = 10
-_ENDINGS = {
-    "completed": ("Done", QUIET),
-    "cancelled": ("Interrupted", WARNING),
-    "waiting": ("Parked for an answer", WARNING),
-    "budget": ("Out of budget", BAD),
-    "unverified": ("Not verified", BAD),
-    "failed": ("Failed", BAD),
-}
+
+class _CallKey(NamedTuple):
+    agent: str
+    id: str
 
 
 class TranscriptView:
+    """This is the conversation as the terminal shows it.
+
+    Events add blocks at the end. `take` gives the lines that are final, to be printed into the
+    scrollback, and `tail` gives a preview of the rest.
+    """
+
     def __init__(self) -> None:
         self.last_answer = ""
-        self.may_miss_start = False  # of the next answer, after joining in mid-turn
+        self.joined_mid_answer = False  # if so, the next answer's first deltas may be missing
+
         self._blocks: list[Block] = []
-        self._printed = 0  # how many blocks are wholly printed
-        self._has_begun = False  # whether the next has printed a line
-        self._session_start = 0
-        self._stream: AnswerBlock | None = None
-        self._running: dict[tuple[str, str], CallBlock] = {}
-        self._approved: dict[tuple[str, str], str] = {}
+        self._session_start = 0  # the index of this session's first block
+        self._next_to_print = 0  # the index of the first block that is not wholly printed
+        self._is_partly_printed = False  # whether that block has printed a line
+
+        self._stream: AnswerBlock | None = None  # the answer or thinking that is arriving
+        self._running_calls: dict[_CallKey, CallBlock] = {}
+        self._approval_texts: dict[_CallKey, str] = {}
         self._plan: PlanBlock | None = None
-        self._began = 0.0
-        self._expects_prompt = self._has_failed_check = False
+        self._turn_started_at = 0.0
+        self._expects_prompt = False
+        self._check_just_failed = False
 
-    def add(self, block: Block) -> None:
-        if self._blocks and isinstance(self._blocks[-1], ExploredBlock):
-            self._blocks[-1].is_open = False
-        self._blocks.append(block)
+    def add(self, *blocks: Block) -> None:
+        self._close_exploration()
+        self._blocks += blocks
 
-    def begin_session(self, facts: Json, has_past: bool) -> None:
-        self.leave()
-        self._session_start, self.last_answer = len(self._blocks), ""
-        what = f"session {facts['name'] or facts['id']}" if has_past else "new session"
-        about = f" {__version__} · {what} · /help"
-        self.add(NoteBlock(Text.assemble(("Oarlock", f"bold {ACCENT}"), (about, QUIET))))
+    def begin_session(self, session: Json, has_history: bool) -> None:
+        self.stop_watching()
+        self._session_start = len(self._blocks)
+        self.last_answer = ""
+        self.add(notes.banner(session, has_history))
 
-    def leave(self) -> None:
-        """We stop watching a session that may go on. How its calls end is not ours to say."""
-        for call in self._running.values():
-            call.is_done = call.is_left = True
-        self._running.clear()
-        self.settle()
+    def stop_watching(self) -> None:
+        """Leave a session that may continue elsewhere, without saying how its calls ended."""
+        for call in self._running_calls.values():
+            call.stop_watching()
+        self._running_calls.clear()
+        self.finish_open_blocks()
 
-    def settle(self) -> None:
-        """Nothing more will be heard of what is under way."""
+    def finish_open_blocks(self) -> None:
+        """End all that is under way, because no more events will come for it."""
         self._end_stream()
-        for key in list(self._running):
+        for key in list(self._running_calls):
             self._end_call(key, None)
         if self._plan:
             self.add(self._plan)
-        self.add(_Nothing())
+        self.add(_EmptyBlock())
         self._plan = None
-        self.may_miss_start = self._expects_prompt = False
+        self.joined_mid_answer = False
+        self._expects_prompt = False
 
-    # Events
+    # From events to blocks
 
-    def hear(self, event: Event, agent: str = "") -> None:
-        """`agent` names a subagent. Only its calls and troubles are shown."""
-        data, text = event.data, event.text
-        key = (agent, str(data.get("id")))
+    def on_event(self, event: Event, agent: str = "") -> None:
+        """Show `event`. Of a subagent, which `agent` names, only calls and problems are shown."""
+        data = event.data
+        key = _CallKey(agent, str(data.get("id")))
+        is_running = key in self._running_calls
         match event.kind:
             case "tool_start":
-                self._start_call(key, CallBlock(event, agent, self._approved.pop(key, "")))
-            case "tool_output" if key in self._running:
-                self._running[key].add_output(event)
-            case "tool_end" if key in self._running:
+                approved_text = self._approval_texts.pop(key, "")
+                self._start_call(key, CallBlock(event, agent, approved_text))
+            case "tool_output" if is_running:
+                self._running_calls[key].add_output(event)
+            case "tool_end" if is_running:
                 self._end_call(key, event)
-            case "approval_request" if key not in self._running:
-                self._approved[key] = text
+            case "approval_request" if not is_running:
+                self._approval_texts[key] = event.text
             case "input_result" if data["values"]:
-                answers = (f"{name}: {_spoken(value)}" for name, value in data["values"].items())
-                self.add(NoteBlock(text, WARNING, "? "))
-                self.add(UserBlock("\n".join(answers), spaced=False))
+                self.add(*notes.answered_form(event))
             case "approval_result" if data["approved"] and data.get("for_session"):
                 self.add(NoteBlock("Approved for the rest of this session."))
-            case "error" if data.get("error_kind") == "unverified" and self._has_failed_check:
+            case "error" if data.get("error_kind") == "unverified" and self._check_just_failed:
                 pass  # it would only point to what is shown just above
             case "notice" | "error":
-                style, mark = (BAD, "✗ ") if event.kind == "error" else (WARNING, "! ")
-                self.add(NoteBlock(f"{agent}: " * bool(agent) + text, style, mark))
+                self.add(notes.problem(event, agent))
             case _ if not agent:
-                self._hear_main(event)
+                self._on_main_agent_event(event)
+                self._check_just_failed = bool(data.get("final")) and data.get("verified") is False
 
-    def _hear_main(self, event: Event) -> None:
-        data, text = event.data, event.text
-        is_after_check = self._has_failed_check
-        self._has_failed_check = bool(data.get("final")) and data.get("verified") is False
+    def _on_main_agent_event(self, event: Event) -> None:
         match event.kind:
             case "agent_start":
-                self._began, self._expects_prompt = data["ts"], True
-            case "user_message" if is_after_check:
+                self._turn_started_at = event.data["ts"]
+                self._expects_prompt = True
+            case "user_message" if self._check_just_failed:
                 self.add(NoteBlock("The model is told, and tries again."))
-            case "user_message" if "problem" in data or not self._expects_prompt:
-                # Oarlock wrote it: word of an unfinished reply, an undo or a check.
-                self.add(NoteBlock(f"The model is told: {one_line(text)}"))
+            case "user_message" if "problem" in event.data or not self._expects_prompt:
+                # Oarlock wrote this message, about an unfinished reply, an undo or a check.
+                self.add(NoteBlock(f"The model is told: {one_line(event.text)}"))
             case "user_message" | "steer_applied":
-                images = f"  ({count(len(data['images']), 'image')})" if "images" in data else ""
-                self.add(UserBlock(as_typed(text), images))
+                self.add(_user_block(event))
             case "text_delta":
-                self._streaming(AnswerBlock).feed(text)
+                self._feed(AnswerBlock, event.text, may_lack_start=self.joined_mid_answer)
             case "thinking_delta":
-                self._streaming(ThinkingBlock).feed(text)
+                self._feed(ThinkingBlock, event.text, may_lack_start=False)
             case "assistant_message":
-                self._expects_prompt = False
-                self._replied(text, data.get("stop"))
+                self._end_reply(event)
             case "retry":
-                void = " The text above is void." * (type(self._stream) is AnswerBlock)
+                discards_text = type(self._stream) is AnswerBlock
                 self._end_stream()
-                wait = duration(data["delay_ms"] / 1000)
-                self.add(NoteBlock(f"{text}\nTrying again in {wait}.{void}", WARNING, "! "))
+                self.add(notes.retry(event, discards_text))
             case "subagent_report":
-                self.add(NoteBlock(one_line(text)))
+                self.add(NoteBlock(one_line(event.text)))
             case "compaction_end":
-                sizes = f"{data['tokensBefore']:,} tokens to about {data['tokensAfter']:,}"
-                self.add(NoteBlock(f"{describe_compaction(event).capitalize()}, from {sizes}."))
-            case "verification" if data.get("verified"):
-                self.add(NoteBlock("The check passed.", GOOD, "✓ "))
+                self.add(notes.compaction(event))
             case "verification":
-                how = "could not run" if data.get("verified") is None else "failed"
-                status = f", with exit status {data['exit_code']}" if data.get("exit_code") else ""
-                self.add(NoteBlock(f"The check {how}{status}.", BAD, "✗ "))
-                if evidence := "\n".join(text.strip().split("\n")[-_EVIDENCE_LINES:]):
-                    self.add(NoteBlock(evidence, QUIET, "  ", spaced=False))
+                self.add(*notes.verification(event))
             case "agent_end":
-                self.settle()
-                word, style = _ENDINGS.get(data["status"], (data["status"], WARNING))
-                clock = time.strftime("%H:%M:%S", time.localtime(data["ts"]))
-                self.add(
-                    NoteBlock(f"{word} · {duration(data['ts'] - self._began)} · {clock}", style)
-                )
+                self.finish_open_blocks()
+                self.add(notes.turn_end(event, self._turn_started_at))
 
-    def _streaming(self, kind: type[Stream]) -> Stream:
-        if not (isinstance(stream := self._stream, kind) and type(stream) is kind):
+    def _feed(self, kind: type[AnswerBlock], delta: str, may_lack_start: bool) -> None:
+        if self._stream is None or type(self._stream) is not kind:
             self._end_stream()
-            self._stream = stream = kind(is_whole=kind is ThinkingBlock or not self.may_miss_start)
-            self.add(stream)
-        return stream
+            self._stream = kind(may_lack_start)
+            self.add(self._stream)
+        self._stream.feed(delta)
 
     def _end_stream(self) -> None:
         if self._stream:
             self._stream.finish()
         self._stream = None
 
-    def _replied(self, text: str, stop: str | None) -> None:
-        if text.strip():
-            if not self._is_shown(text):
-                self.add(answer := AnswerBlock())
-                answer.finish(text)
-            self.last_answer = text
+    def _end_reply(self, event: Event) -> None:
+        if event.text.strip():
+            self._complete_answer(event.text)
+            self.last_answer = event.text
         self._end_stream()
-        self.may_miss_start = False
-        if stop == "length":
-            self.add(NoteBlock("The reply was cut off at the model's limit.", WARNING, "! "))
+        self._expects_prompt = False
+        self.joined_mid_answer = False
+        if event.data.get("stop") == "length":
+            self.add(warning_note("The reply was cut off at the model's limit."))
 
-    def _is_shown(self, text: str) -> bool:
-        """Ends the answer that was streaming. It may have had gaps, if we fell behind."""
-        stream = self._stream
-        if stream is None or type(stream) is not AnswerBlock:
+    def _complete_answer(self, text: str) -> None:
+        """Show all of `text`. If we fell behind and its stream had gaps, it is shown again."""
+        answer = self._stream
+        if type(answer) is not AnswerBlock or not answer.can_complete(text):
             self._end_stream()
-            return False
+            answer = AnswerBlock()
+            self.add(answer)
+        answer.complete(text)
         self._stream = None
-        return stream.finish(text)
 
-    def _start_call(self, key: tuple[str, str], call: CallBlock) -> None:
-        self._running[key] = call
-        if call.tool in EXPLORING:
-            group = self._blocks[-1] if self._blocks else None
-            if not (isinstance(group, ExploredBlock) and group.agent == call.agent):
-                self.add(group := ExploredBlock(call.agent))
-            group.calls.append(call)
+    def _start_call(self, key: _CallKey, call: CallBlock) -> None:
+        self._running_calls[key] = call
+        if call.tool not in EXPLORING_TOOLS:
+            return
+        exploration = self._open_exploration()
+        if exploration is None or exploration.agent != call.agent:
+            exploration = ExplorationBlock(call.agent)
+            self.add(exploration)
+        exploration.calls.append(call)
 
-    def _end_call(self, key: tuple[str, str], end: Event | None) -> None:
-        """A call takes its place only now, so that a long one holds up nothing else."""
-        call = self._running.pop(key)
+    def _end_call(self, key: _CallKey, end: Event | None) -> None:
+        """Add the call to the transcript only now, so that a long one holds up nothing else."""
+        call = self._running_calls.pop(key)
         call.finish(end)
+        if call.tool in EXPLORING_TOOLS:
+            return  # its exploration block shows it
+        if call.tool == "request_human_input" and not call.error:
+            return  # its answers were shown when they came
         if call.tool == "write_todos" and not call.error:
             if not call.agent:
-                self._plan = PlanBlock(todos) if (todos := call.arguments["todos"]) else None
-        elif call.tool not in EXPLORING and (call.tool != "request_human_input" or call.error):
-            self.add(call)
+                todos = call.arguments["todos"]
+                self._plan = PlanBlock(todos) if todos else None
+            return
+        self.add(call)
 
-    # Lines
+    def _open_exploration(self) -> ExplorationBlock | None:
+        if self._blocks and isinstance(self._blocks[-1], ExplorationBlock):
+            return self._blocks[-1]
+        return None
 
-    def take(self, view: Viewport, seconds: float) -> tuple[list[Text], bool]:
-        """The lines that are ready to print, and whether time ran out before they did."""
-        lines: list[Text] = []
+    def _close_exploration(self) -> None:
+        exploration = self._open_exploration()
+        if exploration:
+            exploration.is_open = False
+
+    # From blocks to lines
+
+    def take(self, viewport: Viewport, seconds: float) -> tuple[list[Text], bool]:
+        """Work for up to `seconds`. Return the lines to print, and whether time ran out."""
         deadline = time.perf_counter() + seconds
-        if (skipped := len(self._blocks) - self._printed - _MOST_REPLAYED) > _MOST_REPLAYED:
-            lines += [Text(), Text("… /export has what came earlier", QUIET)]
-            self._printed, self._has_begun = self._printed + skipped, False
-        while self._printed < len(self._blocks):
-            block = self._blocks[self._printed]
-            if (taken := block.take(view)) is None:
+        lines: list[Text] = []
+        backlog = len(self._blocks) - self._next_to_print
+        if backlog > 2 * _REPLAYED_BLOCKS:
+            lines += [Text(), Text("… /export has what came earlier", DIM)]
+            self._print_from(len(self._blocks) - _REPLAYED_BLOCKS)
+
+        while self._next_to_print < len(self._blocks):
+            block = self._blocks[self._next_to_print]
+            taken = block.take(viewport)
+            if taken is None:
                 if not block.is_done:
                     break
-                self._printed, self._has_begun = self._printed + 1, False
+                self._print_from(self._next_to_print + 1)
             elif taken:
-                lines += [Text()] * (block.is_spaced and not self._has_begun) + taken
-                self._has_begun = True
+                if block.has_blank_line_above and not self._is_partly_printed:
+                    lines.append(Text())
+                lines += taken
+                self._is_partly_printed = True
             if time.perf_counter() > deadline:
                 return lines, True
         return lines, False
 
-    def tail(self, view: Viewport) -> list[Text]:
-        """What may still change."""
-        lines: list[Text] = []
-        waiting = self._blocks[self._printed : self._printed + _MOST_IN_TAIL]
-        # Behind one that still grows, finished blocks are seen here until their turn comes.
-        for block in waiting if waiting and not waiting[0].is_done else ():
-            if shown := block.peek(view):
-                lines += [Text()] * (block is not waiting[0] or not self._has_begun) + shown
-        running = [c for c in self._running.values() if c.tool not in (*EXPLORING, "write_todos")]
-        for block in [*running, *filter(None, [self._plan])]:
-            lines += [Text(), *block.peek(view)]
+    def tail(self, viewport: Viewport) -> list[Text]:
+        """Return the lines that may still change."""
+        lines = self._preview_unprinted(viewport)
+        for call in self._running_calls.values():
+            if call.tool not in EXPLORING_TOOLS and call.tool != "write_todos":
+                lines += [Text(), *call.peek(viewport)]
+        if self._plan:
+            lines += [Text(), *self._plan.peek(viewport)]
         return lines
 
     def rewind(self) -> None:
-        """Print this session's blocks again, for another view."""
-        self._printed, self._has_begun = min(self._session_start, self._printed), False
-        for block in self._blocks[self._printed :]:
+        """Let this session's blocks be printed again, for another viewport."""
+        self._print_from(min(self._session_start, self._next_to_print))
+        for block in self._blocks[self._next_to_print :]:
             block.rewind()
 
+    def _print_from(self, index: int) -> None:
+        self._next_to_print = index
+        self._is_partly_printed = False
 
-class _Nothing(Block):
-    """Ends a run of reads."""
+    def _preview_unprinted(self, viewport: Viewport) -> list[Text]:
+        """Return the block that is still growing, and the blocks that wait behind it."""
+        blocks = self._blocks[self._next_to_print : self._next_to_print + _MAX_BLOCKS_IN_TAIL]
+        if not blocks or blocks[0].is_done:  # it is about to be printed
+            return []
+        lines = []
+        for block in blocks:
+            preview = block.peek(viewport)
+            continues_printed_lines = block is blocks[0] and self._is_partly_printed
+            if preview and not continues_printed_lines:
+                lines.append(Text())
+            lines += preview
+        return lines
 
-    def lines(self, view: Viewport) -> list[Text]:
+
+class _EmptyBlock(Block):
+    """This block shows nothing. It keeps the next reads out of the exploration before it."""
+
+    def lines(self, viewport: Viewport) -> list[Text]:
         return []
 
 
-def _spoken(value: object) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(str, value))
-    return ("yes" if value else "no") if isinstance(value, bool) else str(value or "-")
+def _user_block(event: Event) -> UserBlock:
+    remark = ""
+    if "images" in event.data:
+        remark = f"  ({count(len(event.data['images']), 'image')})"
+    return UserBlock(as_typed(event.text), remark)

@@ -1,16 +1,14 @@
-"""The two ways to a live session: in our own runtime, or through another process's socket.
+"""This module reaches a live session, in our own runtime or through another process's socket.
 
-Both speak the control protocol's commands and give events. The UI runs on asyncio, because
-prompt_toolkit does; the runtime has a Trio thread of its own.
+Both kinds of connection take the control protocol's commands and give events. The UI runs on
+asyncio because prompt_toolkit does, so the runtime has a Trio thread of its own.
 """
 
 from __future__ import annotations
 
-import asyncio
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import Any, Protocol, TypeVar
 
@@ -28,155 +26,150 @@ from ...runtime.commands import CommandHandler
 from ...runtime.runtime import Runtime
 from ...runtime.session import Session
 from ...store.offline import reading
+from .threads import in_background, thread_safe
 
 T = TypeVar("T")
-Hear = Callable[[Event | None], None]  # None: there will be no more
+
+# A listener is called with each event, and then with None when there will be no more.
+Listener = Callable[[Event | None], None]
 
 
 class SessionConnection(Protocol):
     async def send(self, command: str, **fields: Any) -> Json: ...
 
-    async def watch(self, after: int, hear: Hear) -> None:
-        """Start to pass on the events after that `seq`."""
+    async def watch(self, after: int, listener: Listener) -> None:
+        """Start to give `listener` the events whose `seq` is greater than `after`."""
 
     async def close(self) -> None: ...
 
 
-async def in_background(work: Callable[..., T], *arguments: Any) -> T:
-    """As asyncio.to_thread, but quitting does not wait for it."""
-    result = Future[T]()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work(*arguments))
-            except BaseException as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)
-
-
-def _across(hear: Hear) -> Hear:
-    """`hear`, for another thread to call."""
-    loop = asyncio.get_running_loop()
-
-    def pass_on(event: Event | None) -> None:
-        with suppress(RuntimeError):  # the UI has ended
-            loop.call_soon_threadsafe(hear, event)
-
-    return pass_on
-
-
-class Host:
-    """Our runtime, as the UI's thread may use it."""
+class RuntimeThread:
+    """This is the UI's way into the Trio thread in which our own runtime runs."""
 
     def __init__(self, runtime: Runtime, nursery: trio.Nursery, call: Caller) -> None:
-        self.runtime, self.nursery = runtime, nursery
+        self._runtime = runtime
+        self._nursery = nursery
         self._call = call
 
     async def run(self, work: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
+        """Run an async function of Trio's, and return its result."""
         return await in_background(lambda: self._call(work, *args, **kwargs))
 
-    async def open(self, options: Options) -> LocalConnection:
-        released, closed = trio.Event(), trio.Event()
+    async def start(self, task: Callable[..., Awaitable[None]]) -> object:
+        """Start a lasting Trio task, and return what it gives to `task_status.started`."""
+        return await self.run(self._nursery.start, task)
 
-        async def keep(task_status: trio.TaskStatus[Session]) -> None:
+    async def open_session(self, options: Options) -> LocalConnection:
+        should_close = trio.Event()
+        has_closed = trio.Event()
+
+        async def hold_open(task_status: trio.TaskStatus[Session]) -> None:
             try:
-                async with self.runtime.open_session(options) as session:
+                async with self._runtime.open_session(options) as session:
                     task_status.started(session)
-                    await released.wait()
+                    await should_close.wait()
             finally:
-                closed.set()
+                has_closed.set()
 
-        async def release() -> None:
-            released.set()
-            await closed.wait()
+        async def close_session() -> None:
+            should_close.set()
+            await has_closed.wait()
 
-        session = await self.run(self.nursery.start, keep)
+        session = await self.start(hold_open)
         assert isinstance(session, Session)
-        return LocalConnection(self, session, release)
+        return LocalConnection(self, session, close_session)
 
 
 class LocalConnection:
-    def __init__(self, host: Host, session: Session, release: Callable[[], Awaitable[None]]):
-        self._host, self._session, self._release = host, session, release
+    """This connection is to a session in our own runtime, which ends when it is closed."""
+
+    def __init__(
+        self, runtime: RuntimeThread, session: Session, close_session: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._runtime = runtime
+        self._session = session
+        self._close_session = close_session
 
     async def send(self, command: str, **fields: Any) -> Json:
-        handle = CommandHandler.of(self._session).handle
-        return (await self._host.run(handle, {"command": command} | fields)).fields
+        handler = CommandHandler.of(self._session)
+        reply = await self._runtime.run(handler.handle, {"command": command} | fields)
+        return reply.fields
 
     async def prompt(self, text: str | None, images: Sequence[str]) -> None:
-        """Returns when the turn has ended."""
-        await self._host.run(self._session.prompt, text, images=images)
+        """Run a turn, and return when it has ended."""
+        await self._runtime.run(self._session.prompt, text, images=images)
 
-    async def watch(self, after: int, hear: Hear) -> None:
-        pass_on = _across(hear)
+    async def watch(self, after: int, listener: Listener) -> None:
+        deliver = thread_safe(listener)
 
-        async def relay(task_status: trio.TaskStatus[None]) -> None:
+        async def forward_events(task_status: trio.TaskStatus[None]) -> None:
             events = self._session.events(after=after, lossless=True)
             task_status.started()
             try:
                 async for event in events:
-                    pass_on(event)
+                    deliver(event)
             except OarlockError as error:
-                pass_on(Event("error", text=str(error)))
-            pass_on(None)
+                deliver(Event("error", text=str(error)))
+            deliver(None)
 
-        await self._host.run(self._host.nursery.start, relay)
+        await self._runtime.start(forward_events)
 
     async def close(self) -> None:
-        await self._host.run(self._release)
+        await self._runtime.run(self._close_session)
 
 
 class RemoteConnection:
-    def __init__(self, place: Located) -> None:
-        self._place = place
-        self._watching: ControlClient | None = None
+    """This connection is to a session in another process, which continues when it is closed."""
 
-    def _connect(self) -> ControlClient:
-        if connection := self._place.connect():
-            return connection
-        raise RefusedError("the session's process has ended. Use /resume to go on with it.")
-
-    def _ask(self, command: str, fields: Json) -> Json:
-        with closing(self._connect()) as connection:
-            return connection.ask({"command": command, "session": self._place.id} | fields)
+    def __init__(self, location: Located) -> None:
+        self._location = location
+        self._event_client: ControlClient | None = None
 
     async def send(self, command: str, **fields: Any) -> Json:
         return await in_background(self._ask, command, fields)
 
-    def _requests_of_subagents(self) -> Iterator[Event]:
-        """Those that wait already. A subagent's events are not replayed with its parent's."""
-        for child in self._ask("ps", {})["sessions"]:
-            if child.get("parent") == self._place.id and (request := child["request"]):
-                with reading(self._place.state, child["id"]) as stored:
-                    events = stored.events()
-                for event in events:
-                    if event.kind.endswith("_request") and event.data["id"] == request["id"]:
-                        yield evolve(event, agent=child["name"])
-
-    async def watch(self, after: int, hear: Hear) -> None:
-        pass_on = _across(hear)
-
-        def relay() -> None:
-            with suppress(OarlockError, OSError), closing(self._connect()) as connection:
-                self._watching = connection
-                connection.ask({"command": "watch", "session": self._place.id, "after": after})
-                with suppress(OarlockError):
-                    for request in self._requests_of_subagents():
-                        pass_on(request)
-                for event in connection.events():
-                    pass_on(Event(**event))
-            pass_on(None)
-
-        threading.Thread(target=relay, daemon=True).start()
+    async def watch(self, after: int, listener: Listener) -> None:
+        deliver = thread_safe(listener)
+        threading.Thread(target=self._forward_events, args=(after, deliver), daemon=True).start()
 
     async def close(self) -> None:
-        """The session goes on without us."""
-        if self._watching:
-            with (
-                suppress(OSError),
-                socket.fromfd(self._watching.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as end,
-            ):
-                end.shutdown(socket.SHUT_RDWR)  # which wakes the thread that reads it
+        if not self._event_client:
+            return
+        with suppress(OSError):
+            descriptor = self._event_client.fileno()
+            with socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)  # this wakes the thread that reads it
+
+    # The methods below block, and run in threads of their own.
+
+    def _connect(self) -> ControlClient:
+        client = self._location.connect()
+        if not client:
+            raise RefusedError("the session's process has ended. Use /resume to continue it.")
+        return client
+
+    def _ask(self, command: str, fields: Json) -> Json:
+        with closing(self._connect()) as client:
+            return client.ask({"command": command, "session": self._location.id} | fields)
+
+    def _forward_events(self, after: int, deliver: Listener) -> None:
+        with suppress(OarlockError, OSError), closing(self._connect()) as client:
+            self._event_client = client
+            client.ask({"command": "watch", "session": self._location.id, "after": after})
+            with suppress(OarlockError):
+                for request in self._waiting_subagent_requests():
+                    deliver(request)
+            for event in client.events():
+                deliver(Event(**event))
+        deliver(None)
+
+    def _waiting_subagent_requests(self) -> Iterator[Event]:
+        """Read these from the journal, because `watch` does not replay a subagent's events."""
+        for session in self._ask("ps", {})["sessions"]:
+            if session.get("parent") != self._location.id or not session["request"]:
+                continue
+            with reading(self._location.state, session["id"]) as stored:
+                events = stored.events()
+            for event in events:
+                if event.kind.endswith("_request") and event.data["id"] == session["request"]["id"]:
+                    yield evolve(event, agent=session["name"])

@@ -1,10 +1,11 @@
-"""Holding one session at a time: opening or attaching, hearing its events, and letting go."""
+"""This module holds one session at a time: it opens or attaches, follows its events, and closes."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Literal
 
 from attrs import evolve
 
@@ -17,221 +18,292 @@ from ...core.messages import Json
 from ...store.offline import OfflineSession, reading
 from ..render.blocks import NoteBlock
 from ..render.transcript import TranscriptView
-from .connections import Host, LocalConnection, RemoteConnection, SessionConnection, in_background
+from .connections import LocalConnection, RemoteConnection, RuntimeThread, SessionConnection
 from .status import Status
+from .threads import in_background
+
+# These are the things that the UI itself may be waiting for.
+Operation = Literal["starting", "stopping", "summarising", "reloading"]
 
 
 class SessionController:
-    def __init__(self, host: Host, options: Options, heard: Callable[[Event | None], None]) -> None:
-        """`heard` is called after each event, and with None after any other change."""
-        self.options = options  # what the next turn runs with
-        self.facts: Json = {}  # as `ps` has them
-        self.journal = Folders.find().state
-        self.transcript, self.status = TranscriptView(), Status()
-        self.doing = ""  # what the UI itself is waiting for
-        self._host, self._heard = host, heard
-        self._link: SessionConnection | None = None
-        self._watched: SessionConnection | None = None
-        self._opened = self._first = options
-        self._order = asyncio.Lock()
-        self._turn_began, self._silent = asyncio.Event(), asyncio.Event()
-        self._mourning: asyncio.Future[None] | None = None
+    """This controller connects the UI to a session, and feeds its events to the transcript.
+
+    A session's options are fixed while it is open. To change the model or the permission, the
+    controller closes the session and opens it again with the new options.
+    """
+
+    def __init__(
+        self,
+        runtime: RuntimeThread,
+        options: Options,
+        on_event: Callable[[Event], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_event` is called after each live event, and `on_change` after any other change."""
+        self.options = options  # what the next turn will run with
+        self.info: Json = {}  # the session, as the `ps` command describes it
+        self.state_folder = Folders.find().state  # where the session's journal is
+        self.transcript = TranscriptView()
+        self.status = Status()
+        self.operation: Operation | None = None
+
+        self._runtime = runtime
+        self._on_event = on_event
+        self._on_change = on_change
+        self._initial_options = options
+        self._opened_options = options  # what the session is open with
         self._has_run_commands = False
+
+        self._lock = asyncio.Lock()  # held while the session is opened, closed or prompted
+        self._connection: SessionConnection | None = None
+        # While a connection closes, it is no longer `_connection` but its last events still count.
+        self._watched: SessionConnection | None = None
+        self._events_ended = asyncio.Event()
+        self._turn_started = asyncio.Event()
+        self._disconnect_task: asyncio.Future[None] | None = None  # asyncio holds tasks weakly
 
     @property
     def id(self) -> str:
-        return str(self.facts.get("id", ""))
+        """Return the session's id, which is empty until the first session has opened."""
+        return str(self.info.get("id", ""))
 
     @property
     def workspace(self) -> str:
-        return str(self.facts.get("workspace") or self.options.workspace or "")
+        return str(self.info.get("workspace") or self.options.workspace or "")
 
     @property
     def is_attached(self) -> bool:
-        return isinstance(self._link, RemoteConnection)
+        """Say whether the session runs in another process."""
+        return isinstance(self._connection, RemoteConnection)
 
-    async def stored(self) -> OfflineSession:
-        """For reading what is in it. Its journal is closed."""
+    @property
+    def is_batch_task(self) -> bool:
+        """Say whether the session belongs to a batch, which has a journal of its own."""
+        return self.state_folder != Folders.find().state
+
+    @property
+    def has_history(self) -> bool:
+        return self.status.seq > 0
+
+    def require_own(self) -> None:
+        """Refuse unless this process may open the session."""
+        if self.is_attached:
+            pid = self.info["pid"]
+            raise RefusedError(f"only the session's own process, {pid}, can do that. Try /fork.")
+        if self.is_batch_task:
+            raise RefusedError(
+                "this was a task of a batch, and it has ended. Start anew with /new."
+            )
+
+    def require_idle(self) -> None:
+        """Refuse if a turn of our own is running."""
+        if self.status.is_running and not self.is_attached:
+            raise RefusedError("a turn is running. Interrupt it first, or wait for its end.")
+
+    @asynccontextmanager
+    async def busy(self, operation: Operation) -> AsyncIterator[None]:
+        """Show `operation` as the session's state while the block runs."""
+        self.operation = operation
+        self._on_change()
+        try:
+            yield
+        finally:
+            self.operation = None
+            self._on_change()
+
+    async def read_stored(self) -> OfflineSession:
+        """Return the session as it is stored. Its journal is closed, so it can only be read."""
 
         def read() -> OfflineSession:
-            with reading(self.journal, self.id) as stored:
+            with reading(self.state_folder, self.id) as stored:
                 return stored
 
         return await in_background(read)
 
-    async def open(self, options: Options) -> None:
-        """A new or a stored session. If it cannot start, the present one stays."""
-        async with self._order, self.busy("starting"):
-            link = await self._host.open(options)
-            await self.close()
-            self.journal = Folders.find().state
-            await self._adopt(link, options, anew=True)
+    # Opening and closing
 
-    async def attach(self, place: Located) -> None:
-        assert place.live is not None
-        if place.live["state"] == "batch":
-            raise RefusedError("that is a whole batch. Give one task's id, from `oarlock ps`.")
-        if place.live["state"] == "preparing":
-            raise RefusedError("the task has not begun. Try again in a moment.")
-        async with self._order:
+    async def open(self, options: Options) -> None:
+        """Open a new or a stored session. If it cannot start, the present one stays open."""
+        async with self._lock, self.busy("starting"):
+            connection = await self._runtime.open_session(options)
             await self.close()
-            self.facts, self.journal, self._link = place.live, place.state, RemoteConnection(place)
-            self._opened = self.options
+            self.state_folder = Folders.find().state
+            await self._connect(connection, options, replay=True)
+
+    async def attach(self, location: Located) -> None:
+        """Join a session that is live in another process."""
+        assert location.live is not None
+        state = location.live["state"]
+        if state == "batch":
+            raise RefusedError("that is a whole batch. Give one task's id, from `oarlock ps`.")
+        if state == "preparing":
+            raise RefusedError("the task has not begun. Try again in a moment.")
+        async with self._lock:
+            await self.close()
+            self.info = location.live
+            self.state_folder = location.state
+            self._connection = RemoteConnection(location)
+            self._opened_options = self.options
             await self._replay()
-            self.transcript.may_miss_start = place.live["state"] == "model"
-            await self._watch(self._link)
+            self.transcript.joined_mid_answer = state == "model"
+            await self._watch(self._connection)
 
     async def close(self) -> None:
-        """Cancels a turn of our own, and leaves another process's running."""
-        link, self._link = self._link, None
-        if link:
-            await link.close()
-            if isinstance(link, LocalConnection) and link is self._watched:
-                await self._silent.wait()
-            self._watched = None
+        """Leave the session. A turn of our own is cancelled, and another process's continues."""
+        connection = self._connection
+        if connection is None:
+            return
+        self._connection = None
+        await connection.close()
+        if isinstance(connection, LocalConnection) and connection is self._watched:
+            await self._events_ended.wait()
+        self._watched = None
 
     @asynccontextmanager
-    async def at_rest(self, replay: bool = False) -> AsyncIterator[None]:
-        """Close the session for what needs it stored, and open it again."""
-        async with self._order:
-            self.require_own_and_idle()
+    async def closed(self, replay: bool = False) -> AsyncIterator[None]:
+        """Close the session so that the block can edit what is stored, and then open it again."""
+        async with self._lock:
+            self.require_own()
+            self.require_idle()
             await self.close()
             try:
                 yield
             finally:
                 await self._reopen(replay)
 
-    def require_own_and_idle(self) -> None:
-        self.require_own()
-        self.require_idle()
-
-    def require_own(self) -> None:
-        if self.is_attached:
-            pid = self.facts["pid"]
-            raise RefusedError(f"only the session's own process, {pid}, can do that. Try /fork.")
-        if self.journal != Folders.find().state:
-            raise RefusedError(
-                "this was a task of a batch, and it has ended. Start anew with /new."
-            )
-
-    def require_idle(self) -> None:
-        if self.status.is_running and not self.is_attached:
-            raise RefusedError("a turn is running. Interrupt it first, or wait for its end.")
+    async def restart(self) -> None:
+        """Close the session and open it again."""
+        async with self.closed():
+            pass
 
     async def apply_options(self) -> None:
-        """Now, unless a turn is running. In any case they hold from the next prompt."""
-        async with self._order:
+        """Put `options` into effect now or, if a turn is running, with the next prompt."""
+        async with self._lock:
             if not self.status.is_running:
-                await self._ready()
+                await self._ensure_open()
 
-    async def _ready(self) -> LocalConnection:
+    async def _ensure_open(self) -> LocalConnection:
+        """Have the session open here with `options`. If those fail, go back to the old ones."""
         self.require_own()
-        if not self._link or self.options != self._opened:
+        if not self._connection or self.options != self._opened_options:
             await self.close()
             try:
                 await self._reopen()
             except OarlockError:
-                if self.options != self._opened:
-                    self.options = self._opened
+                if self.options != self._opened_options:
+                    self.options = self._opened_options
                     await self._reopen()
                 raise
-        assert isinstance(self._link, LocalConnection)
-        return self._link
+        assert isinstance(self._connection, LocalConnection)
+        return self._connection
 
     async def _reopen(self, replay: bool = False) -> None:
         if self._has_run_commands:
-            self.transcript.add(
-                NoteBlock("The sandbox restarts: /tmp and background jobs are gone.")
-            )
+            note = NoteBlock("The sandbox restarts: /tmp and background jobs are gone.")
+            self.transcript.add(note)
         self._has_run_commands = False
-        # A session that has had no turn was dropped when it closed.
-        resume = self.id if self.status.seq else None
-        options = evolve(self.options, resume=resume, name=self.facts.get("name"))
+        # A session that has had no turn was deleted when it closed.
+        resume = self.id if self.has_history else None
+        options = evolve(self.options, resume=resume, name=self.info.get("name"))
         async with self.busy("starting"):
-            await self._adopt(await self._host.open(options), options, replay)
+            connection = await self._runtime.open_session(options)
+            await self._connect(connection, options, replay)
 
-    async def _adopt(self, link: LocalConnection, options: Options, anew: bool) -> None:
-        self._link = link
-        (self.facts,) = (await link.send("ps"))["sessions"]
-        kept = (await self.stored()).session.settings
-        settled = resumed(evolve(options, model=None), kept, lambda model: True)
-        self.options = evolve(settled, workspace=self.workspace, name=None, resume=None)
-        self._opened = self.options
-        if anew:
+    async def _connect(self, connection: LocalConnection, options: Options, replay: bool) -> None:
+        """Start to use a session that has just been opened with `options`."""
+        self._connection = connection
+        reply = await connection.send("ps")
+        (self.info,) = reply["sessions"]
+        stored = await self.read_stored()
+        effective = _with_stored_settings(evolve(options, model=None), stored)
+        self.options = evolve(effective, workspace=self.workspace, name=None, resume=None)
+        self._opened_options = self.options
+        if replay:
             await self._replay()
-        await self._watch(link)
+        await self._watch(connection)
+
+    # Events
 
     async def _replay(self) -> None:
-        stored = await self.stored()
+        """Show the session from its start."""
+        stored = await self.read_stored()
         events = await in_background(stored.events)
         self.status = Status()
-        self.transcript.begin_session(self.facts, bool(stored.entries))
+        self.transcript.begin_session(self.info, has_history=bool(stored.entries))
         for event in events:
-            self._take(event)
-        self.status.seq = stored.entries[-1].seq if stored.entries else 0
+            self._apply(event)
+        if stored.entries:
+            self.status.seq = stored.entries[-1].seq
         self._has_run_commands = False
 
-    async def _watch(self, link: SessionConnection) -> None:
-        self._silent = silent = asyncio.Event()
-        self._watched = link
+    async def _watch(self, connection: SessionConnection) -> None:
+        events_ended = asyncio.Event()
+        self._events_ended = events_ended
+        self._watched = connection
 
-        def hear(event: Event | None) -> None:
+        def listener(event: Event | None) -> None:
             if event is None:
-                silent.set()
-                if link is self._link:  # we did not leave it
-                    self._mourning = asyncio.ensure_future(self._mourn(link))
-            elif link is self._watched:
-                self._take(event)
-                self._heard(event)
+                events_ended.set()
+                if connection is self._connection:  # so it was not we who closed it
+                    self._disconnect_task = asyncio.ensure_future(self._on_disconnect(connection))
+            elif connection is self._watched:
+                self._apply(event)
+                self._on_event(event)
 
-        await link.watch(self.status.seq, hear)
-        self._heard(None)
+        await connection.watch(self.status.seq, listener)
+        self._on_change()
 
-    def _take(self, event: Event) -> None:
-        agent = "" if event.agent in ("general", self.facts.get("task")) else event.agent
-        self.status.hear(event, agent)
-        self.transcript.hear(event, agent)
-        self._has_run_commands |= event.tool == "execute"
+    def _apply(self, event: Event) -> None:
+        # In a batch, the main agent has the name of its task.
+        is_main_agent = event.agent in ("general", self.info.get("task"))
+        subagent = "" if is_main_agent else event.agent
+        self.status.on_event(event, subagent)
+        self.transcript.on_event(event, subagent)
+        if event.tool == "execute":
+            self._has_run_commands = True
         if event.kind == "agent_start":
-            self._turn_began.set()
+            self._turn_started.set()
 
-    async def _mourn(self, link: SessionConnection) -> None:
-        """Show what the journal has of the end. A prompt then opens the session here."""
-        async with self._order:
-            if link is not self._link:
+    async def _on_disconnect(self, connection: SessionConnection) -> None:
+        """Show how the session ended, from its journal. The next prompt opens it here."""
+        async with self._lock:
+            if connection is not self._connection:
                 return
             was_attached = self.is_attached
             await self.close()
             with suppress(OarlockError):
-                stored = await self.stored()
+                stored = await self.read_stored()
                 for event in stored.events():
                     if event.data["seq"] > self.status.seq:
-                        self._take(event)
+                        self._apply(event)
                 if was_attached:
-                    self._inherit(stored.session.settings)
-            how = " in mid-turn" * self.status.is_running
+                    self._inherit_options(stored)
+
+            note = NoteBlock(self._describe_disconnect(was_attached))
             self.status.is_running = False
-            self.transcript.settle()
-            whose = (
-                "The session's process has let go of it" if was_attached else "The session ended"
-            )
-            go_on = " A prompt goes on with it here." * (self.journal == Folders.find().state)
-            self.transcript.add(NoteBlock(f"{whose}{how}.{go_on}"))
-            self._heard(None)
+            self.transcript.finish_open_blocks()
+            self.transcript.add(note)
+            self._on_change()
 
-    def _inherit(self, kept: Json) -> None:
-        """Its model and policy. Its permission only if that is stricter than ours."""
-        permission = "read-only" if kept.get("permission") == "read-only" else "ask"
-        options = evolve(self._first, workspace=self.workspace, permission=permission, name=None)
-        options = without_model(options)
-        self.options = self._opened = resumed(options, kept, lambda model: True)
+    def _describe_disconnect(self, was_attached: bool) -> str:
+        text = "The session's process has released it" if was_attached else "The session ended"
+        if self.status.is_running:
+            text += " in mid-turn"
+        if self.is_batch_task:
+            return f"{text}."
+        return f"{text}. A prompt continues it here."
 
-    @asynccontextmanager
-    async def busy(self, doing: str) -> AsyncIterator[None]:
-        self.doing = doing
-        self._heard(None)
-        try:
-            yield
-        finally:
-            self.doing = ""
-            self._heard(None)
+    def _inherit_options(self, stored: OfflineSession) -> None:
+        """Take over the session's model and policy, and its permission if that is read-only."""
+        is_read_only = stored.session.settings.get("permission") == "read-only"
+        permission = "read-only" if is_read_only else "ask"
+        options = evolve(
+            self._initial_options, workspace=self.workspace, permission=permission, name=None
+        )
+        self.options = _with_stored_settings(without_model(options), stored)
+        self._opened_options = self.options
+
+
+def _with_stored_settings(options: Options, stored: OfflineSession) -> Options:
+    return resumed(options, stored.session.settings, lambda model: True)

@@ -1,93 +1,147 @@
-"""Talking to the session that is held. Nothing here draws."""
+"""This module sends prompts and commands to the session that the UI holds. It draws nothing."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from ...base.errors import RefusedError
 from ...config.options import Options
 from ...core.events import Event
 from ...core.messages import Json
-from .connections import Host
-from .controller import SessionController
-from .git import Git
+from ...core.records import Delivery
+from .connections import RuntimeThread
+from .controller import Operation, SessionController
+
+_STEER_RETRY_SECONDS = 0.02
+
+
+class UserInput(NamedTuple):
+    """This is a message as the user wrote it, with the paths of its images."""
+
+    text: str
+    images: Sequence[str] = ()
 
 
 class Conversation(SessionController):
-    def __init__(self, host: Host, options: Options, heard: Callable[[Event | None], None]) -> None:
-        super().__init__(host, options, heard)
-        self.git: Git | None = None
-        self._images: dict[str, Sequence[str]] = {}  # of our queued messages
+    """A conversation adds talking to the session to the controller, which only holds it."""
+
+    def __init__(
+        self,
+        runtime: RuntimeThread,
+        options: Options,
+        on_event: Callable[[Event], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        super().__init__(runtime, options, on_event, on_change)
+        self._queued_images: dict[str, Sequence[str]] = {}  # by the id of our queued message
 
     @property
     def model(self) -> str:
-        is_wanted = not self.facts or self.options.model != self._opened.model
-        return str(self.options.model or "" if is_wanted else self.facts["model"])
+        """Return the model that the next turn will use."""
+        if self.info and self.options.model == self._opened_options.model:
+            return str(self.info["model"])
+        return self.options.model or ""
 
     @property
     def permission(self) -> str:
-        wanted, held = self.options.permission or "", self.facts.get("permission", "")
+        """Return the permission to show. A change that waits for the turn's end has an arrow."""
+        current = str(self.info.get("permission", ""))
+        wanted = self.options.permission or ""
         if self.is_attached:
-            return str(held)
-        return f"{held}→{wanted}" if self.status.is_running and held != wanted else wanted
+            return current
+        if self.status.is_running and current != wanted:
+            return f"{current}→{wanted}"
+        return wanted
 
     @property
-    def state(self) -> str:
-        if self.doing or not self.status.is_running:
-            return self.doing or "idle"
-        return (
-            "waiting" if self.status.request else "paused" if self.status.is_paused else "working"
-        )
+    def state(self) -> Operation | Literal["idle", "waiting", "paused", "working"]:
+        if self.operation:
+            return self.operation
+        if not self.status.is_running:
+            return "idle"
+        if self.status.request:
+            return "waiting"
+        if self.status.is_paused:
+            return "paused"
+        return "working"
 
     async def send(self, command: str, **fields: Any) -> Json:
-        if not self._link:
-            async with self._order:
-                return await (self._link or await self._ready()).send(command, **fields)
-        return await self._link.send(command, **fields)
+        """Send a command of the control protocol, and open the session first if it is closed."""
+        if self._connection:
+            return await self._connection.send(command, **fields)
+        async with self._lock:
+            connection = self._connection  # it may have opened while we waited
+            if connection is None:
+                connection = await self._ensure_open()
+            return await connection.send(command, **fields)
 
-    async def _look(self) -> Json:
-        """The session's own word. Events may still be on their way."""
-        sessions = (await self._link.send("ps"))["sessions"] if self._link else []
-        return next((s for s in sessions if s["id"] == self.id), {"state": "idle", "queue": []})
-
-    async def say(self, text: str, delivery: str, images: Sequence[str]) -> None:
-        """Steer the running turn, or start one. If this raises, nothing was sent."""
-        async with self._order:
-            while (await self._look())["state"] != "idle":
+    async def send_message(self, message: UserInput, delivery: Delivery) -> None:
+        """Steer the running turn, or else start one. If this raises, nothing was sent."""
+        async with self._lock:
+            while await self._live_state() != "idle":
                 try:
-                    fields = {"text": text, "delivery": delivery, "images": list(images) or None}
-                    self._images[(await self.send("steer", **fields))["id"]] = images
+                    await self._steer(message, delivery)
                     return
                 except RefusedError:
-                    if (await self._look())["state"] not in ("idle", "ending"):
+                    # A turn that is ending takes no message, so wait until a new one can start.
+                    if await self._live_state() not in ("idle", "ending"):
                         raise
-                    await asyncio.sleep(0.02)
-            await self._prompt(text, images)
+                    await asyncio.sleep(_STEER_RETRY_SECONDS)
+            await self._start_turn(message.text, message.images)
 
-    async def carry_on(self) -> None:
-        async with self._order:
-            await self._prompt(None, ())
+    async def continue_turn(self) -> None:
+        """Continue an unfinished turn, without a new prompt."""
+        async with self._lock:
+            await self._start_turn(None, ())
 
-    async def _prompt(self, text: str | None, images: Sequence[str]) -> None:
-        link = await self._ready()
-        self._turn_began.clear()
-        turn = asyncio.ensure_future(link.prompt(text, images))
-        turn.add_done_callback(lambda _: turn.cancelled() or turn.exception())  # events tell it
-        began = asyncio.ensure_future(self._turn_began.wait())
-        await asyncio.wait((turn, began), return_when=asyncio.FIRST_COMPLETED)
-        began.cancel()
-        if not self._turn_began.is_set():
-            turn.result()
-
-    async def take_back(self) -> list[tuple[str, Sequence[str]]]:
-        """Withdraw the undelivered messages, and give each one's text and images."""
-        taken = []
-        async with self._order:
-            for message in (await self._look())["queue"]:
+    async def withdraw_queued(self) -> list[UserInput]:
+        """Withdraw the messages that have not been delivered, and return them."""
+        withdrawn = []
+        async with self._lock:
+            info = await self._live_info()
+            for message in info["queue"]:
                 with suppress(RefusedError):  # it was delivered just now
                     await self.send("withdraw", id=message["id"])
-                    taken.append((message["text"], self._images.pop(message["id"], ())))
-        return taken
+                    images = self._queued_images.pop(message["id"], ())
+                    withdrawn.append(UserInput(message["text"], images))
+        return withdrawn
+
+    async def _live_info(self) -> Json:
+        """Ask the session itself, because `status` lags while events are on their way."""
+        if self._connection:
+            reply = await self._connection.send("ps")
+            sessions: list[Json] = reply["sessions"]
+            for session in sessions:
+                if session["id"] == self.id:
+                    return session
+        return {"state": "idle", "queue": []}
+
+    async def _live_state(self) -> str:
+        info = await self._live_info()
+        return str(info["state"])
+
+    async def _steer(self, message: UserInput, delivery: Delivery) -> None:
+        images = list(message.images) or None
+        reply = await self.send("steer", text=message.text, delivery=delivery, images=images)
+        self._queued_images[reply["id"]] = message.images
+
+    async def _start_turn(self, text: str | None, images: Sequence[str]) -> None:
+        """Return as soon as the turn has started, or raise the error that prevented it."""
+        connection = await self._ensure_open()
+        self._turn_started.clear()
+        turn = asyncio.ensure_future(connection.prompt(text, images))
+        turn.add_done_callback(_ignore_error)
+        started = asyncio.ensure_future(self._turn_started.wait())
+        await asyncio.wait((turn, started), return_when=asyncio.FIRST_COMPLETED)
+        started.cancel()
+        if not self._turn_started.is_set():
+            turn.result()
+
+
+def _ignore_error(turn: asyncio.Future[None]) -> None:
+    """Keep asyncio from reporting a turn's error, which its events have shown already."""
+    if not turn.cancelled():
+        turn.exception()

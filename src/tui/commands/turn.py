@@ -1,0 +1,34 @@
+"""These commands act on the turn: /compact, /pause and /continue."""
+
+from __future__ import annotations
+
+from ...base.errors import RefusedError
+from .context import CommandContext
+
+
+async def compact(context: CommandContext, _: str) -> None:
+    conversation = context.conversation
+    if conversation.status.is_running:
+        await conversation.send("compact")
+        context.display.notify("The conversation is summarised before the next request.")
+    else:
+        async with conversation.busy("summarising"):
+            await conversation.send("compact")
+
+
+async def toggle_pause(context: CommandContext, _: str) -> None:
+    conversation = context.conversation
+    if not conversation.status.is_running:
+        raise RefusedError("no turn is running, so there is nothing to pause")
+    if conversation.status.is_paused:
+        await conversation.send("continue")
+    else:
+        await conversation.send("pause")
+
+
+async def continue_turn(context: CommandContext, _: str) -> None:
+    conversation = context.conversation
+    if conversation.status.is_running:
+        await conversation.send("continue")
+    else:
+        await conversation.continue_turn()
