@@ -131,7 +131,7 @@ class KeyActions:
             self._editor.attach(draft.images)  # they wait for the next message
             self._start_command(draft.text)
         else:
-            self._context.outbox.send(draft, delivery)
+            self._context.sender.send(draft, delivery)
 
     def _start_command(self, line: str) -> None:
         self._display.spawn(self._run_command(line))
@@ -141,14 +141,14 @@ class KeyActions:
             await run_command(self._context, line)
             return
         try:
-            async with self._context.outbox.in_order:
+            async with self._context.sender.in_order:
                 await run_command(self._context, line)
         except UnknownCommandError:
             self._editor.restore(line)
             raise
 
     async def _run_in_order(self, change: Callable[[CommandContext], Awaitable[None]]) -> None:
-        async with self._context.outbox.in_order:
+        async with self._context.sender.in_order:
             await change(self._context)
 
     async def _take_back(self) -> None:
@@ -161,7 +161,7 @@ class KeyActions:
     def _on_escape(self) -> None:
         if self._editor.completions.is_open:
             self._editor.completions.close()
-        elif self._conversation.status.is_running or self._context.outbox.is_sending:
+        elif self._conversation.status.is_running or self._context.sender.is_sending:
             self._display.spawn(self._interrupt())
         elif self._editor.is_empty:
             self._open_tree_on_second_press()

@@ -43,8 +43,8 @@ from .input.completion import ArgumentLister
 from .input.editor import Editor
 from .input.focus import RequestFocus
 from .input.keys import Keymap, register_modified_keys, to_bindings
-from .input.outbox import Outbox
 from .input.panels import Panel
+from .input.sender import MessageSender
 from .render.blocks import Block, NoteBlock, error_note, warning_note
 from .render.renderer import Drawing, Frame, TailRenderer
 from .render.styles import WARNING, Viewport
@@ -73,12 +73,12 @@ class App:
         self._conversation = Conversation(runtime, options, self._on_event, self._on_change)
         self._editor = Editor(display=self, source=self, history_file=folders.state / "history")
         self._git = GitMonitor(self, runtime, lambda: self.workspace)
-        self._requests = RequestFocus(self, self._conversation, self._editor)
+        self._requests: RequestFocus = RequestFocus(self, self._conversation, self._editor)
         self.context = CommandContext(
             display=self,
             conversation=self._conversation,
             editor=self._editor,
-            outbox=Outbox(self, self._conversation, self._editor),
+            sender=MessageSender(self, self._conversation, self._editor),
             git=self._git,
             keymap=Keymap(settings.keys),
             commands=CommandTable(COMMANDS),

@@ -95,7 +95,7 @@ def _on_loop_error(app: App, loop: asyncio.AbstractEventLoop, details: dict[str,
 async def _start(app: App, session: str | None, images: Sequence[str]) -> None:
     """Open the first session. Without one there is nothing to show, so a failure ends the UI."""
     context = app.context
-    async with context.outbox.in_order:
+    async with context.sender.in_order:
         try:
             await _open_first_session(context, session)
         except OarlockError as error:

@@ -14,7 +14,7 @@ from ...extensions.python.providers import with_loaded_extensions
 from ..display import Display
 from ..input.editor import Editor
 from ..input.keys import Keymap
-from ..input.outbox import Outbox
+from ..input.sender import MessageSender
 from ..session.conversation import Conversation
 from ..session.git import GitMonitor
 
@@ -44,7 +44,7 @@ class CommandContext(NamedTuple):
     display: Display
     conversation: Conversation
     editor: Editor
-    outbox: Outbox
+    sender: MessageSender
     git: GitMonitor
     keymap: Keymap
     commands: CommandTable

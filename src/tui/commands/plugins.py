@@ -103,7 +103,7 @@ def _description(plugin: Json) -> str:
 
 async def _call_skill(name: str, context: CommandContext, text: str) -> None:
     """Call a skill for a shortcut. A call that is typed is sent like any other message."""
-    context.outbox.send(UserInput(f"/{name} {text}".strip()))
+    context.sender.send(UserInput(f"/{name} {text}".strip()))
 
 
 async def _start_extension_command(name: str, context: CommandContext, text: str) -> None:
@@ -116,6 +116,6 @@ async def _run_extension_command(name: str, context: CommandContext, text: str) 
     if not reply["text"].strip():
         return
     if reply["is_prompt"]:
-        context.outbox.send(UserInput(reply["text"]))
+        context.sender.send(UserInput(reply["text"]))
     else:
         context.display.add(NoteBlock(reply["text"], style=""))

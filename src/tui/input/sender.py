@@ -12,8 +12,8 @@ from ..session.conversation import Conversation, UserInput
 from .editor import Editor, mentioned_images, without_repeats
 
 
-class Outbox:
-    """The outbox sends messages in the background, and returns to the editor any that fails."""
+class MessageSender:
+    """This object sends messages in the background, and returns to the editor any that fails."""
 
     def __init__(self, display: Display, conversation: Conversation, editor: Editor) -> None:
         # Commands hold this lock too, so that all that is typed takes effect in order.
