@@ -73,7 +73,7 @@ class App:
         self._conversation = Conversation(runtime, options, self._on_event, self._on_change)
         self._editor = Editor(display=self, source=self, history_file=folders.state / "history")
         self._git = GitMonitor(self, runtime, lambda: self.workspace)
-        self._requests: RequestFocus = RequestFocus(self, self._conversation, self._editor)
+        self._requests = RequestFocus(self, self._conversation, self._editor)
         self.context = CommandContext(
             display=self,
             conversation=self._conversation,
@@ -223,9 +223,9 @@ class App:
 
     @property
     def panel(self) -> Panel[Any] | None:
-        for panel in reversed(self._panels):
-            if not panel.result.done():
-                return panel
+        unanswered = [panel for panel in self._panels if not panel.result.done()]
+        if unanswered:
+            return unanswered[-1]
         return self._requests.open_panel
 
     def change_viewport(self, viewport: Viewport) -> None:
