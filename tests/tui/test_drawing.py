@@ -74,7 +74,7 @@ def test_what_is_redrawn_does_not_grow_with_the_answer(shape):
     assert 0 < drawn(chunks)[1] < 1500 < len("".join(pieces)) / 3
 
 
-def test_markdown():
+def test_headings_lists_quotes_tables_and_code_are_laid_out():
     source = (
         "# Title\n\n\nSee [this](https://example.com), `a*b*` and Vec<T>.\n"
         "- an item that is too long for one line\n  1. inner\n> quoted\n"
@@ -157,7 +157,7 @@ def test_a_subagent_adds_to_the_cost_and_not_to_the_context():
     assert not status.has_answered
 
 
-def test_a_failed_check_is_told_once():
+def test_a_failed_check_is_reported_once():
     transcript = TranscriptView()
     data = {"verified": False, "exit_code": 1, "final": True}
     failed = Event("verification", text="boom", data=data)

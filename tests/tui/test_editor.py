@@ -24,26 +24,25 @@ def script(folder, name, body):
     return str(path)
 
 
-def test_editing_pasting_and_completing(configured, ui, workspace, tmp_path, home):
-    files = {".gitignore": "build\n", "src/deep/parser.py": "", "build/parser.py": "", "p.png": PNG}
-    make_files(workspace, files)
-    keys = '[keys]\neditor = "f5"\nedtor = "f6"\ncopy = "ctrl+wrong"'
-    model = configured(lambda request: f"Reply {len(model.requests)}.", keys)
-    script(tmp_path, "wl-paste", f"cat {workspace}/p.png; echo more")
-    editor = script(tmp_path, "edit", 'echo " and edited" >> "$1"')
-    terminal = ui(VISUAL=editor, WAYLAND_DISPLAY="none", PATH=f"{tmp_path}:/usr/bin:/bin")
-    terminal.see("keys.edtor in config.toml is ignored", "'editor'?", "'ctrl+wrong' is not a key")
+def send(terminal, model, keys):
+    """Type keys that send the draft, and return the message that the model got."""
+    terminal.type(keys)
+    terminal.see("Received.", "· idle")
+    (request,) = model.requests
+    return user_messages(request)[-1]
 
-    def sent(keys):
-        number = len(model.requests) + 1
-        terminal.type(keys)
-        terminal.see(f"Reply {number}.", "· idle")
-        return user_messages(model.requests[-1])[-1]
+
+def test_pasted_text_is_edited_with_default_and_rebound_keys(configured, ui, tmp_path):
+    keys = '[keys]\neditor = "f5"\nedtor = "f6"\ncopy = "ctrl+wrong"'
+    model = configured(["Received."], keys)
+    editor = script(tmp_path, "edit", 'echo " and edited" >> "$1"')
+    terminal = ui(VISUAL=editor)
+    terminal.see("keys.edtor in config.toml is ignored", "'editor'?", "'ctrl+wrong' is not a key")
 
     terminal.type(f"\x1b[200~/usr/bin/x fails\r\n\tat \x1b[2J日本\r\x1b[201~one\ntwo{SHIFT_ENTER}3")
     terminal.see("› /usr/bin/x fails\n      at \\x1b[2J日本\n  one\n  two\n  3")
     assert not model.requests
-    assert sent("\r") == "/usr/bin/x fails\n\tat \x1b[2J日本\none\ntwo\n3"
+    assert send(terminal, model, "\r") == "/usr/bin/x fails\n\tat \x1b[2J日本\none\ntwo\n3"
     terminal.type("unmarked\r\rpaste")
     terminal.see("› unmarked\n\n  paste")
 
@@ -56,21 +55,35 @@ def test_editing_pasting_and_completing(configured, ui, workspace, tmp_path, hom
     terminal.type(DOWN + F5)
     terminal.see("› a b  and edited")
 
-    terminal.type("\x03see @dpars")
+    terminal.type("\x03/hot\r")
+    terminal.see("F5  ", "(editor)")
+
+
+def test_paths_commands_and_arguments_are_completed(configured, ui, workspace):
+    make_files(
+        workspace, {".gitignore": "build\n", "src/deep/parser.py": "", "build/parser.py": ""}
+    )
+    model = configured(["Received."])
+    terminal = ui()
+    terminal.type("see @dpars")
     terminal.see("› @src/deep/parser.py")
     terminal.type("\x15see @parser")
     terminal.see("› see @parser\n  › @src/deep/parser.py\n\n")
-    assert sent("\t\r") == "see @src/deep/parser.py "
+    assert send(terminal, model, "\t\r") == "see @src/deep/parser.py "
     terminal.type("/perm\tread")
     terminal.see("› /permission read\n  › read-only")
     terminal.type("\x03/hlep\r")
     terminal.see("did you mean '/help'?", "› /hlep")
-    terminal.type("\x03/hot\r")
-    terminal.see("F5  ", "(editor)")
 
+
+def test_pasted_and_mentioned_images_are_sent(configured, ui, workspace, tmp_path, home):
+    make_files(workspace, {"p.png": PNG})
+    script(tmp_path, "wl-paste", f"cat {workspace}/p.png; echo more")
+    model = configured(["Received."])
+    terminal = ui(WAYLAND_DISPLAY="none", PATH=f"{tmp_path}:/usr/bin:/bin")
     terminal.type("\x16")
     terminal.see("Attached: clipboard-")
-    parts = sent("compare it with @p.png, please\r")
+    parts = send(terminal, model, "compare it with @p.png, please\r")
     assert sorted(part["type"] for part in parts) == ["image_url", "image_url", "text"]
     assert (home / "history").stat().st_mode & 0o077 == 0
     terminal.type("x\x03\x03")
@@ -80,7 +93,7 @@ def test_editing_pasting_and_completing(configured, ui, workspace, tmp_path, hom
 def test_the_terminal_is_restored_on_suspending_and_after_a_signal(configured, workspace):
     configured([])
     with on_screen("--norc", program=shutil.which("bash"), cwd=workspace, PS1="$ ") as terminal:
-        # Not read by bash's own line editor, which would mend the modes itself.
+        # Not read by bash's own line editor, which would repair the modes itself.
         report = "stty -a | grep -o -- '.icanon'; echo status $s."
         terminal.type(f"{OARLOCK}; s=$?; {report}\r")
         terminal.see("· idle")

@@ -7,6 +7,7 @@ import threading
 import tomllib
 from functools import partial
 
+import pytest
 import trio
 from support import (
     cli,
@@ -31,6 +32,13 @@ def echo(request):
     return f"Heard {user_messages(request)[-1]}."
 
 
+def ask(terminal, model, prompt):
+    """Run a turn against `echo`, and return the request that the model got."""
+    terminal.type(f"{prompt}\r")
+    terminal.see(f"Heard {prompt}.", "· idle")
+    return model.requests[-1]
+
+
 def stored_names(home):
     journal = Journal(home)
     try:
@@ -39,6 +47,7 @@ def stored_names(home):
         journal.close()
 
 
+@pytest.mark.slow
 def test_attaching_and_resuming_after_a_crash(configured, ui, workspace):
     hold, sleep = threading.Event(), unique_sleep()
     first = Reply("Begun before you came.", calls=[Call("execute", command="true")])
@@ -84,6 +93,7 @@ def test_a_session_whose_process_ends_goes_on_here(configured, ui, workspace):
     assert user_messages(model.requests[-1]) == ["go", "more"]
 
 
+@pytest.mark.slow
 def test_attaching_to_a_task_of_a_batch(configured, ui, tmp_path):
     hold = threading.Event()
     model = configured([Reply("Wait.", hold=hold), "Steered."])
@@ -101,7 +111,8 @@ def test_attaching_to_a_task_of_a_batch(configured, ui, tmp_path):
     terminal.see("a task of a batch, and it has ended", "› more")
 
 
-def test_a_parked_turn_pausing_compacting_and_a_hang_up(configured, ui, workspace):
+@pytest.mark.slow
+def test_a_resumed_parked_turn_can_be_paused_compacted_and_hung_up_on(configured, ui, workspace):
     trio.run(
         partial(
             run_agent,
@@ -134,7 +145,9 @@ def test_a_parked_turn_pausing_compacting_and_a_hang_up(configured, ui, workspac
     assert json.loads(cli("sessions", "show", "p", "--json").stdout)["status"] == "cancelled"
 
 
-def test_the_picker_the_tree_and_undo(configured, ui, workspace, tmp_path, home):
+def test_the_picker_searches_renames_deletes_and_opens_a_session_that_can_be_undone(
+    configured, ui, workspace, tmp_path, home
+):
     async def earlier():
         (tmp_path / "other").mkdir()
         await run_agent(tmp_path / "other", ["ok"], "far away", name="far")
@@ -143,13 +156,16 @@ def test_the_picker_the_tree_and_undo(configured, ui, workspace, tmp_path, home)
         await run_agent(workspace, [write, "ok"], "red blue whale", name="kept")
 
     trio.run(earlier)
-    model = configured(echo)
+    configured(echo)
     terminal = ui("resume", "--model", "mock/one", ready="this folder")
 
     def listed(keys, *prompts):
         terminal.type(keys)
         for prompt in ("far away", "blue red fish", "red blue whale"):
-            terminal.see(prompt) if any(p in prompt for p in prompts) else terminal.lose(prompt)
+            if any(word in prompt for word in prompts):
+                terminal.see(prompt)
+            else:
+                terminal.lose(prompt)
 
     listed("", "fish", "whale")
     listed('"red blue"', "whale")
@@ -178,9 +194,15 @@ def test_the_picker_the_tree_and_undo(configured, ui, workspace, tmp_path, home)
     terminal.type("y\r")
     terminal.see("Turn 1 is undone")
     assert not (workspace / "made.txt").exists()
+
+
+def test_a_fork_can_go_back_in_its_tree_and_be_exported(configured, ui, workspace, home):
+    model = configured(echo)
+    terminal = ui()
+    ask(terminal, model, "first")
     terminal.type("/name better\r/fork copy\rsecond\r")
     terminal.see("Heard second.", "copy · idle")
-    assert stored_names(home) == [None, "better", "copy"]
+    assert stored_names(home) == ["better", "copy"]
 
     terminal.type(ESC * 2)
     terminal.see("Tree · messages", "› • assistant: Heard second.")
@@ -201,25 +223,19 @@ def test_the_picker_the_tree_and_undo(configured, ui, workspace, tmp_path, home)
     assert "Heard second try." in (workspace / "out.md").read_text()
 
 
-def test_changing_model_thinking_and_permission(configured, ui, home):
+def test_the_next_prompt_uses_the_chosen_thinking_level_and_model(configured, ui, home):
     model = configured(echo)
     terminal = ui()
-
-    def asked(prompt):
-        terminal.type(f"{prompt}\r")
-        terminal.see(f"Heard {prompt}.", "· idle")
-        return model.requests[-1]
-
     terminal.type(SHIFT_TAB * 3)
     terminal.see("thinking low")
-    assert asked("a")["reasoning_effort"] == "low"
+    assert ask(terminal, model, "a")["reasoning_effort"] == "low"
     terminal.type(CTRL_L)
     terminal.see("Provider", "› mock")
     terminal.type("\r")
     terminal.see("› mock/one  100k")
     terminal.type(f"{DOWN}\r")
     terminal.see("The model is mock/two.")
-    request = asked("b")
+    request = ask(terminal, model, "b")
     assert (request["model"], user_messages(request)) == ("two", ["a", "b"])
     terminal.type("/model openai/x\r")
     terminal.see("there is no key for openai", "\nmock/two ·")
@@ -233,24 +249,34 @@ def test_changing_model_thinking_and_permission(configured, ui, home):
     text = (home / "config.toml").read_text()
     assert tomllib.loads(text)["scoped_models"] == ["mock/one"] and text.startswith("# mine")
     terminal.type(CTRL_P)
-    assert asked("c")["model"] == "one"
+    assert ask(terminal, model, "c")["model"] == "one"
 
+
+def test_permission_allow_needs_the_word_and_shows_in_the_status(configured, ui):
+    configured([])
+    terminal = ui()
     for word, outcome in (("yes", "Permission stays ask"), ("allow", "· allow ·")):
         terminal.type("/permission allow\r")
         terminal.see("type: allow")
         terminal.type(f"{word}\r")
         terminal.see(outcome)
-    terminal.type("/login mock\r")
-    terminal.see("The key for mock:")
-    terminal.type("sk-secret\r")
-    terminal.see("is stored")
-    assert json.loads((home / "auth.json").read_text()) == {"mock": {"key": "sk-secret"}}
-    assert b"sk-secret" not in terminal.raw and "secret" not in (home / "history").read_text()
     terminal.type("/status\r/session\r/help\r")
     terminal.until(lambda: "/quit" in terminal.visible and "turns" in terminal.everything)
     assert "permission  allow" in terminal.everything
 
 
+def test_login_stores_a_key_without_showing_it(configured, ui, home):
+    configured([])
+    terminal = ui()
+    terminal.type("/status\r/login mock\r")  # the first command makes the history file
+    terminal.see("The key for mock:")
+    terminal.type("sk-secret\r")
+    terminal.see("is stored")
+    assert json.loads((home / "auth.json").read_text()) == {"mock": {"key": "sk-secret"}}
+    assert b"sk-secret" not in terminal.raw and "secret" not in (home / "history").read_text()
+
+
+@pytest.mark.slow
 def test_a_first_start_leads_into_init_and_no_sandbox_needs_the_word(ui):
     with ScriptedModel(["Ready."]) as model:
         terminal = ui("--sandbox", "none", ready="oarlock init")

@@ -6,7 +6,7 @@ import json
 import re
 import threading
 
-from support import cli, git, is_running, make_files, unique_sleep, user_messages, wait_until
+from support import cli, git, is_running, make_files, unique_sleep, user_messages
 
 from oarlock.testing import Call, Reply
 
@@ -27,7 +27,7 @@ def results(request):
     return [message["content"] for message in request["messages"] if message["role"] == "tool"]
 
 
-def test_streaming_and_steering(configured, ui, workspace):
+def test_a_streaming_answer_is_steered_and_printed_once(configured, ui, workspace):
     make_files(workspace, {"a.txt": "a"})
     git(workspace, "init", "-b", "trunk")
     ran = workspace.parent / "ran"
@@ -75,7 +75,7 @@ def test_streaming_and_steering(configured, ui, workspace):
     assert re.search(r"To continue: oarlock resume \w{12}$", terminal.visible)
 
 
-def test_tools_and_interrupting(configured, ui, workspace):
+def test_tool_calls_are_shown_harmlessly_and_can_be_interrupted(configured, ui, workspace):
     make_files(workspace, {"a.py": "one\ntwo\n"})
     sleep = unique_sleep()
     hostile = r"printf '\e]0;stolen\a\e[2J\e[Hplain\r\n'; seq 101 130; exit 3"
@@ -120,14 +120,9 @@ def test_tools_and_interrupting(configured, ui, workspace):
     assert not re.search(rb"\x1b\[(\d+;)*[349]\d[;m]", terminal.raw)
 
 
-def test_approvals_and_questions(configured, ui, workspace):
+def test_an_approval_is_given_refused_or_answered_from_elsewhere(configured, ui, workspace):
     make_files(workspace, {"old.txt": "before\n"})
     again, hold = Call("execute", command="echo x >> log"), threading.Event()
-    fields = [
-        {"name": "base", "type": "choice", "options": ["sqlite", "postgres"]},
-        {"name": "extras", "type": "multi_choice", "options": ["a", "b", "c"]},
-        {"name": "why", "type": "text", "label": "Your reason"},
-    ]
     long = "".join(f"row {n}\n" for n in range(80))
     model = configured(
         [
@@ -135,7 +130,6 @@ def test_approvals_and_questions(configured, ui, workspace):
             Reply(calls=[again, again]),
             Call("execute", command="touch no\x1b[2Kpe"),
             Call("write", path="long.txt", content=long),
-            Call("request_human_input", question="Which way?", fields=fields),
             "Finished.",
         ]
     )
@@ -159,8 +153,22 @@ def test_approvals_and_questions(configured, ui, workspace):
     terminal.see("See above: Write", "80 + row 79")
     assert "1 + row 0" in terminal.everything
     assert cli("approve", "s").returncode == 0
-    terminal.see("Approved from another terminal.", "Created long.txt", "Which way?", "› 1 sqlite")
+    terminal.see("Approved from another terminal.", "Created long.txt", "Finished.")
+    *_, refused, _ = results(model.requests[-1])
+    assert refused == "Not approved, so not run: too odd"
 
+
+def test_a_form_is_filled_in_field_by_field(configured, ui):
+    fields = [
+        {"name": "base", "type": "choice", "options": ["sqlite", "postgres"]},
+        {"name": "extras", "type": "multi_choice", "options": ["a", "b", "c"]},
+        {"name": "why", "type": "text", "label": "Your reason"},
+    ]
+    question = Call("request_human_input", question="Which way?", fields=fields)
+    model = configured([question, "Finished."])
+    terminal = ui(columns=60)
+    terminal.type("go\r")
+    terminal.see("Which way?", "› 1 sqlite")
     terminal.type(f"{DOWN}\r\r")
     terminal.see("Mark one or more")
     terminal.type(f" {DOWN}{DOWN} ")
@@ -171,6 +179,5 @@ def test_approvals_and_questions(configured, ui, workspace):
     terminal.see("Your reason")
     terminal.type("it is quick\r")
     terminal.see("Finished.", "base: postgres")
-    *_, refused, _, answers = results(wait_until(lambda: model.requests[5:])[0])
-    assert refused == "Not approved, so not run: too odd"
+    (answers,) = results(model.requests[1])
     assert json.loads(answers) == {"base": "postgres", "extras": ["a", "c"], "why": "it is quick"}
