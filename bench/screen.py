@@ -1,4 +1,4 @@
-"""A program in a pseudo-terminal, and the screen that a person would see. The tests use it too."""
+"""This module runs a program in a pseudo-terminal and emulates its screen. Tests use it too."""
 
 import contextlib
 import fcntl
@@ -13,15 +13,19 @@ from pathlib import Path
 import pyte
 
 OARLOCK = str(Path(sys.executable).with_name("oarlock"))
-_DIM, _BLINK, _NORMAL, _STEADY = 2, 5, 22, 25
+_DIM = 2
+_BLINK = 5
+_NORMAL = 22
+_STEADY = 25
 _ALTERNATE = 1049
 
 
 class Screen(pyte.Screen):
-    """Adds what pyte lacks: scrollback, the alternate screen, and dim text, kept as `blink`."""
+    """This adds what pyte lacks: scrollback, the alternate screen, and dim text, as `blink`."""
 
     def __init__(self, columns, lines):
-        self.scrollback, self.saved = [], None
+        self.scrollback = []
+        self.saved = None  # the main screen, while the alternate one is shown
         super().__init__(columns, lines)
 
     def text_of(self, row):
@@ -44,7 +48,8 @@ class Screen(pyte.Screen):
 
     def reset_mode(self, *modes, **options):
         if _ALTERNATE in modes:
-            (rows, self.cursor.y), self.saved = self.saved, None
+            rows, self.cursor.y = self.saved
+            self.saved = None
             self.buffer.clear()
             self.buffer.update(rows)
         super().reset_mode(*modes, **options)
@@ -52,8 +57,11 @@ class Screen(pyte.Screen):
 
 class Terminal:
     def __init__(self, process, leader, follower, columns, lines):
-        self.process, self.leader, self.follower = process, leader, follower
-        self.screen, self.raw = Screen(columns, lines), bytearray()
+        self.process = process
+        self.leader = leader
+        self.follower = follower
+        self.screen = Screen(columns, lines)
+        self.raw = bytearray()
         self._stream = pyte.ByteStream(self.screen)
 
     @property
@@ -75,7 +83,8 @@ class Terminal:
     def read(self, seconds):
         """Take what comes within that time, and any frame that it begins."""
         while select.select([self.leader], [], [], seconds)[0]:
-            self.raw += (data := os.read(self.leader, 65536))
+            data = os.read(self.leader, 65536)
+            self.raw += data
             self._stream.feed(data)
             if self.raw.rfind(b"\x1b[?2026h") <= self.raw.rfind(b"\x1b[?2026l"):
                 return

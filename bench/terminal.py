@@ -81,12 +81,17 @@ def running(workspace, pace):
 
 def echoes(terminal):
     """Seconds from each key to its echo, until the turn ends. Output is searched, not emulated."""
-    chance, delays, seen = random.Random(7), [], b""
+    chance = random.Random(7)
+    delays = []
+    seen = b""
 
     def read(until, wanted=None):
         nonlocal seen
         fresh = b""
-        while not (wanted and wanted in fresh) and (left := until - time.monotonic()) > 0:
+        while not (wanted and wanted in fresh):
+            left = until - time.monotonic()
+            if left <= 0:
+                break
             if select.select([terminal.leader], [], [], left)[0]:
                 fresh += os.read(terminal.leader, 1 << 16)
         assert not wanted or wanted in fresh, "a key was never echoed"
@@ -96,7 +101,8 @@ def echoes(terminal):
     while b"Done \xc2\xb7" not in seen:
         seen = seen[-20:]
         read(time.monotonic() + chance.uniform(0.01, 0.04))
-        key, began = KEYS[len(delays) % len(KEYS)], time.monotonic()
+        key = KEYS[len(delays) % len(KEYS)]
+        began = time.monotonic()
         os.write(terminal.leader, key.encode())
         read(began + 10, key.encode())
         delays.append(time.monotonic() - began)
@@ -126,18 +132,21 @@ def idle_cost(terminal):
 
 def drawing_cost(shape, number):
     """CPU seconds to turn an answer into terminal output, with a frame every few deltas."""
-    transcript, view, began = TranscriptView(), Viewport(120), time.process_time()
+    transcript = TranscriptView()
+    viewport = Viewport(120)
+    began = time.process_time()
     pieces = deltas(shape, number)
     for start in range(0, number, DELTAS_A_FRAME):
         for piece in pieces[start : start + DELTAS_A_FRAME]:
             transcript.on_event(Event("text_delta", text=piece))
-        for line in (*transcript.take(view, math.inf)[0], *transcript.tail(view)):
+        for line in (*transcript.take(viewport, math.inf)[0], *transcript.tail(viewport)):
             to_ansi(line)
     return time.process_time() - began
 
 
 def run(scratch, options):
-    (workspace := scratch / "project").mkdir()
+    workspace = scratch / "project"
+    workspace.mkdir()
     subprocess.run(["git", "init", "-q", workspace], check=True)
     for name, pace in PACES.items():
         delays = []

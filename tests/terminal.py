@@ -1,4 +1,4 @@
-"""The real command in a pseudo-terminal."""
+"""This module runs the real command in a pseudo-terminal, and reads its raw output."""
 
 import contextlib
 import fcntl
@@ -12,13 +12,16 @@ from support import OARLOCK
 
 class Terminal:
     def __init__(self, process, leader):
-        self.process, self.leader, self.screen, self._seen = process, leader, "", 0
+        self.process = process
+        self.leader = leader
+        self.screen = ""
+        self._seen = 0
 
     def expect(self, text):
-        while (found := self.screen.find(text, self._seen)) < 0:
+        while text not in self.screen[self._seen :]:
             assert select.select([self.leader], [], [], 30)[0], f"no {text!r} in {self.screen!r}"
             self.screen += os.read(self.leader, 65536).decode(errors="replace")
-        self._seen = found + len(text)
+        self._seen = self.screen.index(text, self._seen) + len(text)
 
     def type(self, text):
         os.write(self.leader, text.encode())
