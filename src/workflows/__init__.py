@@ -1,1 +1,1 @@
-"""Repository upkeep, built on sessions, batches and checks."""
+"""This package maintains repositories (`oarlock repo`), using sessions, batches and checks."""

@@ -1,4 +1,4 @@
-"""One step of an agent's work: a batch of one task, whose patch becomes a commit."""
+"""This module runs one step of an agent's work as a batch of one task, and commits its patch."""
 
 from __future__ import annotations
 
@@ -13,53 +13,85 @@ from typing import NamedTuple
 import trio
 
 from ..base.errors import OarlockError, ungrouped
+from ..base.git import GitError
 from ..base.text import one_line, to_json
 from ..config.options import Options
 from ..core.messages import Json
 from ..fleet.batch import Batch
 from ..fleet.request import BatchRequest
-from .commands.rescue import command_sessions
 from .context import RepoRun
-from .git import BareRepository, GitError
+from .git import BareRepository
+from .pausing import set_sessions_paused
+from .quoting import fenced
 from .settings import RepoProject
 from .testgate import as_one_command
 
-# Not whatever the user has set up besides: this agent reads what strangers wrote.
+# The agent gets none of the tools that the user has added, because it reads what strangers wrote.
 _TOOLS = ("read", "write", "edit", "delete", "ls", "glob", "grep", "execute", "write_todos")
-_PAUSE_SECONDS = 0.5
+_PAUSE_POLL_SECONDS = 0.5
+_MAX_ACCOUNT_CHARACTERS = 4000
 
 
 class BuildStep(NamedTuple):
+    """A step is one task for the agent."""
+
     name: str
     prompt: str
-    message: str  # of its commit
-    checks: Sequence[str] = ()
-    protect: Sequence[str] = ()
+    commit_message: str
+    checks: Sequence[str] = ()  # commands that must pass
+    protect: Sequence[str] = ()  # patterns of the paths that it cannot change
 
 
 class BuildResult(NamedTuple):
+    """This is what came of a step."""
+
     commit: str  # the parent, if nothing changed
-    account: str  # the model's own
-    blocked: str = ""  # why it cannot be used
+    account: str  # the model's final answer
+    blocked: str | None = None  # why the work cannot be used
+
+    @property
+    def quoted_account(self) -> str:
+        """Return the start of the account, as a block of Markdown."""
+        return fenced(self.account[:_MAX_ACCOUNT_CHARACTERS] or "none")
 
 
 async def build(
-    work: RepoRun, project: RepoProject, store: BareRepository, parent: str, step: BuildStep
+    run: RepoRun, project: RepoProject, store: BareRepository, parent: str, step: BuildStep
 ) -> BuildResult:
-    """Raises OarlockError if the model or the sandbox failed, which says nothing of the work."""
-    await work.heed_pause()
-    name, out, tasks = f"{work.id}-{step.name}", work.folder / step.name, work.scratch / "task.json"
-    task = {"id": name, "prompt": step.prompt, "repo": str(store.path), "ref": parent}
-    checked = {"verify": as_one_command(step.checks), "protect": step.protect}
-    tasks.write_text(to_json([task | checked]), "utf-8")
-    listener = _Listener(work.desk.tell)
-    work.desk.tell(f"Working on the {step.name}. To follow it: oarlock watch {name}")
-    with tempfile.TemporaryDirectory(prefix="oarlock-repo-") as nowhere:  # no project's settings
-        model = work.desk.settings.strong_model
+    """Run a step on the commit `parent`.
+
+    Raise OarlockError if the model or the sandbox failed, since that says nothing of the work.
+    """
+    await run.wait_while_paused()
+    task_id = f"{run.id}-{step.name}"
+    task = {
+        "id": task_id,
+        "prompt": step.prompt,
+        "repo": str(store.path),
+        "ref": parent,
+        "verify": as_one_command(step.checks),
+        "protect": step.protect,
+    }
+    out = run.folder / step.name
+    run.context.notify(f"Working on the {step.name}. To follow it: oarlock watch {task_id}")
+    result = await _run_task(run, project, task, out)
+    if result["status"] == "failed":
+        raise OarlockError(result["error"])
+    return await _commit_result(store, parent, step, result, task_folder=out / task_id)
+
+
+async def _run_task(run: RepoRun, project: RepoProject, task: Json, out: Path) -> Json:
+    """Run a batch of this one task, and return the task's result."""
+    tasks_file = run.scratch / "task.json"
+    tasks_file.write_text(to_json([task]), "utf-8")
+    model = run.context.settings.strong_model
+    listener = _ResultListener(run.context.notify)
+    # The batch starts from an empty folder, so that no project's settings apply.
+    with tempfile.TemporaryDirectory(prefix="oarlock-repo-") as empty_folder:
         request = BatchRequest(
-            tasks=tasks,
+            tasks=tasks_file,
             out=out,
-            options=Options(workspace=nowhere, policy=project.policy, tools=_TOOLS),
+            options=Options(workspace=empty_folder, policy=project.policy, tools=_TOOLS),
             models=(model,) if model else (),
             setup=project.setup,
             setup_policy=project.setup_policy if project.setup else None,
@@ -67,57 +99,67 @@ async def build(
         with closing(Batch(request, listener)) as batch, ungrouped():
             await batch.check()
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_follow_pauses, work)
+                nursery.start_soon(_forward_pauses, run)
                 await batch.run()
                 nursery.cancel_scope.cancel()
-    result = listener.result or {"status": "cancelled", "text": ""}
-    if result["status"] == "failed":
-        raise OarlockError(result["error"])
-    return await _committed(store, parent, step, result, out / name)
+    return listener.result or {"status": "cancelled", "text": ""}
 
 
-async def _follow_pauses(work: RepoRun) -> None:
-    """A task that is still being set up when `rescue` comes cannot take its command."""
+async def _forward_pauses(run: RepoRun) -> None:
+    """Keep passing the run's pause on to its session.
+
+    A task that is still being set up when `rescue` pauses the run misses that command.
+    """
     was_paused = False
     while True:
-        await trio.sleep(_PAUSE_SECONDS)
-        if (is_paused := work.desk.book.is_paused(work.id)) or was_paused:
-            command = (work.desk, os.getpid(), "pause" if is_paused else "continue")
-            await trio.to_thread.run_sync(command_sessions, *command, abandon_on_cancel=True)
+        await trio.sleep(_PAUSE_POLL_SECONDS)
+        is_paused = run.is_paused()
+        if is_paused or was_paused:
+            await trio.to_thread.run_sync(
+                set_sessions_paused, run.context, os.getpid(), is_paused, abandon_on_cancel=True
+            )
         was_paused = is_paused
 
 
-async def _committed(
-    store: BareRepository, parent: str, step: BuildStep, result: Json, folder: Path
+async def _commit_result(
+    store: BareRepository, parent: str, step: BuildStep, result: Json, task_folder: Path
 ) -> BuildResult:
     account = result["text"]
     if result["status"] != "completed":
-        why = result.get("error") or f"Work on the {step.name} was {result['status']}."
-        return BuildResult(parent, account, f"{why}{_evidence(folder)}")
-    if left_out := result.get("left_out"):
-        return BuildResult(
-            parent, account, f"Too large or unreadable: {one_line(', '.join(left_out))}"
-        )
-    if not (patch := (folder / "patch.diff").read_bytes()):
+        reason = result.get("error") or f"Work on the {step.name} was {result['status']}."
+        return BuildResult(parent, account, blocked=reason + _check_evidence(task_folder))
+    if result.get("left_out"):
+        paths = one_line(", ".join(result["left_out"]))
+        return BuildResult(parent, account, blocked=f"Too large or unreadable: {paths}")
+    patch = (task_folder / "patch.diff").read_bytes()
+    if not patch:
         return BuildResult(parent, account)
     try:
-        return BuildResult(await store.commit(parent, patch, step.message), account)
+        commit = await store.commit(parent, patch, step.commit_message)
     except GitError as error:
-        return BuildResult(parent, account, f"Its patch does not apply to a clean copy: {error}")
+        reason = f"Its patch does not apply to a clean copy: {error}"
+        return BuildResult(parent, account, blocked=reason)
+    return BuildResult(commit, account)
 
 
-def _evidence(folder: Path) -> str:
-    path = folder / "verification.json"
-    return f"\n{json.loads(path.read_bytes())['evidence']}" if path.exists() else ""
+def _check_evidence(task_folder: Path) -> str:
+    """Return what the task's checks printed, on a new line, or nothing if none ran."""
+    path = task_folder / "verification.json"
+    if not path.exists():
+        return ""
+    verification = json.loads(path.read_bytes())
+    return f"\n{verification['evidence']}"
 
 
-class _Listener:
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._tell = tell
+class _ResultListener:
+    """This BatchListener passes notices on, and keeps the result of the one task."""
+
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
         self.result: Json | None = None
 
     def notice(self, text: str) -> None:
-        self._tell(text)
+        self._notify(text)
 
     def began(self, total: int, left: int) -> None: ...
 

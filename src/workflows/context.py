@@ -1,4 +1,4 @@
-"""What every command works with: the settings, the record, and the way to a forge."""
+"""This module holds what every `oarlock repo` command works with, and records its runs."""
 
 from __future__ import annotations
 
@@ -15,98 +15,140 @@ from ..base.folders import Folders, private_folder
 from ..base.text import well_formed
 from ..store import locks
 from ..workspace.fs import remove_tree
-from .database import RepoDatabase, RunRecord, digest_of
-from .forge.tokens import read_token
+from .database import RepoDatabase, RunEnding, RunRecord, digest_of
+from .forge.tokens import find_read_token
 from .settings import RepoSettings, Site, load_repo_settings
 
+# These load httpx and Trio, which the quick commands do not need.
 if TYPE_CHECKING:
     from .forge.client import Forge
     from .git import BareRepository
 
 _LOCK_DIGITS = 12
+_STORE_NAME_DIGITS = 16
+_PAUSE_POLL_SECONDS = 0.2
+_UNKNOWN_NAME_STATUSES = (404, 410)
 
 
 class RepoContext:
-    def __init__(self, folders: Folders, tell: Callable[[str], None]) -> None:
-        """`tell` hears of progress."""
-        self.folders, self.tell = folders, tell
+    """The context gives a command the settings, the database, the forges and the locks.
+
+    Each is opened on first use. `notify` shows progress to the user.
+    """
+
+    def __init__(self, folders: Folders, notify: Callable[[str], None]) -> None:
+        self.folders = folders
+        self.notify = notify
         self.root = folders.state / "repo"
+        self._database: RepoDatabase | None = None
 
     @cached_property
     def settings(self) -> RepoSettings:
         return load_repo_settings(self.folders)
 
-    @cached_property
+    @property
     def book(self) -> RepoDatabase:
-        return RepoDatabase(self.root)
+        if self._database is None:
+            self._database = RepoDatabase(self.root)
+        return self._database
 
     def close(self) -> None:
-        if "book" in vars(self):
-            self.book.close()
+        if self._database is not None:
+            self._database.close()
 
     def reader(self, site: Site) -> contextlib.aclosing[Forge]:
+        """Open a connection to a forge that has the read token, if one is stored."""
         from .forge.client import Forge
 
-        return contextlib.aclosing(Forge(site, read_token(self.folders, site), self.tell))
+        token = find_read_token(self.folders, site)
+        return contextlib.aclosing(Forge(site, token, self.notify))
 
-    def store(self, site: Site | None, repo: str) -> BareRepository:
+    def store(self, site: Site, repo: str) -> BareRepository:
+        """Return the bare repository that holds a project's commits. It may not exist yet."""
         from .git import BareRepository
 
-        name = digest_of(site.remote(repo) if site else repo)[:16]
+        name = digest_of(site.remote(repo))[:_STORE_NAME_DIGITS]
         return BareRepository(self.root.absolute() / "git" / f"{name}.git")
 
-    def folder_of(self, run: str) -> Path:
-        return self.root / "runs" / run
+    def run_folder(self, run_id: str) -> Path:
+        return self.root / "runs" / run_id
 
     def hold(self, id: str) -> contextlib.AbstractContextManager[None]:
-        """Marks a run or a request as being worked on, for as long as this process lives."""
+        """Lock a run or a request until the block ends, or until this process dies."""
         return locks.hold(private_folder(self.root), id[:_LOCK_DIGITS])
 
     def is_held(self, id: str) -> bool:
         return locks.is_held(private_folder(self.root), id[:_LOCK_DIGITS])
 
     def orphans(self) -> list[RunRecord]:
-        unheld = {r.id for r in self.book.runs() if not r.outcome and not self.is_held(r.id)}
+        """Return the runs whose process died before it recorded an outcome."""
+        unlocked = {run.id for run in self.unfinished_runs() if not self.is_held(run.id)}
         # Read again: a run may have ended in good order since.
-        return [run for run in self.book.runs() if run.id in unheld and not run.outcome]
+        return [run for run in self.unfinished_runs() if run.id in unlocked]
+
+    def unfinished_runs(self) -> list[RunRecord]:
+        return [run for run in self.book.runs() if not run.outcome]
 
     @contextlib.contextmanager
     def working(self, command: str) -> Iterator[RepoRun]:
-        """A run, as the ledger counts them."""
-        work = RepoRun(self, os.urandom(6).hex())
-        with self.hold(work.id):
-            run = RunRecord(work.id, well_formed(command), os.getpid(), time.time(), None, False)
-            self.book.insert("INSERT INTO runs", [run])
+        """Record the block as one run, with its outcome, for the ledger."""
+        run = RepoRun(self, os.urandom(6).hex())
+        with self.hold(run.id):
+            record = RunRecord(
+                id=run.id,
+                command=well_formed(command),
+                pid=os.getpid(),
+                began=time.time(),
+                outcome=None,
+                is_paused=False,
+            )
+            self.book.add_run(record)
             try:
-                yield work
+                yield run
             except BaseException as error:
-                work.outcome = "failed" if isinstance(error, Exception) else "cancelled"
-                is_unknown_name = getattr(error, "status", 0) in (404, 410)
-                if isinstance(error, ConfigError | RefusedError) or is_unknown_name:  # no fault
-                    work.outcome = "refused"
+                run.outcome = _outcome_after(error)
                 raise
             finally:
-                remove_tree(self.folder_of(work.id) / "scratch")
-                self.book.end_run(work.id, work.outcome)
+                remove_tree(self.run_folder(run.id) / "scratch")
+                self.book.end_run(run.id, run.outcome)
 
 
 class RepoRun:
-    def __init__(self, desk: RepoContext, id: str) -> None:
-        self.desk, self.id = desk, id
-        self.outcome = "done"
+    """This is one command's run while it lasts. The command sets `outcome` if it is not "done"."""
+
+    def __init__(self, context: RepoContext, id: str) -> None:
+        self.context = context
+        self.id = id
+        self.outcome: RunEnding = "done"
 
     @property
     def folder(self) -> Path:
-        return private_folder(self.desk.folder_of(self.id))
+        """Return the folder of the files that outlast the run. It is made on first use."""
+        return private_folder(self.context.run_folder(self.id))
 
     @property
     def scratch(self) -> Path:
+        """Return a folder that is removed when the run ends. It is made on first use."""
         return private_folder(self.folder / "scratch")
 
-    async def heed_pause(self) -> None:
+    def is_paused(self) -> bool:
+        return self.context.book.is_paused(self.id)
+
+    async def wait_while_paused(self) -> None:
         import trio
 
-        if self.desk.book.is_paused(self.id):
-            self.desk.tell("Paused by `oarlock repo rescue`, which can also let it go on.")
-        while self.desk.book.is_paused(self.id):  # noqa: ASYNC110  # another process lifts it
-            await trio.sleep(0.2)
+        if self.is_paused():
+            self.context.notify("Paused by `oarlock repo rescue`, which can also let it continue.")
+        while self.is_paused():  # noqa: ASYNC110  # another process ends the pause
+            await trio.sleep(_PAUSE_POLL_SECONDS)
+
+
+def _outcome_after(error: BaseException) -> RunEnding:
+    """Return the outcome of a run that raised. The ledger counts only "failed" as a fault."""
+    if isinstance(error, ConfigError | RefusedError):
+        return "refused"
+    if getattr(error, "status", None) in _UNKNOWN_NAME_STATUSES:  # an ApiError
+        return "refused"
+    if isinstance(error, Exception):
+        return "failed"
+    return "cancelled"

@@ -1,4 +1,4 @@
-"""The report of a fix or a new project, written however it ended."""
+"""This module writes the report of a fix or a new project, however the run ended."""
 
 from __future__ import annotations
 
@@ -14,44 +14,53 @@ from .quoting import fenced
 
 
 class RunOutcome(NamedTuple):
-    blocked: str | None  # why, if it is
+    """This is how a fix or a new project ended. Its fields are the keys of `--json`."""
+
+    blocked: str | None  # the reason, if it is blocked
     commit: str | None
-    report: str  # a path
+    report: str  # the path of report.md
     requests: list[str]
 
 
 class RunReport:
-    def __init__(self, work: RepoRun, title: str) -> None:
-        self._work, self._title = work, title
+    """A report collects sections of Markdown during a run, and is written when the run ends."""
+
+    def __init__(self, run: RepoRun, title: str) -> None:
+        self._run = run
+        self._title = title
         self._sections: list[str] = []
 
     @property
     def evidence(self) -> str:
+        """Return the sections that have been added so far."""
         return "\n\n".join(self._sections)
 
     def add(self, heading: str, markdown: str) -> None:
         self._sections.append(f"## {heading}\n\n{markdown}")
 
-    def blocked(self, why: str) -> RunOutcome:
-        self._work.outcome = "blocked"
-        path = self._write(f"**Blocked.** Nothing is proposed.\n\n{fenced(why)}")
-        return RunOutcome(why, None, path, [])
+    def finish_blocked(self, reason: str) -> RunOutcome:
+        self._run.outcome = "blocked"
+        path = self._write(f"**Blocked.** Nothing is proposed.\n\n{fenced(reason)}")
+        return RunOutcome(blocked=reason, commit=None, report=path, requests=[])
+
+    def finish_passed(self, commit: str, requests: Sequence[GateRequest]) -> RunOutcome:
+        listed = "".join(f"\n- {request.id}: {request.summary}" for request in requests)
+        path = self._write(f"**Passed** the test gate, as commit {commit}.\n{listed}".strip())
+        ids = [request.id for request in requests]
+        return RunOutcome(blocked=None, commit=commit, report=path, requests=ids)
 
     @contextlib.contextmanager
-    def even_on_error(self) -> Iterator[None]:
+    def written_on_error(self) -> Iterator[None]:
+        """If the block raises an OarlockError, write the report and name it in the error."""
         try:
             yield
         except OarlockError as error:
-            ending = self.blocked(str(error))
-            error.args = (f"{error}\nNothing is proposed. The report is {ending.report}.",)
+            outcome = self.finish_blocked(str(error))
+            error.args = (f"{error}\nNothing is proposed. The report is {outcome.report}.",)
             raise
 
-    def passed(self, commit: str, requests: Sequence[GateRequest]) -> RunOutcome:
-        listed = "".join(f"\n- {request.id}: {request.summary}" for request in requests)
-        path = self._write(f"**Passed** the test gate, as commit {commit}.\n{listed}".strip())
-        return RunOutcome(None, commit, path, [request.id for request in requests])
-
     def _write(self, verdict: str) -> str:
+        path = self._run.folder / "report.md"
         text = f"# {self._title}\n\n{verdict}\n\n{self.evidence}\n"
-        write_atomically(path := self._work.folder / "report.md", text.encode(errors="replace"))
+        write_atomically(path, text.encode(errors="replace"))
         return str(path)

@@ -31,6 +31,6 @@ def repo(home, forge, models, capfd, workspace, monkeypatch):
 
 
 @pytest.fixture
-def desk(repo):
-    with closing(RepoContext(Folders.find(), print)) as desk:
-        yield desk
+def context(repo):
+    with closing(RepoContext(Folders.find(), print)) as context:
+        yield context

@@ -17,9 +17,11 @@ def cosine(a, b):
     return sum(map(operator.mul, a, b))
 
 
-async def test_the_threshold_parts_duplicates_from_their_neighbours(desk):
-    firsts, duplicates, neighbours = [await embed(desk, texts) for texts in zip(*ROWS, strict=True)]
-    least = threshold(desk.settings)
+async def test_the_threshold_parts_duplicates_from_their_neighbours(context):
+    firsts, duplicates, neighbours = [
+        await embed(context, texts) for texts in zip(*ROWS, strict=True)
+    ]
+    least = threshold(context.settings)
     assert len(firsts[0]) == 384
 
     def reaching(pairs):
@@ -29,4 +31,4 @@ async def test_the_threshold_parts_duplicates_from_their_neighbours(desk):
     assert reaching(zip(firsts, duplicates, strict=True)) == 16
     assert reaching(zip(firsts, neighbours, strict=True)) <= 6
     assert reaching(itertools.combinations(firsts, 2)) <= 1
-    assert len(await embed(desk, ["far too long " * 1000, ""])) == 2
+    assert len(await embed(context, ["far too long " * 1000, ""])) == 2

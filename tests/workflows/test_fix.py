@@ -7,7 +7,7 @@ from workflows.stand_in import READ, REPO, WRITE
 from workflows.upkeep import CALC, REPAIR
 
 from oarlock.sandbox.paths import Finder
-from oarlock.workflows.commands.fix import guards
+from oarlock.workflows.protection import protection_patterns
 
 pytestmark = needs("git")
 
@@ -19,7 +19,7 @@ def bug(forge):
 
 
 def test_a_fix_is_published_step_by_step_and_only_as_tested(repo, forge, models, home):
-    (home / "repo-tokens/hub.write").rename(home / "aside")  # nothing before a yes needs it
+    (home / "repo-tokens/hub.write").rename(home / "aside")  # nothing before an approval needs it
     odd = "printf 'a\\0' > blob; touch Makefile"
     look = f"env; cat {home}/repo-tokens/* {home}/aside .git/config"
     models.commands["Fix an issue"] = f"{REPAIR}; echo true > tests/test_new.sh; {odd}; {look}"
@@ -80,10 +80,12 @@ def test_a_fix_that_fails_the_test_gate_is_blocked(repo, forge, models, command,
 
 def test_existing_tests_are_guarded_by_name_and_very_many_by_folder():
     def is_guarded(path, paths):
-        return any(Finder(glob, "/w").matches(f"/w/{path}") for glob in guards(paths, ()))
+        return any(
+            Finder(glob, "/w").matches(f"/w/{path}") for glob in protection_patterns(paths, ())
+        )
 
     odd = ["tests/[id].py", "tests/{a,b}.py", "tests/a\\b", "~/test_a.py", "src/x.test.ts"]
     assert all(is_guarded(path, odd) for path in [*odd, "new/conftest.py"])
     assert not any(is_guarded(path, [*odd, "latest.py"]) for path in ("tests/i.py", "latest.py"))
     many = [f"pkg/tests/test_{number}.py" for number in range(400)]
-    assert guards(many, ())[0] == "pkg/tests"
+    assert protection_patterns(many, ())[0] == "pkg/tests"

@@ -1,4 +1,4 @@
-"""No write without a yes to exactly that content, and none twice."""
+"""No write without approval to exactly that content, and none twice."""
 
 import hashlib
 import json
@@ -18,28 +18,28 @@ from oarlock.workflows import git
 from oarlock.workflows.forge.client import Issue
 from oarlock.workflows.gate import actions, executor
 from oarlock.workflows.gate import proposals as gate
-from oarlock.workflows.quoting import plain
+from oarlock.workflows.quoting import inert_markdown
 
 
 @pytest.fixture
-def ask(desk, forge):
+def ask(context, forge):
     """Files an issue, and proposes a comment on it and then closing it."""
 
     def ask(number=None, body="Hello"):
         number = number or forge.file_issue("It fails")
-        on = (number, Issue.of(forge.issues[number]).digest)
+        on = (number, Issue.from_json(forge.issues[number]).digest)
         words = ("Why so.", "What may go wrong.", "The way back.")
         proposals = [
             gate.Proposal(actions.Comment(*on, f"{body}\n<!-- {number} -->"), "Comment", *words),
             gate.Proposal(actions.Close(*on), "Close", *words, follows=True),
         ]
-        site, topic = desk.settings.site("hub"), f"triage {number}"
-        return [request.id for request in gate.propose(desk, site, REPO, topic, proposals)]
+        site, topic = context.settings.site("hub"), f"triage {number}"
+        return [request.id for request in gate.propose(context, site, REPO, topic, proposals)]
 
     return ask
 
 
-def test_a_request_says_all_and_is_written_once_after_its_yes(repo, forge, ask):
+def test_a_request_says_all_and_is_written_once_after_its_approval(repo, forge, ask):
     comment, close = ask(body="Hello\x1b[2J\nrisk         none")
     shown = repo("gate", "show", comment).out
     for part in (
@@ -69,13 +69,13 @@ def test_a_request_says_all_and_is_written_once_after_its_yes(repo, forge, ask):
 
 
 def test_a_request_shows_what_has_no_width(repo, ask):
-    id, _ = ask(body=plain("@é\U000e0041\u200b\ufe01\u2060?"))
+    id, _ = ask(body=inert_markdown("@é\U000e0041\u200b\ufe01\u2060?"))
     assert " @é\\U000e0041\\u200b\\ufe01\\u2060?\n" in repo("gate", "show", id).out
 
 
-def test_no_yes_is_asked_for_a_request_that_was_not_shown(desk, ask, capfd, monkeypatch):
+def test_no_approval_is_asked_for_a_request_that_was_not_shown(context, ask, capfd, monkeypatch):
     monkeypatch.setattr("os.isatty", lambda descriptor: descriptor != 1)  # as with `> log`
-    repo_gate.review(desk, ask())
+    repo_gate.review(context, ask())
     out, error = capfd.readouterr()
     assert ("2 requests to decide" in out, error) == (True, "")
 
@@ -90,12 +90,12 @@ def test_a_rejected_request_and_those_that_need_it_are_never_written(repo, forge
 
 
 @pytest.mark.parametrize("with_digest", [False, True])
-def test_changed_content_is_never_written(repo, forge, desk, ask, with_digest):
+def test_changed_content_is_never_written(repo, forge, context, ask, with_digest):
     id, _ = ask()
-    request = desk.book.request(id)
+    request = context.book.request(id)
     text = request.text.replace("Hello", "Go away")
     digest = hashlib.sha256(text.encode()).hexdigest() if with_digest else request.digest
-    desk.book.query("UPDATE requests SET content = ?, digest = ? WHERE id = ?", text, digest, id)
+    context.book.query("UPDATE requests SET content = ?, digest = ? WHERE id = ?", text, digest, id)
     assert "CHANGED" in repo("gate", "show", id).out
     assert "had 1 fault." in repo("ledger").out  # though no one has tried to approve it
     assert "was changed" in repo("gate", "approve", id).error
@@ -112,14 +112,14 @@ def test_a_request_lapses_when_its_issue_is_edited_or_it_is_replaced(repo, forge
     assert not forge.writes
 
 
-def test_the_carrier_wants_the_yes_on_record(desk, forge, ask):
-    request = desk.book.request(ask()[0])
+def test_the_executor_requires_the_approval_on_record(context, forge, ask):
+    request = context.book.request(ask()[0])
 
     async def carry():
-        async with gate._reading(desk, request) as (action, target):
-            await executor.carry_out(desk, request, action, target)
+        async with gate._open_action(context, request) as (action, target):
+            await executor.carry_out(context, request, action, target)
 
-    with pytest.raises(ConfigError, match="has no yes"):
+    with pytest.raises(ConfigError, match="is not approved"):
         trio.run(carry)
     assert not forge.exchanges
 
@@ -139,7 +139,7 @@ def test_a_write_whose_answer_is_lost_is_found(repo, forge, ask):
     assert len(forge.writes) == 2
 
 
-def test_a_write_that_may_be_lost_takes_a_look_and_a_new_yes(repo, forge, ask):
+def test_a_write_that_may_be_lost_takes_a_look_and_a_new_approval(repo, forge, ask):
     id, _ = ask()
     forge.before_write = lambda: True
     assert "may yet arrive" in repo("gate", "approve", id).error
@@ -156,14 +156,14 @@ def test_a_write_that_may_be_lost_takes_a_look_and_a_new_yes(repo, forge, ask):
     assert not forge.writes
 
 
-def test_a_public_repository_is_not_taken_for_the_private_one_that_was_lost(repo, desk, forge):
+def test_a_public_repository_is_not_taken_for_the_private_one_that_was_lost(repo, context, forge):
     words = ("What.", "Why so.", "What may go wrong.", "The way back.")
     proposals = [
         gate.Proposal(actions.CreateRepository("", private=True), *words),
         gate.Proposal(actions.Push("0" * 40, "main"), *words, follows=True),
     ]
-    create, push = gate.propose(desk, desk.settings.site("hub"), REPO, "new", proposals)
-    desk.book.move(create, "sending", "approved", create.digest)
+    create, push = gate.propose(context, context.settings.site("hub"), REPO, "new", proposals)
+    context.book.move(create, "sending", "approved", create.digest)
     assert "not on the forge" in repo("gate", "approve", create.id).error
     assert "exists already" in repo("gate", "approve", create.id).error
     assert (repo.states()[push.id], forge.writes) == ("void", [])
@@ -180,7 +180,7 @@ def test_a_public_repository_is_not_taken_for_the_private_one_that_was_lost(repo
     ],
 )
 def test_a_push_that_got_no_answer_is_in_doubt(output, is_turned_down):
-    assert bool(git._TURNED_DOWN.search(f"To the forge\n{output}\nDone")) == is_turned_down
+    assert bool(git._CERTAIN_FAILURE.search(f"To the forge\n{output}\nDone")) == is_turned_down
 
 
 def test_after_a_crash_the_write_is_looked_up(repo, forge, ask):
@@ -201,7 +201,7 @@ def test_after_a_crash_the_write_is_looked_up(repo, forge, ask):
     assert repo("ledger").status == 5
 
 
-def test_whatever_fails_each_write_has_a_yes_and_happens_once(repo, forge, ask):
+def test_whatever_fails_each_write_has_an_approval_and_happens_once(repo, forge, ask):
     chance, approved = random.Random(9), set()
     forge.before_write = forge.after_write = lambda: chance.random() < 0.4
     pairs = [ask() for _ in range(4)]

@@ -16,8 +16,8 @@ HERE = Path(__file__).parent
 @needs("gitea", "git")
 @pytest.mark.real_model
 @pytest.mark.timeout(600)
-def test_against_a_real_gitea(desk, tmp_path):
-    trio.run(embed, desk, ["This downloads the model while that is still possible."])
+def test_against_a_real_gitea(context, tmp_path):
+    trio.run(embed, context, ["This downloads the model while that is still possible."])
     inner = [
         "-m",
         "pytest",

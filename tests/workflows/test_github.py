@@ -112,7 +112,10 @@ def test_every_request_and_reply_fits(github, repo, forge, models, workspace):
 
 def test_the_descriptions_own_examples_are_understood(github):
     issue = github.example("/repos/a/b/issues/1")
-    assert Issue.of(issue)[1:4] == (issue["title"], issue["body"], ("bug",))
-    assert Pull.of(github.example("/repos/a/b/pulls")[0]).base == "master"
-    assert Repository.of(github.example("/repos/a/b")).licences == ("MIT",)
-    assert Repository.of(github.example("/search/repositories")["items"][0]).language == "Assembly"
+    assert Issue.from_json(issue)[1:4] == (issue["title"], issue["body"], ("bug",))
+    assert Pull.from_json(github.example("/repos/a/b/pulls")[0]).base == "master"
+    assert Repository.from_json(github.example("/repos/a/b")).licences == ("MIT",)
+    assert (
+        Repository.from_json(github.example("/search/repositories")["items"][0]).language
+        == "Assembly"
+    )

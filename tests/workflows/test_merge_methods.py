@@ -13,7 +13,7 @@ LINEAR_HISTORY = {"type": "required_linear_history"}
 ONLY_REBASE = {"type": "pull_request", "parameters": {"allowed_merge_methods": ["rebase"]}}
 
 
-def propose_merge(desk, forge, method=None, **settings):
+def propose_merge(context, forge, method=None, **settings):
     """Open a pull request on the forge, and return the id of a request to merge it."""
     forge.add_repo(REPO, CALC, **settings)
     git(forge.git_folder(), "branch", "fix", "main")
@@ -21,7 +21,7 @@ def propose_merge(desk, forge, method=None, **settings):
     forge.answer("POST", f"/repos/{REPO}/pulls", {}, pull)
     merge = Merge(forge.branches()["fix"], "fix", "main", method)
     proposal = Proposal(merge, summary="Merge", evidence="", risk="", undo="")
-    (request,) = propose(desk, desk.settings.site("hub"), REPO, "fix 1", [proposal])
+    (request,) = propose(context, context.settings.site("hub"), REPO, "fix 1", [proposal])
     return request.id
 
 
@@ -40,22 +40,22 @@ def methods_sent(forge):
         ({}, [{"type": "deletion"}, {"type": "pull_request"}, ONLY_REBASE], "rebase"),
     ],
 )
-def test_the_first_allowed_method_is_used(repo, desk, forge, settings, rules, method):
+def test_the_first_allowed_method_is_used(repo, context, forge, settings, rules, method):
     forge.rules = rules
-    repo.approve(propose_merge(desk, forge, **settings))
+    repo.approve(propose_merge(context, forge, **settings))
     assert methods_sent(forge) == [method]
 
 
-def test_a_chosen_method_that_is_not_allowed_is_not_replaced(repo, desk, forge):
-    request = propose_merge(desk, forge, "squash", allow_squash_merge=False)
+def test_a_chosen_method_that_is_not_allowed_is_not_replaced(repo, context, forge):
+    request = propose_merge(context, forge, "squash", allow_squash_merge=False)
     assert "only merge, rebase" in repo("gate", "approve", request).error
     assert repo.states() == {request: "waiting"}
     assert not forge.writes
 
 
-def test_nothing_is_sent_if_no_method_is_allowed(repo, desk, forge):
+def test_nothing_is_sent_if_no_method_is_allowed(repo, context, forge):
     forge.rules = [ONLY_REBASE]
-    request = propose_merge(desk, forge, allow_rebase_merge=False)
+    request = propose_merge(context, forge, allow_rebase_merge=False)
     assert "allows no way to merge into main" in repo("gate", "approve", request).error
     assert not forge.writes
 

@@ -146,9 +146,9 @@ def test_a_threshold_does_not_carry_over_to_another_model(repo, forge):
         assert "no duplicate threshold is set for small-embedder" in repo("triage", 1).error
 
 
-def test_ollamas_vectors_come_back_in_order_across_batches(repo, desk):
+def test_ollamas_vectors_come_back_in_order_across_batches(repo, context):
     with endpoint(ollama) as server:
         use(repo, "ollama", server)
-        vectors = trio.run(embed, desk, ["plain"] * 40 + ["dark"])
+        vectors = trio.run(embed, context, ["plain"] * 40 + ["dark"])
     assert [len(request["input"]) for request in server.requests] == [32, 9]
     assert vectors[39:] == [[0, 0, 1], pytest.approx([0, 0.995, 0.0995], abs=1e-3)]

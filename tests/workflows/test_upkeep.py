@@ -23,39 +23,39 @@ from oarlock.workflows.database import RunRecord
 DAY = 86_400
 
 
-def ran(desk, days_ago, outcome="done"):
+def ran(context, days_ago, outcome="done"):
     run = RunRecord(os.urandom(6).hex(), "triage", 1, time.time() - days_ago * DAY, outcome, False)
-    desk.book.insert("INSERT INTO runs", [run])
+    context.book.insert("INSERT INTO runs", [run])
     return run.id
 
 
-def test_a_trial_needs_seven_days_in_a_row_and_no_fault(repo, desk):
+def test_a_trial_needs_seven_days_in_a_row_and_no_fault(repo, context):
     assert "404" in repo("triage", 99).error  # a slip of the finger is no fault
     assert repo("ledger").status == 5
     for days_ago in (1, 2, 3, 5, 6, 7):
-        ran(desk, days_ago)
-    ran(desk, 4, "cancelled"), ran(desk, 8, "failed")
+        ran(context, days_ago)
+    ran(context, 4, "cancelled"), ran(context, 8, "failed")
     assert "6 of its 7 days" in repo("ledger").out
-    ran(desk, 4, "blocked")
+    ran(context, 4, "blocked")
     assert repo("ledger").status == 0
     assert repo("ledger", "--since", datetime.now(UTC).date() - timedelta(8)).status == 1
     assert repo("ledger", "--since", "9999-12-31").status == 2
-    desk.book.log("written", "0123456789abcdef")
+    context.book.log("written", "0123456789abcdef")
     said = repo("ledger")
-    assert (said.status, "written without a yes" in said.out) == (1, True)
+    assert (said.status, "written without approval" in said.out) == (1, True)
 
 
-def test_check_finds_each_fault_and_rescue_mends_only_what_it_is_told(repo, desk, forge, home):
+def test_check_finds_each_fault_and_rescue_mends_only_what_it_is_told(repo, context, forge, home):
     def faults():
         findings = repo("check", "--json").json["findings"]
         return [f"{f['check']}: {f['text']}" for f in findings if f["status"] != "ok"]
 
     before = faults()
     assert all(fault.startswith("models:") for fault in before)  # the scripted ones have no list
-    orphan = ran(desk, 0, None)
-    make_files(desk.folder_of(orphan), {"scratch/copy/file": ""})
-    old = desk.book.add_request({"needs": None, "summary": "Old"}, "subject")
-    desk.book.query("UPDATE requests SET made = ?", time.time() - 73 * 3600)
+    orphan = ran(context, 0, None)
+    make_files(context.run_folder(orphan), {"scratch/copy/file": ""})
+    old = context.book.add_request({"needs": None, "summary": "Old"}, "subject")
+    context.book.query("UPDATE requests SET made = ?", time.time() - 73 * 3600)
     (home / "repo-tokens/hub.write").chmod(0o644)
     forge.repos.clear()
     found = [fault for fault in faults() if fault not in before]
@@ -67,19 +67,19 @@ def test_check_finds_each_fault_and_rescue_mends_only_what_it_is_told(repo, desk
 
     said = repo("rescue")
     assert (said.status, f"--mend clear:{orphan}" in said.out) == (5, True)
-    assert desk.orphans()
+    assert context.orphans()
     assert repo("rescue", "--mend", f"clear:{old.id}").status == 2
     assert repo("rescue", "--mend", f"clear:{orphan}").status == 0
-    assert not (desk.orphans() or (desk.folder_of(orphan) / "scratch").exists())
+    assert not (context.orphans() or (context.run_folder(orphan) / "scratch").exists())
     assert repo.states() == {old.id: "waiting"}
     assert WRITE not in {exchange.token for exchange in forge.exchanges}
 
 
-def test_rescue_passes_over_a_mend_that_an_earlier_one_took_along(repo, desk):
-    first = desk.book.add_request({"needs": None, "summary": "First"}, "subject")
+def test_rescue_passes_over_a_mend_that_an_earlier_one_took_along(repo, context):
+    first = context.book.add_request({"needs": None, "summary": "First"}, "subject")
     for needs, summary in ((first.id, "Second"), (None, "Third")):
-        desk.book.add_request({"needs": needs, "summary": summary}, "subject")
-    desk.book.query("UPDATE requests SET made = 0")
+        context.book.add_request({"needs": needs, "summary": summary}, "subject")
+    context.book.query("UPDATE requests SET made = 0")
     (repo.home / "repo.toml").unlink()  # so that there is little to diagnose
     with in_terminal("repo", "rescue") as terminal:
         for summary in ("First", "Third"):

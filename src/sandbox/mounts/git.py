@@ -15,7 +15,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...base.git import Git, GitError
-from ...base.git import as_variables as as_variables
 from ..paths import ancestors, within_any
 from . import reasons
 from .mount import Mount

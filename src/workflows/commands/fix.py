@@ -1,40 +1,38 @@
-"""`repo fix`: from an issue to a tested commit, and the requests that would publish it."""
+"""`repo fix` turns an issue into a tested commit, and proposes the writes that publish it."""
 
 from __future__ import annotations
 
-import glob
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Sequence
 
-from ...base.errors import ConfigError, RefusedError
-from ...base.globs import compile_glob
+from ...base.errors import ConfigError
 from ...base.text import count, one_line, visible
 from ...core.messages import Json
-from ...sandbox.paths import Finder
-from ..build_step import BuildStep, build
+from ..build_step import BuildResult, BuildStep, build
 from ..context import RepoContext, RepoRun
 from ..forge.client import Issue
 from ..gate.actions import Merge, OpenPull, Push
-from ..gate.proposals import Proposal, propose, require_no_doubt
+from ..gate.proposals import Proposal, propose, require_known_outcomes
 from ..git import BareRepository
-from ..quoting import as_data, fenced, inert
+from ..issues import fetch_open_issue, fetch_thread
+from ..protection import cautions_about, protected_among, protection_patterns
+from ..quoting import as_data, fenced, inert_line
 from ..report import RunOutcome, RunReport
 from ..settings import RepoProject
-from ..structured_answers import one_of, open_asker, record, some
-from ..testgate import described, run_on_commit, tests_among
-from .triage import thread
-
-# Even a new one of these can switch the existing tests off.
-_ALWAYS_PROTECTED = ("**/conftest.py", "**/pytest.ini", "**/.pytest.ini", "**/sitecustomize.py")
-_MOST_GUARDS = 300  # each is a mount
-_AUTOMATION = compile_glob("{.github,.gitea,.forgejo,.circleci,.ci}/**")
-_BUILD_FILES = compile_glob(
-    "**/{Makefile,pyproject.toml,setup.py,setup.cfg,tox.ini,noxfile.py,package.json,Cargo.toml,"
-    "build.rs,go.mod,pom.xml,build.gradle,CMakeLists.txt,*.config.*,*.sh}"
+from ..structured_answers import array_schema, enum_schema, object_schema, open_structured_model
+from ..testgate import (
+    GateTestResult,
+    describe_first_failure,
+    results_as_markdown,
+    run_on_commit,
+    tests_among,
 )
-_WORDS = 30
-_CANDIDATES = 60
+
+_SEARCH_WORD = re.compile(r"[^\W\d]\w{3,}")  # four characters or more, and no digit first
+_MAX_SEARCH_WORDS = 30
+_MAX_CANDIDATE_FILES = 60
+_MAX_LIKELY_FILES = 8
 _PROMPT = """Fix an issue of this repository with the smallest change that is right.
 The existing tests cannot be changed. If you can, add a test in a new file that fails without \
 the fix. End with a short account of the cause and the change.
@@ -45,170 +43,227 @@ Likely files: {files}
 
 
 async def fix(
-    desk: RepoContext, project: RepoProject, number: int, merge: bool = False
+    context: RepoContext, project: RepoProject, number: int, merge: bool = False
 ) -> RunOutcome:
-    site, repo = desk.settings.site(project.forge), project.name
+    """Fix an issue. Propose a push and a pull request, and with `merge` also the merge."""
+    site = context.settings.site(project.forge)
+    repo = project.name
+    topic = f"fix {number}"
     if not project.test:
         raise ConfigError(
             f'a fix must pass tests. Add test = "COMMAND" under [projects."{repo}"] '
-            f"in {desk.settings.path}."
+            f"in {context.settings.path}."
         )
-    with desk.working(f"fix {repo}#{number}") as work:
-        require_no_doubt(desk, site, repo, topic := f"fix {number}")
-        async with desk.reader(site) as forge:
-            if not (issue := await forge.issue(repo, number)).is_open:
-                raise RefusedError(f"#{number} is closed. Reopen it first.")
-            shown, branch = await thread(forge, repo, issue), (await forge.repository(repo)).branch
-            store = await desk.store(site, repo).create()
-            base = await store.fetch(site.remote(repo), forge.token, branch)
-        report = RunReport(work, f"{repo}#{number}: {inert(issue.title)}")
-        repair = _Repair(work, project, store, base, issue, report)
-        with report.even_on_error():
-            blocked = await repair.run(shown)
+    with context.working(f"fix {repo}#{number}") as run:
+        require_known_outcomes(context, site, repo, topic)
+        async with context.reader(site) as forge:
+            issue = await fetch_open_issue(forge, repo, number)
+            thread = await fetch_thread(forge, repo, issue)
+            repository = await forge.repository(repo)
+            store = await context.store(site, repo).create()
+            base = await store.fetch(site.remote(repo), forge.token, repository.branch)
+
+        report = RunReport(run, f"{repo}#{number}: {inert_line(issue.title)}")
+        attempt = _FixAttempt(run, project, store=store, base=base, issue=issue, report=report)
+        with report.written_on_error():
+            blocked = await attempt.build_and_test(thread)
         if blocked:
-            return report.blocked(blocked)
-        proposals = [one async for one in repair.proposals(branch)][: 3 if merge else 2]
-        await work.heed_pause()
-        return report.passed(repair.commit, propose(desk, site, repo, topic, proposals))
+            return report.finish_blocked(blocked)
+
+        proposals = await attempt.make_proposals(repository.branch, merge=merge)
+        await run.wait_while_paused()
+        requests = propose(context, site, repo, topic, proposals)
+        return report.finish_passed(attempt.commit, requests)
 
 
-class _Repair:
+class _FixAttempt:
+    """This has an agent fix one issue on the commit `base`, tests that, and fills the report."""
+
     def __init__(
         self,
-        work: RepoRun,
+        run: RepoRun,
         project: RepoProject,
+        *,
         store: BareRepository,
         base: str,
         issue: Issue,
         report: RunReport,
     ) -> None:
-        self._work, self._project, self._store, self._base = work, project, store, base
-        self._issue, self._report = issue, report
-        self._title = f"Fix #{issue.number}: {inert(issue.title)}"
-        self._cautions: list[str] = []
-        self._public = ""
+        self._run = run
+        self._project = project
+        self._store = store
+        self._base = base
+        self._issue = issue
+        self._report = report
+        self._title = f"Fix #{issue.number}: {inert_line(issue.title)}"
+        # `build_and_test` sets these three.
         self.commit = base
+        self._cautions: list[str] = []
+        self._pull_body = ""
 
-    async def run(self, shown: Json) -> str:
-        """Why it is blocked, if it is."""
-        work, project, store, base = self._work, self._project, self._store, self._base
-        report, paths = self._report, list(await store.files(base))
-        protect = guards(paths, project.protect)
-        likely = await self._locate(shown, paths)
-        report.add("Likely files", fenced("\n".join(likely) or "none was found"))
-        work.desk.tell("Running the tests before the change.")
-        before = await run_on_commit(work, project, store.path, base, protect)
-        report.add(f"Tests before, on {base}", described(before))
+    async def build_and_test(self, thread: Json) -> str | None:
+        """Make the fix. Return why it is blocked, or None if it passes the test gate."""
+        paths = list(await self._store.file_sizes(self._base))
+        protect = protection_patterns(paths, self._project.protect)
+        likely_files = await self._choose_likely_files(thread, paths)
+        self._report.add("Likely files", fenced("\n".join(likely_files) or "none was found"))
 
-        listed = ", ".join(likely) or "not known"
-        prompt = _PROMPT.format(files=listed, issue=as_data("The issue", shown))
-        step = BuildStep("repair", prompt, self._title, project.commands, protect)
-        self.commit, account, blocked = await build(work, project, store, base, step)
-        report.add("The model's own account", account := fenced(account[:4000] or "none"))
-        if blocked or self.commit == base:
-            return blocked or "The agent changed nothing."
-        changed = await store.changed(base, self.commit)
-        finders = [Finder(pattern, "/copy") for pattern in protect]
-        if touched := [
-            path for path in changed if any(f.matches(f"/copy/{path}") for f in finders)
-        ]:
-            return f"The patch changes protected paths: {one_line(', '.join(touched))}"
+        self._run.context.notify("Running the tests before the change.")
+        before = await self._test(self._base, protect, heading=f"Tests before, on {self._base}")
+
+        built = await self._run_agent(thread, likely_files, protect)
+        self.commit = built.commit
+        if built.blocked:
+            return built.blocked
+        if self.commit == self._base:
+            return "The agent changed nothing."
+        changed = await self._store.changed_files(self._base, self.commit)
+        violations = protected_among(changed, protect)
+        if violations:
+            return f"The patch changes protected paths: {one_line(', '.join(violations))}"
 
         # The agent's own copy may have passed thanks to a file that the commit lacks.
-        work.desk.tell("Running the tests on a clean copy of the commit.")
-        after = await run_on_commit(work, project, store.path, self.commit, protect)
-        report.add(f"Tests after, on a clean copy of {self.commit}", described(after))
-        if failed := [outcome for outcome in after if not outcome.passed]:
-            return f"On a clean copy of the commit, `{failed[0].command}` {failed[0].verdict}."
-        kept = count(len(tests_among(paths)), "existing test file")
-        report.add("Protected", f"{kept} could not be changed.")
-        self._cautions = [*_cautions(changed, all(outcome.passed for outcome in before))]
-        if not (tests_among(paths) or project.protect):
-            self._cautions.append("No test was found to protect. Name them in repo.toml: protect.")
-        if unseen := await store.binaries(base, self.commit):
-            self._cautions.append(f"The diff cannot show: {one_line(visible(', '.join(unseen)))}")
+        self._run.context.notify("Running the tests on a clean copy of the commit.")
+        heading = f"Tests after, on a clean copy of {self.commit}"
+        after = await self._test(self.commit, protect, heading=heading)
+        failure = describe_first_failure(after)
+        if failure:
+            return failure
+
+        existing_tests = tests_among(paths)
+        protected = count(len(existing_tests), "existing test file")
+        self._report.add("Protected", f"{protected} could not be changed.")
+        self._cautions = await self._find_cautions(changed, existing_tests, before)
         if self._cautions:
-            report.add("Cautions", fenced("\n".join(self._cautions)))
-        verdicts = "\n".join(
-            f"{old.command}\n  before: {old.verdict}\n  after: {new.verdict}"
-            for old, new in zip(before, after, strict=True)
+            self._report.add("Cautions", fenced("\n".join(self._cautions)))
+        self._pull_body = (
+            f"Fixes #{self._issue.number}\n\n"
+            f"A model wrote this change. Its account:\n\n{built.quoted_account}\n\n"
+            f"The checks, with {protected} unchanged:\n\n{fenced(_compare(before, after))}"
         )
-        self._public = (
-            f"Fixes #{self._issue.number}\n\nA model wrote this change. Its account:\n\n{account}"
-            f"\n\nThe checks, with {kept} unchanged:\n\n{fenced(verdicts)}"
-        )
-        return ""
+        return None
 
-    async def proposals(self, base_branch: str) -> AsyncIterator[Proposal]:
-        commit, tests = self.commit, self._report.evidence
-        branch = f"oarlock/fix-{self._issue.number}-{commit[:8]}"
-        self._report.add("The change", fenced(visible(await self._store.diff(self._base, commit))))
-        cautions = "".join(f"\n{caution}" for caution in self._cautions)
-        yield Proposal(
-            Push(commit, branch),
-            f"Push the fix for #{self._issue.number} as the new branch {branch}",
-            self._report.evidence,
-            f"A model's code becomes visible, and CI may run it with its secrets.{cautions}",
-            f"Delete the branch {branch}.",
+    async def make_proposals(self, base_branch: str, *, merge: bool) -> list[Proposal]:
+        """Add the diff to the report, and return the proposals that publish the commit."""
+        evidence_without_diff = self._report.evidence
+        diff = await self._store.diff(self._base, self.commit)
+        self._report.add("The change", fenced(visible(diff)))
+        branch = f"oarlock/fix-{self._issue.number}-{self.commit[:8]}"
+
+        push = Proposal(
+            action=Push(self.commit, branch),
+            summary=f"Push the fix for #{self._issue.number} as the new branch {branch}",
+            evidence=self._report.evidence,
+            risk=self._with_cautions(
+                "A model's code becomes visible, and CI may run it with its secrets."
+            ),
+            undo=f"Delete the branch {branch}.",
         )
-        yield Proposal(
-            OpenPull(commit, branch, base_branch, self._title, self._public),
-            f"Open a pull request from {branch} into {base_branch}",
-            tests,
-            "Everyone who watches the repository is notified.",
-            "Close the pull request. It stays visible.",
+        open_pull = Proposal(
+            action=OpenPull(
+                self.commit, branch, base=base_branch, title=self._title, body=self._pull_body
+            ),
+            summary=f"Open a pull request from {branch} into {base_branch}",
+            evidence=evidence_without_diff,
+            risk="Everyone who watches the repository is notified.",
+            undo="Close the pull request. It stays visible.",
             follows=True,
         )
+        proposals = [push, open_pull]
+        if merge:
+            proposals.append(self._merge_proposal(branch, base_branch))
+        return proposals
+
+    def _merge_proposal(self, branch: str, base_branch: str) -> Proposal:
         method = self._project.merge_method
-        merge_summary = f"Merge {branch} into {base_branch}"
+        summary = f"Merge {branch} into {base_branch}"
         if method:
-            merge_summary += f" ({method})"
-        yield Proposal(
-            Merge(commit, branch, base_branch, method),
-            merge_summary,
-            self._report.evidence,
-            f"High: {base_branch} changes for everyone, and may have moved since the tests ran."
-            + cautions,
-            "Revert what was merged, and reopen the issue.",
+            summary += f" ({method})"
+        return Proposal(
+            action=Merge(self.commit, branch, base=base_branch, method=method),
+            summary=summary,
+            evidence=self._report.evidence,
+            risk=self._with_cautions(
+                f"High: {base_branch} changes for everyone, and may have moved since the tests ran."
+            ),
+            undo="Revert what was merged, and reopen the issue.",
             follows=True,
         )
 
-    async def _locate(self, shown: Json, paths: list[str]) -> list[str]:
-        """Rare words of the issue narrow the files down, and the small model chooses."""
-        words = re.findall(r"[^\W\d]\w{3,}", f"{shown['title']} {shown['body']}".lower())
-        scores = defaultdict[str, float](float)
-        for word in list(dict.fromkeys(words))[:_WORDS]:
-            named = [path for path in paths if word in path.lower()]
-            for found in (named, await self._store.files_with(self._base, word)):
-                for path in found:
-                    scores[path] += 1 / len(found)
-        ranked = sorted(filter(str.isprintable, paths), key=lambda path: -scores[path])
+    def _with_cautions(self, risk: str) -> str:
+        return "\n".join([risk, *self._cautions])
+
+    async def _run_agent(
+        self, thread: Json, likely_files: Sequence[str], protect: Sequence[str]
+    ) -> BuildResult:
+        files = ", ".join(likely_files) or "not known"
+        step = BuildStep(
+            name="repair",
+            prompt=_PROMPT.format(files=files, issue=as_data("The issue", thread)),
+            commit_message=self._title,
+            checks=self._project.commands,
+            protect=protect,
+        )
+        built = await build(self._run, self._project, self._store, self._base, step)
+        self._report.add("The model's own account", built.quoted_account)
+        return built
+
+    async def _test(
+        self, commit: str, protect: Sequence[str], heading: str
+    ) -> list[GateTestResult]:
+        """Run the test gate on a commit, and add its results to the report."""
+        results = await run_on_commit(self._run, self._project, self._store.path, commit, protect)
+        self._report.add(heading, results_as_markdown(results))
+        return results
+
+    async def _find_cautions(
+        self,
+        changed: Sequence[str],
+        existing_tests: Sequence[str],
+        before: Sequence[GateTestResult],
+    ) -> list[str]:
+        passed_before = all(result.passed for result in before)
+        cautions = cautions_about(changed, passed_before=passed_before)
+        if not existing_tests and not self._project.protect:
+            cautions.append("No test was found to protect. Name them in repo.toml: protect.")
+        binaries = await self._store.changed_binaries(self._base, self.commit)
+        if binaries:
+            cautions.append(f"The diff cannot show: {one_line(visible(', '.join(binaries)))}")
+        return cautions
+
+    async def _choose_likely_files(self, thread: Json, paths: Sequence[str]) -> list[str]:
+        """Let the small model choose among the files that best match the issue's words."""
+        ranked = await self._rank_files(thread, paths)
         if not ranked:
             return []
-        schema = record(files=some(one_of(*ranked[:_CANDIDATES]), 8))
-        prompt = f"Which files most likely need a change?\n\n{as_data('The issue', shown)}"
-        async with open_asker(self._work) as asker:
-            return list(dict.fromkeys((await asker.judge(prompt, schema))["files"]))
+        candidate = enum_schema(*ranked[:_MAX_CANDIDATE_FILES])
+        schema = object_schema(files=array_schema(candidate, max_items=_MAX_LIKELY_FILES))
+        prompt = f"Which files most likely need a change?\n\n{as_data('The issue', thread)}"
+        async with open_structured_model(self._run) as model:
+            answer = await model.ask_small(prompt, schema)
+        return _without_repeats(answer["files"])
+
+    async def _rank_files(self, thread: Json, paths: Sequence[str]) -> list[str]:
+        """Sort files by the issue's words in their name or content. Rare words count most."""
+        text = f"{thread['title']} {thread['body']}".lower()
+        words = _without_repeats(_SEARCH_WORD.findall(text))
+        scores: defaultdict[str, float] = defaultdict(float)
+        for word in words[:_MAX_SEARCH_WORDS]:
+            in_name = [path for path in paths if word in path.lower()]
+            in_content = await self._store.files_containing(self._base, word)
+            for matches in (in_name, in_content):
+                for path in matches:
+                    scores[path] += 1 / len(matches)
+        printable_paths = [path for path in paths if path.isprintable()]
+        return sorted(printable_paths, key=lambda path: scores[path], reverse=True)
 
 
-def guards(paths: Sequence[str], own: Sequence[str]) -> list[str]:
-    """Each existing test by name, so that new ones fit beside them. Of very many, whole folders."""
-    guarded = {*tests_among(paths)}
-    if len(guarded) > _MOST_GUARDS:
-        guarded = {_top_test_folder(path) for path in guarded}
-    names = (re.sub(r"([{}\\])", r"[\\\1]", glob.escape(path)) for path in sorted(guarded))
-    return [*(f"./{name}" if name[0] == "~" else name for name in names), *_ALWAYS_PROTECTED, *own]
+def _without_repeats(items: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(items))
 
 
-def _top_test_folder(path: str) -> str:
-    parts = path.split("/")
-    folders = ("/".join(parts[:end]) for end in range(1, len(parts)))
-    return next((folder for folder in folders if tests_among([f"{folder}/x"])), path)
-
-
-def _cautions(changed: Sequence[str], passed_before: bool) -> Iterator[str]:
-    if passed_before and not tests_among(changed):
-        yield "The tests passed before too, and none was added: they do not show that it is fixed."
-    for pattern, what in ((_AUTOMATION, "the forge's automation"), (_BUILD_FILES, "how tests run")):
-        if found := [path for path in changed if pattern.fullmatch(path)]:
-            yield f"It may change {what}: {one_line(visible(', '.join(found)))}"
+def _compare(before: Sequence[GateTestResult], after: Sequence[GateTestResult]) -> str:
+    return "\n".join(
+        f"{old.command}\n  before: {old.verdict}\n  after: {new.verdict}"
+        for old, new in zip(before, after, strict=True)
+    )

@@ -1,55 +1,61 @@
-"""`repo new`: from a spec to a project, with a commit for each stage."""
+"""`repo new` builds a project from a spec, with a commit for each stage."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ...base.errors import ConfigError, OarlockError
 from ...base.text import one_line, unified_diff, visible
 from ...workspace.fs import built_in_place_of
-from ..build_step import BuildStep, build
+from ..build_step import BuildResult, BuildStep, build
 from ..context import RepoContext, RepoRun
 from ..gate.actions import CreateRepository, Push
-from ..gate.proposals import Proposal, propose, require_no_doubt
+from ..gate.proposals import Proposal, propose, require_known_outcomes
 from ..git import BareRepository
 from ..quoting import fenced
 from ..report import RunOutcome, RunReport
 from ..settings import RepoProject, Site
 from ..spec import Spec
-from ..testgate import described, run_on_commit, tests_among
+from ..testgate import describe_first_failure, results_as_markdown, run_on_commit, tests_among
 
 _SPEC_FILE = "spec.toml"
 _BRANCH = "main"
-_STAGES = {
-    "skeleton": "Lay out the project: its folders, build files, .gitignore and a short README.md. "
-    "Implement nothing yet.",
+_TOPIC = "new"
+_MAX_DESCRIPTION_CHARACTERS = 255
+_STAGE_TASKS = {
+    "skeleton": (
+        "Lay out the project: its folders, build files, .gitignore and a short README.md. "
+        "Implement nothing yet."
+    ),
     "implementation": "Implement every requirement, so that the acceptance checks pass.",
-    "tests": "Write tests of every requirement, which the spec's test command runs. Mend what "
-    "they find.",
+    "tests": (
+        "Write tests of every requirement, which the spec's test command runs. Fix what they find."
+    ),
 }
 
 
 class ProjectDestination(NamedTuple):
-    """Where a new project is to be published."""
+    """This is where a new project is to be published."""
 
     site: Site
     repo: str
     private: bool
 
 
-def require_free(folder: Path) -> None:
-    if os.path.lexists(folder):
-        raise ConfigError(f"{folder} exists, and is not overwritten. Choose another --out.")
+def require_free(path: Path) -> None:
+    if os.path.lexists(path):
+        raise ConfigError(f"{path} exists, and is not overwritten. Choose another --out.")
 
 
-async def hand_over(store: BareRepository, commit: str, folder: Path, branch: str) -> None:
+async def check_out_whole(store: BareRepository, commit: str, folder: Path, branch: str) -> None:
+    """Check a commit out for the user. The folder appears complete, or not at all."""
     try:
         with built_in_place_of(folder.absolute()) as draft:
             await store.check_out(commit, draft, branch)
-            draft.chmod(draft.joinpath(".git").stat().st_mode)  # as the umask has it
+            mode_by_umask = (draft / ".git").stat().st_mode
+            draft.chmod(mode_by_umask)
     except OSError as error:
         raise OarlockError(
             f"cannot make {folder}: {error.strerror}. The commit {commit} is in {store.path}."
@@ -57,81 +63,117 @@ async def hand_over(store: BareRepository, commit: str, folder: Path, branch: st
 
 
 async def new(
-    desk: RepoContext,
+    context: RepoContext,
     spec: Spec,
     folder: Path,
-    home: ProjectDestination | None,
+    destination: ProjectDestination | None,
     setup_policy: str | None = None,
 ) -> RunOutcome:
+    """Build a project into `folder`. With a destination, propose to publish it there."""
     require_free(folder)
-    with desk.working(f"new {spec.name}") as work:
-        store = BareRepository(work.folder.absolute() / "project.git")
-        if home:
-            require_no_doubt(desk, home.site, home.repo, "new")
-            async with desk.reader(home.site) as forge:
-                if await forge.find_repository(home.repo):
-                    raise ConfigError(f"{home.repo} exists already. Choose another --publish.")
-            store = desk.store(home.site, home.repo)
-        checks = tuple(check.run for check in spec.checks)
+    with context.working(f"new {spec.name}") as run:
+        if destination:
+            await _require_unpublished(context, destination)
+            store = context.store(destination.site, destination.repo)
+        else:
+            store = BareRepository(run.folder.absolute() / "project.git")
         project = RepoProject(
-            test=spec.test, acceptance=checks, setup=spec.setup, setup_policy=setup_policy
+            test=spec.test,
+            acceptance=tuple(check.run for check in spec.checks),
+            setup=spec.setup,
+            setup_policy=setup_policy,
         )
-        report = RunReport(work, spec.name)
-        with report.even_on_error():
-            commit, blocked = await _build(work, project, await store.create(), spec, report)
+        report = RunReport(run, spec.name)
+        with report.written_on_error():
+            await store.create()
+            built = await _build_stages(run, project, store, spec, report)
+            blocked = built.blocked
+            if not blocked:
+                blocked = await _run_test_gate(run, project, store, built.commit, report)
         if blocked:
-            return report.blocked(blocked)
-        await hand_over(store, commit, folder, _BRANCH)
-        if not home:
-            return report.passed(commit, [])
-        proposals = _proposals(spec, home, commit, report, await store.history(commit))
-        await work.heed_pause()
-        return report.passed(commit, propose(desk, home.site, home.repo, "new", [*proposals]))
+            return report.finish_blocked(blocked)
+
+        await check_out_whole(store, built.commit, folder, _BRANCH)
+        if not destination:
+            return report.finish_passed(built.commit, requests=[])
+        history = await store.history(built.commit)
+        proposals = _proposals(
+            spec, destination, commit=built.commit, evidence=report.evidence, history=history
+        )
+        await run.wait_while_paused()
+        requests = propose(context, destination.site, destination.repo, _TOPIC, proposals)
+        return report.finish_passed(built.commit, requests)
 
 
-async def _build(
-    work: RepoRun, project: RepoProject, store: BareRepository, spec: Spec, report: RunReport
-) -> tuple[str, str]:
-    """The last commit, and why it is blocked, if it is."""
-    text = spec.as_toml()
-    patch = unified_diff("", text, "/dev/null", f"b/{_SPEC_FILE}")
+async def _require_unpublished(context: RepoContext, destination: ProjectDestination) -> None:
+    require_known_outcomes(context, destination.site, destination.repo, _TOPIC)
+    async with context.reader(destination.site) as forge:
+        if await forge.find_repository(destination.repo):
+            raise ConfigError(f"{destination.repo} exists already. Choose another --publish.")
+
+
+async def _build_stages(
+    run: RepoRun, project: RepoProject, store: BareRepository, spec: Spec, report: RunReport
+) -> BuildResult:
+    """Commit the spec, and run the stages until one is blocked. Return the last one's result."""
+    spec_text = spec.as_toml()
+    patch = unified_diff("", spec_text, "/dev/null", f"b/{_SPEC_FILE}")
     commit = await store.commit(None, patch.encode(), "Add the spec")
-    checks = {"implementation": project.acceptance, "tests": project.commands}
-    for stage, task in _STAGES.items():
-        prompt = f"{task}\n\nThe spec, which is also in {_SPEC_FILE}:\n\n{text}"
-        step = BuildStep(stage, prompt, f"Add the {stage}", checks.get(stage, ()), [_SPEC_FILE])
-        # Before the skeleton, there is nothing that setup could install from.
-        terms = RepoProject() if stage == "skeleton" else project
-        commit, account, blocked = await build(work, terms, store, commit, step)
-        report.add(f"The {stage}, in the model's words", fenced(account[:4000] or "none"))
+    checks = {"skeleton": (), "implementation": project.acceptance, "tests": project.commands}
+    for stage, task in _STAGE_TASKS.items():
+        step = BuildStep(
+            name=stage,
+            prompt=f"{task}\n\nThe spec, which is also in {_SPEC_FILE}:\n\n{spec_text}",
+            commit_message=f"Add the {stage}",
+            checks=checks[stage],
+            protect=[_SPEC_FILE],
+        )
+        # Before the skeleton exists, there is nothing that setup could install from.
+        stage_project = RepoProject() if stage == "skeleton" else project
+        built = await build(run, stage_project, store, commit, step)
+        commit = built.commit
+        report.add(f"The {stage}, in the model's words", built.quoted_account)
         report.add("Built so far", fenced(f"{commit} in {store.path}"))
-        if blocked:
-            return commit, blocked
-    if not tests_among(await store.files(commit)):
-        return commit, "No test was written, so the test command proves nothing."
-    outcomes = await run_on_commit(work, project, store.path, commit, [_SPEC_FILE])
-    report.add(f"Tests and acceptance checks, on a clean copy of {commit}", described(outcomes))
-    for failed in (outcome for outcome in outcomes if not outcome.passed):
-        return commit, f"On a clean copy of the commit, `{failed.command}` {failed.verdict}."
-    return commit, ""
+        if built.blocked:
+            break
+    return built
+
+
+async def _run_test_gate(
+    run: RepoRun, project: RepoProject, store: BareRepository, commit: str, report: RunReport
+) -> str | None:
+    """Test the finished project. Return why it is blocked, or None if it passes."""
+    if not tests_among(await store.file_sizes(commit)):
+        return "No test was written, so the test command proves nothing."
+    results = await run_on_commit(run, project, store.path, commit, protect=[_SPEC_FILE])
+    heading = f"Tests and acceptance checks, on a clean copy of {commit}"
+    report.add(heading, results_as_markdown(results))
+    return describe_first_failure(results)
 
 
 def _proposals(
-    spec: Spec, home: ProjectDestination, commit: str, report: RunReport, history: str
-) -> Iterator[Proposal]:
-    seen_by = "those whom you let in" if home.private else "everyone"
-    yield Proposal(
-        CreateRepository(one_line(spec.summary, 255), home.private),
-        f"Create the {'private' if home.private else 'public'} repository {home.repo}",
-        report.evidence,
-        f"The name is taken, and the repository is visible to {seen_by}.",
-        "Delete the repository.",
+    spec: Spec, destination: ProjectDestination, *, commit: str, evidence: str, history: str
+) -> list[Proposal]:
+    if destination.private:
+        visibility = "private"
+        audience = "those whom you let in"
+    else:
+        visibility = "public"
+        audience = "everyone"
+    description = one_line(spec.summary, _MAX_DESCRIPTION_CHARACTERS)
+    create = Proposal(
+        action=CreateRepository(description, destination.private),
+        summary=f"Create the {visibility} repository {destination.repo}",
+        evidence=evidence,
+        risk=f"The name is taken, and the repository is visible to {audience}.",
+        undo="Delete the repository.",
     )
-    yield Proposal(
-        Push(commit, _BRANCH),
-        f"Push {spec.name} to {_BRANCH} of {home.repo}",
-        f"{report.evidence}\n\n## The commits\n\n{fenced(visible(history))}",
-        f"A model's code, with its history, becomes visible to {seen_by}, and CI may run it.",
-        "Delete the repository. Copies that others made stay.",
+    push = Proposal(
+        action=Push(commit, _BRANCH),
+        summary=f"Push {spec.name} to {_BRANCH} of {destination.repo}",
+        evidence=f"{evidence}\n\n## The commits\n\n{fenced(visible(history))}",
+        risk=f"A model's code, with its history, becomes visible to {audience}, and CI may run it.",
+        undo="Delete the repository. Copies that others made stay.",
         follows=True,
     )
+    return [create, push]

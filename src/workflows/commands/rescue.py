@@ -1,90 +1,102 @@
-"""`repo rescue`: hold all work still, and list what could be mended. Nothing is mended unasked."""
+"""`repo rescue` pauses all runs and lists the possible repairs. It repairs nothing unasked."""
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple, assert_never, cast
 
-from ...base.errors import ConfigError, OarlockError
-from ...control.client import ControlClient, live_sessions
+from ...base.errors import ConfigError
 from ...workspace.fs import remove_tree
 from ..context import RepoContext
 from ..database import GateRequest, RunRecord
 from ..gate import proposals
+from ..pausing import set_run_paused
 
 PATIENCE_HOURS = 72
+_SECONDS_PER_HOUR = 3600
+
+RepairVerb = Literal["look-up", "clear", "reject", "continue"]
 
 
 class Repair(NamedTuple):
-    id: str  # VERB:ID
+    """This is a repair that is on offer. Its fields are keys of `--json`."""
+
+    id: str  # a RepairVerb, a colon, and the id of a request or a run
     text: str
 
 
-def overdue(desk: RepoContext) -> list[GateRequest]:
-    limit = time.time() - PATIENCE_HOURS * 3600
-    return [request for request in desk.book.requests(["waiting"]) if request.made < limit]
+def overdue(context: RepoContext) -> list[GateRequest]:
+    """Return the requests that have waited too long for a decision."""
+    cutoff = time.time() - PATIENCE_HOURS * _SECONDS_PER_HOUR
+    return [request for request in context.book.requests(["waiting"]) if request.made < cutoff]
 
 
-def in_doubt(desk: RepoContext) -> list[GateRequest]:
-    return [request for request in desk.book.requests(["sending"]) if not desk.is_held(request.id)]
+def in_doubt(context: RepoContext) -> list[GateRequest]:
+    """Return the requests that may have been sent, and that no process is working on."""
+    sending = context.book.requests(["sending"])
+    return [request for request in sending if not context.is_held(request.id)]
 
 
-def running(desk: RepoContext) -> list[RunRecord]:
-    return [run for run in desk.book.runs() if not run.outcome and desk.is_held(run.id)]
+def running(context: RepoContext) -> list[RunRecord]:
+    """Return the runs whose process is alive, paused or not."""
+    return [run for run in context.unfinished_runs() if context.is_held(run.id)]
 
 
-def pause_all(desk: RepoContext) -> list[RunRecord]:
-    for run in (runs := running(desk)):
-        _set_paused(desk, run, True)
+def pause_all(context: RepoContext) -> list[RunRecord]:
+    """Pause every live run, and return those runs."""
+    runs = running(context)
+    for run in runs:
+        set_run_paused(context, run, is_paused=True)
     return runs
 
 
-def mends(desk: RepoContext) -> Iterator[Repair]:
-    for request in in_doubt(desk):
+def mends(context: RepoContext) -> Iterator[Repair]:
+    """Yield the repairs that are possible now."""
+    for request in in_doubt(context):
         yield Repair(f"look-up:{request.id}", f"Look on the forge for: {request.summary}")
-    for run in desk.orphans():
+    for run in context.orphans():
         yield Repair(f"clear:{run.id}", f"Record that `{run.command}` died, and remove its copies")
-    for request in overdue(desk):
+    for request in overdue(context):
         yield Repair(f"reject:{request.id}", f"Reject what has waited too long: {request.summary}")
-    for run in running(desk):
+    for run in running(context):
         if run.is_paused:
-            yield Repair(f"continue:{run.id}", f"Let `{run.command}` go on")
+            yield Repair(f"continue:{run.id}", f"Let `{run.command}` continue")
 
 
-async def mend(desk: RepoContext, id: str) -> str:
-    """Says what it did."""
-    if id not in {offered.id for offered in mends(desk)}:
-        raise ConfigError(f"{id!r:.60} is not on offer. See `oarlock repo rescue`.")
-    verb, _, subject = id.partition(":")
-    if verb == "look-up":
-        request = await proposals.look_up(desk, subject)
-        return f"{subject} is {request.state}: {request.note}"
-    if verb == "reject":
-        proposals.reject(desk, subject, f"it waited over {PATIENCE_HOURS} hours")
-        return f"{subject} is rejected."
-    if verb == "clear":
-        folder = desk.folder_of(subject)
-        for scratch in (folder / "scratch", *folder.glob("*/.*/scratch")):
-            remove_tree(scratch)
-        desk.book.end_run(subject, "died")
-        return f"{subject} is cleared."
-    for run in running(desk):
-        if run.id == subject:
-            _set_paused(desk, run, False)
-    return f"{subject} goes on."
+async def mend(context: RepoContext, repair_id: str) -> str:
+    """Make a repair that is on offer, and return a sentence that says what was done."""
+    offered = {offer.id for offer in mends(context)}
+    if repair_id not in offered:
+        raise ConfigError(f"{repair_id!r:.60} is not on offer. See `oarlock repo rescue`.")
+    prefix, _, id = repair_id.partition(":")
+    verb = cast("RepairVerb", prefix)
+    match verb:
+        case "look-up":
+            request = await proposals.look_up(context, id)
+            return f"{id} is {request.state}: {request.note}"
+        case "reject":
+            proposals.reject(context, id, f"it waited over {PATIENCE_HOURS} hours")
+            return f"{id} is rejected."
+        case "clear":
+            _clear_dead_run(context, id)
+            return f"{id} is cleared."
+        case "continue":
+            _continue_run(context, id)
+            return f"{id} continues."
+        case _:
+            assert_never(verb)
 
 
-def _set_paused(desk: RepoContext, run: RunRecord, is_paused: bool) -> None:
-    """The mark holds a run between its steps, and the command holds a session within one."""
-    desk.book.set_paused(run.id, is_paused)
-    command_sessions(desk, run.pid, "pause" if is_paused else "continue")
+def _clear_dead_run(context: RepoContext, run_id: str) -> None:
+    folder = context.run_folder(run_id)
+    batch_scratch_folders = list(folder.glob("*/.*/scratch"))
+    for scratch in (folder / "scratch", *batch_scratch_folders):
+        remove_tree(scratch)
+    context.book.end_run(run_id, "died")
 
 
-def command_sessions(desk: RepoContext, pid: int, command: str) -> None:
-    for path, session in list(live_sessions(desk.folders.state, [])):
-        if session["pid"] == pid and session["state"] != "batch":
-            passed = contextlib.suppress(OarlockError, OSError)  # it has ended, or has not begun
-            with passed, contextlib.closing(ControlClient(path)) as connection:
-                connection.ask({"command": command, "session": session["id"]})
+def _continue_run(context: RepoContext, run_id: str) -> None:
+    for run in running(context):
+        if run.id == run_id:
+            set_run_paused(context, run, is_paused=False)

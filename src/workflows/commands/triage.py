@@ -1,38 +1,38 @@
-"""`repo triage`. A model picks among fixed choices, and code turns them into requests."""
+"""`repo triage` has a model judge issues. It picks among fixed choices; code makes the requests."""
 
 from __future__ import annotations
 
-import operator
 import os
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, assert_never, get_args
 
 from ...base.errors import RefusedError
 from ...base.text import one_line
 from ...core.messages import Json
 from ..context import RepoContext, RepoRun
-from ..embeddings import embed, threshold
+from ..embeddings import threshold
 from ..forge.client import Forge, Issue
-from ..gate.actions import Close, Comment, Label, rival_of
-from ..gate.proposals import Proposal, propose, require_no_doubt
-from ..quoting import as_data, plain
+from ..gate.actions import Close, Comment, Label, displaced_label
+from ..gate.proposals import Proposal, propose, require_known_outcomes
+from ..issues import EXCERPT_CHARACTERS, SimilarIssue, fetch_open_issue, fetch_thread, find_similar
+from ..quoting import as_data, inert_markdown
 from ..settings import RepoProject
 from ..structured_answers import (
     NoStructuredAnswerError,
     StructuredModel,
-    one_of,
-    open_asker,
-    record,
-    some,
-    text,
+    array_schema,
+    enum_schema,
+    object_schema,
+    open_structured_model,
+    text_schema,
 )
 
-KINDS = ("bug", "feature", "question", "documentation", "invalid")
-_SHOWN = 6000  # characters of an issue
-_SHOWN_BRIEFLY = 1500
-_COMMENTS = 5
-_CANDIDATES = 3
-_FAILURES = 5  # in a row: by then the fault lies with the model, not with an issue
+IssueKind = Literal["bug", "feature", "question", "documentation", "invalid"]
+IssueRoute = Literal["fix", "ask", "close"]
+
+_MAX_LABELS = 5
+_MAX_QUESTIONS = 5
+_MAX_FAILURES_IN_A_ROW = 5  # by then the cause is the model, not an issue
 _PROMPT = """Triage an issue of {repo}.
 - route: "fix" if it can be worked on as it is, "ask" if facts are missing, and "close" if it is \
 spam, off topic or a duplicate.
@@ -42,192 +42,263 @@ spam, off topic or a duplicate.
 - reason: one polite sentence."""
 
 
-class Likeness(NamedTuple):
-    issue: Issue
-    cosine: float
-
-
 class Triaged(NamedTuple):
+    """This is the judgement of one issue, or its error. Its fields are the keys of `--json`."""
+
     number: int
     title: str
-    kind: str | None = None
-    route: str | None = None
+    kind: IssueKind | None = None
+    route: IssueRoute | None = None
     labels: Sequence[str] = ()
-    duplicate_of: int | None = None  # the first issue of its cluster
+    duplicate_of: int | None = None  # the first issue of its chain of duplicates
     reason: str = ""
     requests: Sequence[str] = ()
     error: str | None = None
 
 
 async def triage(
-    desk: RepoContext, project: RepoProject, number: int | None, duplicates: bool = True
+    context: RepoContext, project: RepoProject, number: int | None, duplicates: bool = True
 ) -> list[Triaged]:
-    """With no `number`, each open issue that is new or was edited since it was last judged."""
-    site, repo = desk.settings.site(project.forge), project.name
-    with desk.working(f"triage {repo}{f'#{number}' if number else ''}") as work:
-        async with desk.reader(site) as forge:
-            if number and not (one := await forge.issue(repo, number)).is_open:
-                raise RefusedError(f"#{number} is closed. Reopen it first.")
-            issues = await forge.open_issues(repo) if duplicates or not number else []
-            run = _Triage(work, forge, repo, await forge.labels(repo))
-            wanted = [one] if number else [issue for issue in issues if run.is_new(issue)]
-            alike = await similar(desk, wanted, issues) if duplicates else {}
-            async with open_asker(work) as asker:
-                done: list[Triaged] = []
-                for issue in wanted:
-                    done.append(await run.one(asker, issue, alike.get(issue.number, [])))
-                    if sum(bool(last.error) for last in done[-_FAILURES:]) == _FAILURES:
-                        desk.tell(f"{_FAILURES} issues in a row failed, so the rest are left.")
-                        break
-        if any(triaged.error for triaged in done):
-            work.outcome = "failed"
-        return done
+    """Judge one issue, or with no `number` each open one that is new or has been edited."""
+    site = context.settings.site(project.forge)
+    repo = project.name
+    command = f"triage {repo}#{number}" if number else f"triage {repo}"
+    with context.working(command) as run:
+        async with context.reader(site) as forge:
+            wanted = []
+            if number:
+                wanted = [await fetch_open_issue(forge, repo, number)]
+            open_issues = []
+            if duplicates or not number:
+                open_issues = await forge.open_issues(repo)
+            triager = _Triager(run, forge, repo, label_scopes=await forge.labels(repo))
+            if not number:
+                wanted = [issue for issue in open_issues if triager.is_new_or_edited(issue)]
+            similar = {}
+            if duplicates:
+                similar = await find_similar(context, wanted, open_issues)
+            results = await triager.triage_all(wanted, similar)
+        if any(triaged.error for triaged in results):
+            run.outcome = "failed"
+        return results
 
 
-async def similar(
-    desk: RepoContext, wanted: Sequence[Issue], issues: Sequence[Issue]
-) -> dict[int, list[Likeness]]:
-    """For each of `wanted`, the older issues that reach the threshold, nearest first."""
-    least = threshold(desk.settings)
-    newest = max((issue.number for issue in wanted), default=0)
-    every = {issue.number: issue for issue in (*issues, *wanted) if issue.number <= newest}
-    if len(every) < 2:
-        return {}
-    texts = [f"{issue.title}\n{issue.body}"[:_SHOWN_BRIEFLY] for issue in every.values()]
-    vectors = dict(zip(every, await embed(desk, texts), strict=True))
+class _Triager:
+    """This judges a repository's issues, and keeps a note of each judgement for later runs."""
 
-    def nearest(number: int) -> list[Likeness]:
-        found = (
-            Likeness(every[other], sum(map(operator.mul, vectors[number], vector)))
-            for other, vector in vectors.items()
-            if other < number
-        )
-        near = (likeness for likeness in found if likeness.cosine >= least)
-        return sorted(near, key=lambda likeness: -likeness.cosine)[:_CANDIDATES]
+    def __init__(self, run: RepoRun, forge: Forge, repo: str, label_scopes: dict[str, str]) -> None:
+        self._run = run
+        self._context = run.context
+        self._forge = forge
+        self._repo = repo
+        self._label_scopes = label_scopes
 
-    return {issue.number: nearest(issue.number) for issue in wanted}
+    def is_new_or_edited(self, issue: Issue) -> bool:
+        return self._load_note(issue.number).get("digest") != issue.digest
 
+    async def triage_all(
+        self, issues: Sequence[Issue], similar: Mapping[int, Sequence[SimilarIssue]]
+    ) -> list[Triaged]:
+        results = []
+        failures_in_a_row = 0
+        async with open_structured_model(self._run) as model:
+            for issue in issues:
+                triaged = await self._triage_one(model, issue, similar.get(issue.number, []))
+                results.append(triaged)
+                if triaged.error:
+                    failures_in_a_row += 1
+                else:
+                    failures_in_a_row = 0
+                if failures_in_a_row == _MAX_FAILURES_IN_A_ROW:
+                    self._context.notify(
+                        f"{failures_in_a_row} issues in a row failed, so the rest are left."
+                    )
+                    break
+        return results
 
-async def thread(forge: Forge, repo: str, issue: Issue) -> Json:
-    """What a model is shown of an issue."""
-    comments = (await forge.comments(repo, issue.number))[-_COMMENTS:]
-    shown = {"number": issue.number, "title": issue.title, "body": issue.body[:_SHOWN]}
-    return shown | {"last_comments": [text[:_SHOWN_BRIEFLY] for text, _ in comments]}
-
-
-class _Triage:
-    def __init__(self, work: RepoRun, forge: Forge, repo: str, labels: dict[str, str]) -> None:
-        self._work, self._desk, self._forge, self._repo = work, work.desk, forge, repo
-        self._labels = labels
-
-    def is_new(self, issue: Issue) -> bool:
-        return self._last(issue.number).get("digest") != issue.digest
-
-    async def one(self, asker: StructuredModel, issue: Issue, alike: list[Likeness]) -> Triaged:
-        """One issue's failure spares the others."""
-        self._desk.tell(f"Judging #{issue.number}: {one_line(issue.title, 70)}")
-        site, topic = self._forge.site, f"triage {issue.number}"
+    async def _triage_one(
+        self, model: StructuredModel, issue: Issue, similar: Sequence[SimilarIssue]
+    ) -> Triaged:
+        """Judge an issue and store its requests. A failure is returned, to spare the others."""
+        self._context.notify(f"Judging #{issue.number}: {one_line(issue.title, 70)}")
         try:
-            require_no_doubt(self._desk, site, self._repo, topic)
-            answer = await self._judge(asker, issue, alike)
+            require_known_outcomes(self._context, self._forge.site, self._repo, _topic(issue))
+            answer = await self._ask_model(model, issue, similar)
         except (NoStructuredAnswerError, RefusedError) as error:
             return Triaged(issue.number, issue.title, error=str(error))
+
+        triaged = Triaged(
+            number=issue.number,
+            title=issue.title,
+            kind=answer["kind"],
+            route=answer["route"],
+            labels=self._labels_to_add(issue, answer["labels"]),
+            reason=answer["reason"],
+        )
         evidence = (
             f"#{issue.number}, {one_line(issue.title)!r}, was judged to be of the kind "
-            f"{answer['kind']}. The model's reason: {one_line(answer['reason'], 500)}"
+            f"{triaged.kind}. The model's reason: {one_line(triaged.reason, 500)}"
         )
-        route, first = answer["route"], None
-        for other, cosine in (one for one in alike if one.issue.number == answer["duplicate_of"]):
-            route, first = "close", self._first_of(other.number)
-            evidence += (
-                f"\nIts cosine with #{other.number}, {one_line(other.title)!r}, is {cosine:.2f} by "
-                f"{self._desk.settings.embeddings.model}, whose threshold is "
-                f"{threshold(self._desk.settings)}."
-            )
-            if first != other.number:
-                evidence += f"\n#{other.number} was itself judged a duplicate of #{first}."
+        similar_by_number = {other.issue.number: other for other in similar}
+        match = similar_by_number.get(answer["duplicate_of"])
+        if match:
+            original = self._original_of(match.issue.number)
+            triaged = triaged._replace(route="close", duplicate_of=original)
+            evidence += self._duplicate_evidence(match, original)
+
+        proposals = _proposals(issue, triaged, answer["questions"], evidence)
+        await self._run.wait_while_paused()
+        request_ids = self._store(issue, proposals, triaged.duplicate_of)
+        return triaged._replace(requests=request_ids)
+
+    async def _ask_model(
+        self, model: StructuredModel, issue: Issue, similar: Sequence[SimilarIssue]
+    ) -> Json:
+        others = [other.issue for other in similar]
+        data = {
+            "issue": await fetch_thread(self._forge, self._repo, issue),
+            "similar_issues": [_excerpt(other) for other in others],
+        }
+        prompt = f"{_PROMPT.format(repo=self._repo)}\n\n{as_data('The issue', data)}"
+        return await model.ask_small(prompt, _answer_schema(list(self._label_scopes), others))
+
+    def _labels_to_add(self, issue: Issue, suggested: Sequence[str]) -> list[str]:
+        """Return the suggested labels that are new to the issue and would displace no other."""
         labels: list[str] = []
-        for label in answer["labels"]:
+        for label in suggested:
             present = (*issue.labels, *labels)
-            if label not in present and not rival_of(label, present, self._labels):
+            if label not in present and not displaced_label(label, present, self._label_scopes):
                 labels.append(label)
-        judged = (answer["kind"], route, labels, first, answer["reason"])
-        triaged = Triaged(issue.number, issue.title, *judged)
-        proposals = [*_proposals(issue, triaged, answer["questions"], evidence)]
-        await self._work.heed_pause()
-        with self._desk.book.transaction():
-            requests = propose(self._desk, site, self._repo, topic, proposals)
-            kept = {"digest": issue.digest, "duplicate_of": first}
-            kept["closing"] = requests[-1].id if first else None
-            self._desk.book.keep_note(self._key(issue.number), kept)
-        return triaged._replace(requests=[request.id for request in requests])
+        return labels
 
-    async def _judge(self, asker: StructuredModel, issue: Issue, alike: list[Likeness]) -> Json:
-        schema = record(
-            kind=one_of(*KINDS),
-            route=one_of("fix", "ask", "close"),
-            labels=some(one_of(*self._labels), 5) if self._labels else some({}, 0),
-            questions=some(text(), 5),
-            duplicate_of=one_of(None, *(one.issue.number for one in alike)),
-            reason=text(),
+    def _original_of(self, number: int) -> int:
+        """Return the issue that this one was judged to duplicate, or else this one.
+
+        That judgement no longer counts once the request to close it is rejected or void.
+        """
+        note = self._load_note(number)
+        closing = note.get("closing")
+        if not closing or self._context.book.request(closing).state in ("rejected", "void"):
+            return number
+        return int(note["duplicate_of"])
+
+    def _duplicate_evidence(self, match: SimilarIssue, original: int) -> str:
+        other = match.issue
+        settings = self._context.settings
+        evidence = (
+            f"\nIts cosine with #{other.number}, {one_line(other.title)!r}, is {match.cosine:.2f} "
+            f"by {settings.embeddings.model}, whose threshold is {threshold(settings)}."
         )
-        schema["if"] = {"properties": {"route": one_of("ask")}}
-        schema["then"] = {"properties": {"questions": {"minItems": 1}}}
-        others = [
-            {"number": other.number, "title": other.title, "body": other.body[:_SHOWN_BRIEFLY]}
-            for other, _ in alike
-        ]
-        shown = {"issue": await thread(self._forge, self._repo, issue), "similar_issues": others}
-        prompt = f"{_PROMPT.format(repo=self._repo)}\n\n{as_data('The issue', shown)}"
-        return await asker.judge(prompt, schema)
+        if original != other.number:
+            evidence += f"\n#{other.number} was itself judged a duplicate of #{original}."
+        return evidence
 
-    def _first_of(self, number: int) -> int:
-        """Of its cluster. A person who declined to close it has taken it out of that."""
-        closing = (last := self._last(number)).get("closing")
-        stands = closing and self._desk.book.request(closing).state not in ("rejected", "void")
-        return int(last["duplicate_of"]) if stands else number
+    def _store(
+        self, issue: Issue, proposals: Sequence[Proposal], original: int | None
+    ) -> list[str]:
+        """Store the requests and the note of the judgement together. Return the requests' ids."""
+        site = self._forge.site
+        with self._context.book.transaction():
+            requests = propose(self._context, site, self._repo, _topic(issue), proposals)
+            note = {"digest": issue.digest, "duplicate_of": original, "closing": None}
+            if original:
+                note["closing"] = requests[-1].id
+            self._context.book.save_note(self._note_key(issue.number), note)
+        return [request.id for request in requests]
 
-    def _key(self, number: int) -> str:
+    def _load_note(self, number: int) -> Json:
+        return self._context.book.load_note(self._note_key(number)) or {}
+
+    def _note_key(self, number: int) -> str:
         return f"triage {self._forge.site.remote(self._repo)} {number}"
 
-    def _last(self, number: int) -> Json:
-        return self._desk.book.note(self._key(number)) or {}
+
+def _topic(issue: Issue) -> str:
+    return f"triage {issue.number}"
+
+
+def _excerpt(issue: Issue) -> Json:
+    return {"number": issue.number, "title": issue.title, "body": issue.body[:EXCERPT_CHARACTERS]}
+
+
+def _answer_schema(labels: Sequence[str], similar: Sequence[Issue]) -> Json:
+    """Return a schema that lets the model name only these labels and these issues."""
+    if labels:
+        labels_schema = array_schema(enum_schema(*labels), max_items=_MAX_LABELS)
+    else:
+        labels_schema = array_schema({}, max_items=0)
+    numbers = [issue.number for issue in similar]
+    schema = object_schema(
+        kind=enum_schema(*get_args(IssueKind)),
+        route=enum_schema(*get_args(IssueRoute)),
+        labels=labels_schema,
+        questions=array_schema(text_schema(), max_items=_MAX_QUESTIONS),
+        duplicate_of=enum_schema(None, *numbers),
+        reason=text_schema(),
+    )
+    # The route "ask" needs a question.
+    schema["if"] = {"properties": {"route": enum_schema("ask")}}
+    schema["then"] = {"properties": {"questions": {"minItems": 1}}}
+    return schema
 
 
 def _proposals(
-    issue: Issue, triaged: Triaged, questions: list[str], evidence: str
-) -> Iterator[Proposal]:
-    number, on = issue.number, (issue.number, issue.digest)
-
-    def comment(summary: str, body: str) -> Proposal:
-        return Proposal(
-            Comment(*on, f"{body}\n\n<!-- oarlock {os.urandom(8).hex()} -->"),
-            summary,
-            evidence,
-            "Everyone who follows the issue is notified, in the token owner's name.",
-            "Delete the comment. Notifications cannot be recalled.",
-        )
-
+    issue: Issue, triaged: Triaged, questions: Sequence[str], evidence: str
+) -> list[Proposal]:
+    proposals = []
     if triaged.labels:
-        yield Proposal(
-            Label(*on, list(triaged.labels)),
-            f"Label #{number}: {', '.join(triaged.labels)}",
-            evidence,
-            "Low, unless a label starts one of the repository's automations.",
-            "Remove the labels.",
-        )
-    if triaged.route == "ask":
-        listed = "".join(f"\n- {plain(question)}" for question in questions)
-        yield comment(f"Ask the author of #{number}", f"To go on, we need to know:\n{listed}")
-    if triaged.route == "close":
-        first = triaged.duplicate_of
-        why = f"Duplicate of #{first}" if first else f"Closing this: {plain(triaged.reason)}"
-        yield comment(f"Say on #{number} why it is closed", why)
-        yield Proposal(
-            Close(*on),
-            f"Close #{number}" + f" as a duplicate of #{first}" * bool(first),
-            evidence,
-            "If the judgement is wrong, a real report is lost from view.",
-            "Reopen the issue.",
-            follows=True,
-        )
+        proposals.append(_label_proposal(issue, triaged.labels, evidence))
+    match triaged.route:
+        case "ask":
+            listed = "".join(f"\n- {inert_markdown(question)}" for question in questions)
+            summary = f"Ask the author of #{issue.number}"
+            body = f"To continue, we need to know:\n{listed}"
+            proposals.append(_comment_proposal(issue, summary, body, evidence))
+        case "close":
+            proposals += _closing_proposals(issue, triaged, evidence)
+        case "fix" | None:
+            pass
+        case _:
+            assert_never(triaged.route)
+    return proposals
+
+
+def _label_proposal(issue: Issue, labels: Sequence[str], evidence: str) -> Proposal:
+    return Proposal(
+        action=Label(issue.number, issue.digest, list(labels)),
+        summary=f"Label #{issue.number}: {', '.join(labels)}",
+        evidence=evidence,
+        risk="Low, unless a label starts one of the repository's automations.",
+        undo="Remove the labels.",
+    )
+
+
+def _comment_proposal(issue: Issue, summary: str, body: str, evidence: str) -> Proposal:
+    marker = f"<!-- oarlock {os.urandom(8).hex()} -->"
+    return Proposal(
+        action=Comment(issue.number, issue.digest, f"{body}\n\n{marker}"),
+        summary=summary,
+        evidence=evidence,
+        risk="Everyone who follows the issue is notified, in the token owner's name.",
+        undo="Delete the comment. Notifications cannot be recalled.",
+    )
+
+
+def _closing_proposals(issue: Issue, triaged: Triaged, evidence: str) -> list[Proposal]:
+    """Return a comment that gives the reason, and then the closing itself."""
+    if triaged.duplicate_of:
+        reason = f"Duplicate of #{triaged.duplicate_of}"
+        summary = f"Close #{issue.number} as a duplicate of #{triaged.duplicate_of}"
+    else:
+        reason = f"Closing this: {inert_markdown(triaged.reason)}"
+        summary = f"Close #{issue.number}"
+    comment = _comment_proposal(issue, f"Say on #{issue.number} why it is closed", reason, evidence)
+    close = Proposal(
+        action=Close(issue.number, issue.digest),
+        summary=summary,
+        evidence=evidence,
+        risk="If the judgement is wrong, a real report is lost from view.",
+        undo="Reopen the issue.",
+        follows=True,
+    )
+    return [comment, close]

@@ -1,10 +1,11 @@
-"""JSON over HTTP, for forges and embedding endpoints. A token goes to one origin only."""
+"""This module speaks JSON over HTTP to forges and embedding endpoints."""
 
 from __future__ import annotations
 
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from http import HTTPStatus
 from typing import Any
 
 import httpx
@@ -17,10 +18,13 @@ from ...base.text import one_line, to_json
 from ...core.messages import Json
 from ...providers.http.client import ProxyTransport, ssl_context
 
-_SECONDS = 120
-_TRIES = 4
-_LONGEST_WAIT = 300
-_UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+_TIMEOUT_SECONDS = 120
+_MAX_ATTEMPTS = 4
+_MAX_WAIT_SECONDS = 300
+_FIRST_RATE_LIMIT_SECONDS = 60  # if the server names no time; it doubles with each attempt
+_FIRST_OUTAGE_SECONDS = 0.25  # it grows fourfold with each attempt
+_OUTAGE_STATUSES = (502, 503, 504)
+_ERRORS_BEFORE_SENDING = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _REMEDIES = {
     401: "Store a valid token; `oarlock repo check` says where.",
     403: "Check what the token may do.",
@@ -29,47 +33,62 @@ _REMEDIES = {
 
 
 class ApiError(OarlockError):
-    """A server did not do what it was asked."""
+    """A server did not confirm what it was asked to do. If `in_doubt`, it may have done it."""
 
     kind = "remote"
 
     def __init__(self, text: str, status: int = 0, *, in_doubt: bool = False) -> None:
         super().__init__(text)
         self.status = status
-        self.in_doubt = in_doubt  # it may have done it all the same
+        self.in_doubt = in_doubt
 
 
 def rate_limit_wait(
     status: int, headers: Mapping[str, str], body: str, attempt: int, now: float
 ) -> float | None:
-    """The seconds to wait, in the order of GitHub's rules. None if this is no rate limit."""
-    if status not in (403, 429):
+    """Return the seconds to wait, by GitHub's rules in their order, or None for no rate limit."""
+    if status not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
         return None
-    if (after := headers.get("retry-after", "")).isdecimal():
-        return int(after)
+    retry_after = headers.get("retry-after", "")
+    if retry_after.isdecimal():
+        return int(retry_after)
     reset = headers.get("x-ratelimit-reset", "")
     if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
         return max(0, int(reset) - now) + 1
-    return 60 << attempt if status == 429 or "rate limit" in body.lower() else None
+    if status == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in body.lower():
+        return _FIRST_RATE_LIMIT_SECONDS * 2.0**attempt
+    return None
 
 
 class Api:
+    """This is a client of one JSON API. It retries reads, but never a write.
+
+    Its token goes to one origin only: it follows no redirect or link to another.
+    """
+
     def __init__(
-        self, base: str, token: str | None, headers: Mapping[str, str], tell: Callable[[str], None]
+        self,
+        base_url: str,
+        token: str | None,
+        headers: Mapping[str, str],
+        notify: Callable[[str], None],
     ) -> None:
-        self._base, self._token, self._tell = base, token, tell
-        headers = {"user-agent": f"oarlock/{__version__}", **headers}
-        headers |= {"authorization": f"Bearer {token}"} if token else {}
-        is_local = is_loopback(base)
+        self._base_url = base_url
+        self._token = token
+        self._notify = notify
+        all_headers = {"user-agent": f"oarlock/{__version__}", **headers}
+        if token:
+            all_headers["authorization"] = f"Bearer {token}"
+        is_local_http = is_loopback(base_url) and base_url.startswith("http:")
         try:
-            self._origin = httpx.URL(base)
-            proxy = proxy_for(base)
+            self._origin = httpx.URL(base_url)
+            proxy = proxy_for(base_url)
             self._client = httpx.AsyncClient(
-                headers=headers,
-                timeout=_SECONDS,
+                headers=all_headers,
+                timeout=_TIMEOUT_SECONDS,
                 trust_env=False,
                 transport=ProxyTransport(proxy) if proxy else None,
-                verify=False if is_local and base.startswith("http:") else ssl_context(),
+                verify=False if is_local_http else ssl_context(),
             )
         except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:
             raise ConfigError(
@@ -81,98 +100,148 @@ class Api:
         await self._client.aclose()
 
     async def get(self, path: str, **query: str | int) -> Any:
-        return self._json(await self._patiently("GET", httpx.URL(self._base + path, params=query)))
+        url = httpx.URL(self._base_url + path, params=query)
+        return self._parse(await self._send_with_retries("GET", url))
 
     async def compute(self, path: str, body: Json) -> Any:
-        """A POST that changes nothing, and so may be repeated."""
-        return self._json(await self._patiently("POST", httpx.URL(self._base + path), body))
+        """Send a POST that changes nothing, and so may be repeated."""
+        url = httpx.URL(self._base_url + path)
+        return self._parse(await self._send_with_retries("POST", url, body))
 
-    async def each(self, path: str, **query: str | int) -> AsyncIterator[Json]:
-        url, seen, visited = httpx.URL(self._base + path, params=query), 0, set()
+    async def paginate(self, path: str, **query: str | int) -> AsyncIterator[Json]:
+        """Yield the items of every page of a list."""
+        url = httpx.URL(self._base_url + path, params=query)
+        visited: set[httpx.URL] = set()
+        item_count = 0
         while url not in visited:
             visited.add(url)
-            response = await self._patiently("GET", url)
-            if not isinstance(items := self._json(response), list):
+            response = await self._send_with_retries("GET", url)
+            items = self._parse(response)
+            if not isinstance(items, list):
                 raise ApiError(f"{self._host} sent no list for {path}. Check the forge's kind.")
+            if not items:
+                return
             for item in items:
                 yield item
-            seen, total = seen + len(items), response.headers.get("x-total-count", "")
-            if items and (link := response.links.get("next")):
-                # Only its query: a server behind a proxy names itself by another address.
-                url = url.copy_with(query=httpx.URL(link["url"]).query)
-            elif items and total.isdecimal() and seen < int(total):  # some of Gitea's lists
+            item_count += len(items)
+
+            next_link = response.links.get("next")
+            total = response.headers.get("x-total-count", "")
+            if next_link:
+                # Take only its query: a server behind a proxy names itself by another address.
+                url = url.copy_with(query=httpx.URL(next_link["url"]).query)
+            elif total.isdecimal() and item_count < int(total):  # some Gitea lists have no link
                 url = url.copy_set_param("page", len(visited) + 1)
+            else:
+                return
 
     async def write(self, method: str, path: str, body: Json) -> Any:
-        """Sent once, whatever happens."""
-        response = await self._send(method, httpx.URL(self._base + path), body)
+        """Send a request exactly once, whatever happens."""
+        response = await self._send(method, httpx.URL(self._base_url + path), body)
         if not response.is_success:
-            raise self._refusal(response)
-        return self._json(response) if response.content else {}
+            raise self._error_for(response)
+        if not response.content:
+            return {}
+        return self._parse(response)
 
-    async def _patiently(
+    async def _send_with_retries(
         self, method: str, url: httpx.URL, body: Json | None = None
     ) -> httpx.Response:
-        for attempt in range(_TRIES):
-            if (response := await self._send(method, url, body)).is_success:
+        for attempt in range(_MAX_ATTEMPTS):
+            response = await self._send(method, url, body)
+            if response.is_success:
                 return response
-            if (moved := response.next_request) and self._is_ours(moved.url):
-                url = moved.url
+            redirect = response.next_request
+            if redirect and self._is_same_origin(redirect.url):
+                url = redirect.url
                 continue
-            wait = self._wait(response, attempt)
-            if wait is None and response.status_code in (502, 503, 504):
-                wait = 0.25 * 4**attempt
-            if wait is None or wait > _LONGEST_WAIT or attempt == _TRIES - 1:
+            wait = _retry_wait(response, attempt)
+            if wait is None or wait > _MAX_WAIT_SECONDS or attempt == _MAX_ATTEMPTS - 1:
                 break
-            self._tell(f"{self._host} answered {response.status_code}. Waiting {wait:.0f} s.")
+            self._notify(f"{self._host} answered {response.status_code}. Waiting {wait:.0f} s.")
             await trio.sleep(wait)
-        raise self._refusal(response)
+        raise self._error_for(response)
 
     async def _send(self, method: str, url: httpx.URL, body: Json | None) -> httpx.Response:
-        content = None if body is None else to_json(body).encode()
-        headers = {"content-type": "application/json"} if content else {}
+        content = None
+        headers = {}
+        if body is not None:
+            content = to_json(body).encode()
+            headers["content-type"] = "application/json"
         try:
             return await self._client.request(method, url, content=content, headers=headers)
         except httpx.HTTPError as error:
             cause = one_line(str(error)) or type(error).__name__
             raise ApiError(
                 f"{self._host} did not answer ({cause}). Check the network and the URL.",
-                in_doubt=not isinstance(error, _UNSENT),
+                in_doubt=not isinstance(error, _ERRORS_BEFORE_SENDING),
             ) from None
 
-    def _is_ours(self, url: httpx.URL) -> bool:
-        return (url.scheme, url.netloc) == (self._origin.scheme, self._origin.netloc)
+    def _is_same_origin(self, url: httpx.URL) -> bool:
+        return url.scheme == self._origin.scheme and url.netloc == self._origin.netloc
 
-    def _wait(self, response: httpx.Response, attempt: int) -> float | None:
-        status, headers = response.status_code, response.headers
-        return rate_limit_wait(status, headers, response.text, attempt, time.time())
-
-    def _json(self, response: httpx.Response) -> Any:
+    def _parse(self, response: httpx.Response) -> Any:
         try:
             return json.loads(response.content)
         except (ValueError, RecursionError):
             text = f"{self._host} did not answer in JSON. Check the URL."
             raise ApiError(text, in_doubt=True) from None
 
-    def _refusal(self, response: httpx.Response) -> ApiError:
-        status, said = response.status_code, _message(response.text)
-        said = one_line(said.replace(self._token, "…") if self._token else said, 300)
-        remedy = _REMEDIES.get(status, "Try again later." if status >= 500 else "Mend that first.")
-        if (wait := self._wait(response, 0)) is not None:
-            remedy = f"That is its rate limit: try again in {wait:.0f} s."
-        elif response.is_redirect:
-            remedy = "It has moved: correct the name or the URL."
-        asked = f"{response.request.method} {response.request.url.path}"
-        text = f"{self._host} answered {status} to {asked}: {said.rstrip('.')}. {remedy}"
-        return ApiError(text, status, in_doubt=status >= 500 or status == 408)
+    def _error_for(self, response: httpx.Response) -> ApiError:
+        status = response.status_code
+        message = _error_message(response.text)
+        if self._token:
+            message = message.replace(self._token, "…")
+        message = one_line(message, 300).rstrip(".")
+        request = f"{response.request.method} {response.request.url.path}"
+        text = f"{self._host} answered {status} to {request}: {message}. {_remedy(response)}"
+        in_doubt = _is_server_error(status) or status == HTTPStatus.REQUEST_TIMEOUT
+        return ApiError(text, status, in_doubt=in_doubt)
 
 
-def _message(body: str) -> str:
-    """Forges have `message` and `errors`, and embedding endpoints have `error`."""
+def _is_server_error(status: int) -> bool:
+    return status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+def _retry_wait(response: httpx.Response, attempt: int) -> float | None:
+    """Return the seconds to wait before another attempt, or None if that would not help."""
+    if response.status_code in _OUTAGE_STATUSES:
+        return _FIRST_OUTAGE_SECONDS * 4.0**attempt
+    return _rate_limit_wait_of(response, attempt)
+
+
+def _rate_limit_wait_of(response: httpx.Response, attempt: int) -> float | None:
+    return rate_limit_wait(
+        response.status_code, response.headers, response.text, attempt=attempt, now=time.time()
+    )
+
+
+def _remedy(response: httpx.Response) -> str:
+    wait = _rate_limit_wait_of(response, attempt=0)
+    if wait is not None:
+        return f"That is its rate limit: try again in {wait:.0f} s."
+    if response.is_redirect:
+        return "It has moved: correct the name or the URL."
+    if _is_server_error(response.status_code):
+        return "Try again later."
+    return _REMEDIES.get(response.status_code, "Fix that first.")
+
+
+def _error_message(body: str) -> str:
+    """Return the reason in an error's body.
+
+    Forges put it in `message` and `errors`, and embedding endpoints put it in `error`.
+    """
     try:
-        answer = json.loads(body)
-        parts = [answer.get("message"), answer.get("error"), *(answer.get("errors") or ())]
+        reply = json.loads(body)
+        parts = [reply.get("message"), reply.get("error")]
+        parts.extend(reply.get("errors") or ())
     except (ValueError, AttributeError, TypeError, RecursionError):
         return body or "no reason"
-    texts = (p.get("message") or p if isinstance(p, dict) else p for p in parts if p)
-    return "; ".join(map(str, texts)) or body
+    texts = []
+    for part in parts:
+        if isinstance(part, dict) and part.get("message"):
+            texts.append(str(part["message"]))
+        elif part:
+            texts.append(str(part))
+    return "; ".join(texts) or body

@@ -5,7 +5,7 @@ from __future__ import annotations
 from urllib.parse import quote
 
 from ...core.messages import Json
-from .client import Forge, path_of
+from .client import Forge, repo_path
 from .http import ApiError
 
 # Each method, in order of preference, with the repository's setting that allows it.
@@ -29,7 +29,7 @@ async def choose_merge_method(forge: Forge, repo: str, base: str, wanted: str | 
     """Return `wanted`, or with None the first method that is allowed into the branch `base`.
 
     `forge` must have the write token, because GitHub shows the merge settings to no other.
-    Raises RemoteError.
+    Raises ApiError.
     """
     allowed = await _allowed_methods(forge, repo, base)
     if not allowed:
@@ -45,7 +45,7 @@ async def choose_merge_method(forge: Forge, repo: str, base: str, wanted: str | 
 
 
 async def _allowed_methods(forge: Forge, repo: str, base: str) -> list[str]:
-    repository = await forge.api.get(path_of(repo))
+    repository = await forge.api.get(repo_path(repo))
     settings = _SETTINGS[forge.site.kind]
     # A setting that the forge does not show rules nothing out. The forge has the last word.
     allowed = [method for method in settings if repository.get(settings[method]) is not False]
@@ -63,9 +63,9 @@ async def _allowed_methods(forge: Forge, repo: str, base: str) -> list[str]:
 
 async def _branch_rules(forge: Forge, repo: str, branch: str) -> list[Json]:
     """Return the rules that GitHub's rulesets apply to a branch."""
-    path = f"{path_of(repo)}/rules/branches/{quote(branch, safe='')}"
+    path = f"{repo_path(repo)}/rules/branches/{quote(branch, safe='')}"
     try:
-        return [rule async for rule in forge.api.each(path, per_page=100)]
+        return [rule async for rule in forge.api.paginate(path, per_page=100)]
     except ApiError as error:
         if error.status in (403, 404):  # the plan or the server has no rulesets
             return []

@@ -1,7 +1,8 @@
-"""A forge's two tokens, each in a file of its own.
+"""This module stores a forge's read token and write token, each in a file of its own.
 
-Not in auth.json, which every session reads, and not in the environment, which children inherit.
-A label beside each says which address it is for, so the write token can be checked unread.
+They are not in auth.json, which every session reads, nor in the environment, which child
+processes inherit. A metadata file beside each token says which address it is for, so that the
+write token can be checked without being read.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from ...core.messages import Json
 from ..settings import Site
 
 Role = Literal["read", "write"]
+_OTHER_ROLE: dict[Role, Role] = {"read": "write", "write": "read"}
 _FORMAT = 1
 
 
@@ -28,41 +30,52 @@ def token_path(folders: Folders, site: Site, role: Role) -> Path:
 
 
 def login_command(site: Site, role: Role) -> str:
-    return f"oarlock repo login {site.name}" + " --write" * (role == "write")
+    if role == "write":
+        return f"oarlock repo login {site.name} --write"
+    return f"oarlock repo login {site.name}"
 
 
 def store_token(folders: Folders, site: Site, role: Role, token: str) -> None:
-    if not (token := header_value(token, "the token")):
+    """Store a token. Raise ConfigError if it is empty, or the same as the other role's."""
+    token = header_value(token, "the token")
+    if not token:
         raise ConfigError("the token is empty, so nothing was stored. Give it again.")
-    digest, path = hashlib.sha256(token.encode()).hexdigest(), token_path(folders, site, role)
+    digest = hashlib.sha256(token.encode()).hexdigest()
+    path = token_path(folders, site, role)
     with locked_folder(path.parent):
-        if _label(folders, site, "read" if role == "write" else "write").get("sha256") == digest:
+        other = _read_metadata(token_path(folders, site, _OTHER_ROLE[role]))
+        if other.get("sha256") == digest:
             raise ConfigError("reading and writing need separate tokens. Make a second one.")
-        _label_path(path).unlink(missing_ok=True)  # a crash must not leave it with the old address
+        # This goes first, so that a crash cannot leave the new token with the old address.
+        _metadata_path(path).unlink(missing_ok=True)
         write_atomically(path, token.encode())
-        label = {"format": _FORMAT, "url": site.url, "sha256": digest}
-        write_atomically(_label_path(path), json.dumps(label).encode())
+        metadata = {"format": _FORMAT, "url": site.url, "sha256": digest}
+        write_atomically(_metadata_path(path), json.dumps(metadata).encode())
 
 
 def require_token(folders: Folders, site: Site, role: Role) -> None:
-    """Raises ConfigError unless there is one for this very address. It reads no token."""
-    remedy, label = f"Run `{login_command(site, role)}`.", _label(folders, site, role)
-    if not (label and token_path(folders, site, role).is_file()):
+    """Raise ConfigError unless a token is stored for this very address. The token is not read."""
+    remedy = f"Run `{login_command(site, role)}`."
+    path = token_path(folders, site, role)
+    metadata = _read_metadata(path)
+    if not metadata or not path.is_file():
         raise ConfigError(f"{site.name} has no {role} token. {remedy}")
-    if label.get("url") != site.url:
+    stored_url = metadata.get("url")
+    if stored_url != site.url:
         raise ConfigError(
-            f"the {role} token of {site.name} is for {label.get('url')}, not {site.url}. {remedy}"
+            f"the {role} token of {site.name} is for {stored_url}, not {site.url}. {remedy}"
         )
 
 
-def read_token(folders: Folders, site: Site) -> str | None:
-    """None if none is stored: what is public can be read without."""
+def find_read_token(folders: Folders, site: Site) -> str | None:
+    """Return the read token, or None if none is stored. Public repositories need none."""
     if not token_path(folders, site, "read").exists():
         return None
     return load_token(folders, site, "read")
 
 
 def load_token(folders: Folders, site: Site, role: Role) -> str:
+    """Return a token, or raise ConfigError."""
     require_token(folders, site, role)
     path = token_path(folders, site, role)
     try:
@@ -71,13 +84,16 @@ def load_token(folders: Folders, site: Site, role: Role) -> str:
         raise ConfigError(f"cannot read {path}: {error.strerror}. Check its owner.") from None
 
 
-def _label_path(token: Path) -> Path:
-    return token.with_name(f"{token.name}.json")
+def _metadata_path(token_file: Path) -> Path:
+    return token_file.with_name(f"{token_file.name}.json")
 
 
-def _label(folders: Folders, site: Site, role: Role) -> Json:
+def _read_metadata(token_file: Path) -> Json:
+    """Return a token's metadata. It is empty if the file is missing or not understood."""
     try:
-        label = json.loads(_label_path(token_path(folders, site, role)).read_bytes())
+        metadata = json.loads(_metadata_path(token_file).read_bytes())
     except (OSError, ValueError):
         return {}
-    return label if isinstance(label, dict) and label.get("format") == _FORMAT else {}
+    if isinstance(metadata, dict) and metadata.get("format") == _FORMAT:
+        return metadata
+    return {}

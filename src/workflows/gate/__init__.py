@@ -1,1 +1,1 @@
-"""Every write to a forge passes this gate, which takes a person's approval."""
+"""Every write to a forge passes this gate, which requires a person's approval."""

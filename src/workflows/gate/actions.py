@@ -1,6 +1,7 @@
-"""Each kind of outward write: what it is, what would stand in its way, and how to tell it was made.
+"""An action describes one write to a forge, what can prevent it, and how to see that it was made.
 
-Their names and fields are stored. None of this can write: that is carrier.py.
+Each action's fields and its name in `KINDS` are stored, and a request's digest covers them.
+Nothing here can write: only executor.py does.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from ..git import BareRepository
 
 
 class ActionTarget(NamedTuple):
+    """This is the repository that an action applies to. `forge` has the read token only."""
+
     forge: Forge
     repo: str
     store: BareRepository
@@ -23,139 +26,189 @@ class ActionTarget(NamedTuple):
     def remote(self) -> str:
         return self.forge.site.remote(self.repo)
 
-    def page(self, path: str) -> str:
-        return f"{self.forge.site.url}/{self.repo}/{path}".rstrip("/")
+    @property
+    def url(self) -> str:
+        return f"{self.forge.site.url}/{self.repo}"
+
+    def issue_url(self, number: int) -> str:
+        return f"{self.url}/issues/{number}"
 
     async def head(self, branch: str) -> str | None:
+        """Return the commit that a branch is at on the forge, or None if it does not exist."""
         return await self.store.remote_head(self.remote, self.forge.token, branch)
 
 
 @frozen
 class Action:
-    async def obstacle(self, target: ActionTarget) -> str:
-        """Why what was asked no longer fits the forge, if it does not."""
-        return ""
+    """An action is one write that a person can approve."""
+
+    async def obstacle(self, target: ActionTarget) -> str | None:
+        """Return what has changed on the forge so that the action no longer fits, if anything."""
+        return None
 
     async def look_up(self, target: ActionTarget) -> str | None:
-        """Its address, if the forge shows that it was made."""
+        """Return the URL of the result, if the forge shows that the write was made."""
         raise NotImplementedError
 
 
 @frozen
-class OnIssue(Action):
-    issue: int
-    issue_digest: str  # of the text that was judged
+class IssueAction(Action):
+    """This action applies to an issue only while that is open and has not been edited."""
 
-    async def obstacle(self, target: ActionTarget) -> str:
+    issue: int
+    issue_digest: str  # of the text that the model judged
+
+    async def obstacle(self, target: ActionTarget) -> str | None:
         issue = await target.forge.issue(target.repo, self.issue)
         if issue.digest != self.issue_digest:
             return f"#{self.issue} was edited after it was judged"
-        return "" if issue.is_open else f"#{self.issue} is closed"
+        if not issue.is_open:
+            return f"#{self.issue} is closed"
+        return None
 
 
 @frozen
-class Comment(OnIssue):
-    body: str  # ends with a random mark, so that no other comment is taken for it
+class Comment(IssueAction):
+    """This action comments on an issue."""
+
+    body: str  # its last line is a random marker, so that no other comment is mistaken for it
 
     async def look_up(self, target: ActionTarget) -> str | None:
-        mark, comments = self.body.split("\n")[-1], target.forge.comments(target.repo, self.issue)
-        return next((url for text, url in await comments if mark in text), None)
+        marker = self.body.split("\n")[-1]
+        for comment in await target.forge.comments(target.repo, self.issue):
+            if marker in comment.body:
+                return comment.url
+        return None
 
 
 @frozen
-class Label(OnIssue):
+class Label(IssueAction):
+    """This action adds labels to an issue. It never creates a label, and never removes one."""
+
     labels: list[str]
 
-    async def obstacle(self, target: ActionTarget) -> str:
-        if obstacle := await super().obstacle(target):
+    async def obstacle(self, target: ActionTarget) -> str | None:
+        obstacle = await super().obstacle(target)
+        if obstacle:
             return obstacle
-        known = await target.forge.labels(target.repo)
-        present = (await target.forge.issue(target.repo, self.issue)).labels
+        scopes = await target.forge.labels(target.repo)
+        issue = await target.forge.issue(target.repo, self.issue)
         for label in self.labels:
-            if label not in known:  # GitHub would create it
+            if label not in scopes:  # GitHub would create it
                 return f"the label {label!r} no longer exists"
-            if rival := rival_of(label, present, known):
-                return f"the label {label!r} would remove {rival!r}"
-        return ""
+            displaced = displaced_label(label, issue.labels, scopes)
+            if displaced:
+                return f"the label {label!r} would remove {displaced!r}"
+        return None
 
     async def look_up(self, target: ActionTarget) -> str | None:
         issue = await target.forge.issue(target.repo, self.issue)
-        return target.page(f"issues/{self.issue}") if {*self.labels} <= {*issue.labels} else None
+        if set(self.labels).issubset(issue.labels):
+            return target.issue_url(self.issue)
+        return None
 
 
-def rival_of(label: str, others: Iterable[str], scopes: Mapping[str, str]) -> str | None:
-    """The one among `others` that an issue would lose by getting `label`."""
+def displaced_label(label: str, present: Iterable[str], scopes: Mapping[str, str]) -> str | None:
+    """Return the label among `present` that an issue would lose by getting `label`."""
     scope = scopes[label]
-    return next(
-        (one for one in others if scope and one != label and scopes.get(one) == scope), None
-    )
+    if not scope:
+        return None
+    for other in present:
+        if other != label and scopes.get(other) == scope:
+            return other
+    return None
 
 
 @frozen
-class Close(OnIssue):
+class Close(IssueAction):
+    """This action closes an issue."""
+
     async def look_up(self, target: ActionTarget) -> str | None:
         issue = await target.forge.issue(target.repo, self.issue)
-        return None if issue.is_open else target.page(f"issues/{self.issue}")
+        if issue.is_open:
+            return None
+        return target.issue_url(self.issue)
 
 
 @frozen
 class Push(Action):
+    """This action pushes a commit as a new branch."""
+
     commit: str
     branch: str
 
     async def look_up(self, target: ActionTarget) -> str | None:
-        return target.page("") if await target.head(self.branch) == self.commit else None
+        if await target.head(self.branch) == self.commit:
+            return target.url
+        return None
 
 
 @frozen
 class OpenPull(Action):
+    """This action opens a pull request, if its branch is still at the tested commit."""
+
     commit: str
     branch: str
     base: str
     title: str
     body: str
 
-    async def obstacle(self, target: ActionTarget) -> str:
-        is_same = await target.head(self.branch) == self.commit
-        return "" if is_same else f"{self.branch} is no longer at the commit that was tested"
+    async def obstacle(self, target: ActionTarget) -> str | None:
+        if await target.head(self.branch) != self.commit:
+            return f"{self.branch} is no longer at the commit that was tested"
+        return None
 
     async def look_up(self, target: ActionTarget) -> str | None:
         pull = await target.forge.pull_from(target.repo, self.branch)
-        return pull.url if pull else None
+        if pull is None:
+            return None
+        return pull.url
 
 
 @frozen
 class Merge(Action):
+    """This action merges a pull request, if it still has the tested commit and base."""
+
     commit: str
     branch: str
     base: str
     method: str | None = None  # None stands for the first that the repository allows
 
-    async def obstacle(self, target: ActionTarget) -> str:
+    async def obstacle(self, target: ActionTarget) -> str | None:
         pull = await target.forge.pull_from(target.repo, self.branch)
-        if not (pull and pull.is_open):
+        if pull is None or not pull.is_open:
             return f"no pull request from {self.branch} is open"
-        is_same = (pull.commit, pull.base) == (self.commit, self.base)
-        return "" if is_same else f"#{pull.number} has another commit or base than was tested"
+        if pull.commit != self.commit or pull.base != self.base:
+            return f"#{pull.number} has another commit or base than was tested"
+        return None
 
     async def look_up(self, target: ActionTarget) -> str | None:
         pull = await target.forge.pull_from(target.repo, self.branch)
-        return pull.url if pull and pull.is_merged else None
+        if pull is None or not pull.is_merged:
+            return None
+        return pull.url
 
 
 @frozen
 class CreateRepository(Action):
+    """This action creates an empty repository."""
+
     description: str
     private: bool
 
-    async def obstacle(self, target: ActionTarget) -> str:
-        found = await target.forge.find_repository(target.repo)
-        return f"{target.repo} exists already" if found else ""
+    async def obstacle(self, target: ActionTarget) -> str | None:
+        if await target.forge.find_repository(target.repo):
+            return f"{target.repo} exists already"
+        return None
 
     async def look_up(self, target: ActionTarget) -> str | None:
         found = await target.forge.find_repository(target.repo)
-        # Someone else made a public one, and the push that follows must not go there.
-        return found.url if found and (found.is_private or not self.private) else None
+        if found is None:
+            return None
+        if self.private and not found.is_private:
+            # Someone else made this public one, and the push that follows must not go there.
+            return None
+        return found.url
 
 
 KINDS: dict[str, type[Action]] = {

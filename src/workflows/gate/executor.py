@@ -1,73 +1,124 @@
-"""Carrying out an approved request. Nothing else loads the write token, or writes to a forge."""
+"""This module carries out an approved request.
+
+Nothing else loads the write token, or writes to a forge.
+"""
 
 from __future__ import annotations
 
 from contextlib import aclosing
-from functools import partial
 
 from ...base.errors import ConfigError
 from ..context import RepoContext
 from ..database import GateRequest
-from ..forge.client import Forge, path_of
+from ..forge.client import Forge, repo_path
 from ..forge.http import ApiError
 from ..forge.merge_methods import choose_merge_method
 from ..forge.tokens import load_token
-from . import actions as a
+from .actions import (
+    Action,
+    ActionTarget,
+    Close,
+    Comment,
+    CreateRepository,
+    Label,
+    Merge,
+    OpenPull,
+    Push,
+)
 
 
 async def carry_out(
-    desk: RepoContext, request: GateRequest, action: a.Action, target: a.ActionTarget
+    context: RepoContext, request: GateRequest, action: Action, target: ActionTarget
 ) -> str:
-    """Returns the address of what it wrote. After ConfigError, nothing was sent."""
-    last = [(event.kind, event.detail) for event in desk.book.events(request.id)[-1:]]
-    if not request.is_intact or last != [("approved", request.digest)]:
-        raise ConfigError(f"{request.id} has no yes. Use `oarlock repo gate approve`.")
-    token = load_token(desk.folders, site := target.forge.site, "write")
-    if isinstance(action, a.Push):
+    """Make the write, and return the URL of its result. After ConfigError, nothing was sent."""
+    if not _is_approved(context, request):
+        raise ConfigError(f"{request.id} is not approved. Use `oarlock repo gate approve`.")
+    site = target.forge.site
+    token = load_token(context.folders, site, "write")
+    if isinstance(action, Push):
         await target.store.push(target.remote, token, action.commit, action.branch)
-        return target.page("")
-    async with aclosing(Forge(site, token, desk.tell)) as writer:
-        with writer.reading():
+        return target.url
+    async with aclosing(Forge(site, token, context.notify)) as writer:
+        with writer.checking_replies():
             return await _write(writer, action, target)
 
 
-async def _write(writer: Forge, action: a.Action, target: a.ActionTarget) -> str:
-    root, post = path_of(target.repo), partial(writer.api.write, "POST")
+def _is_approved(context: RepoContext, request: GateRequest) -> bool:
+    """Say whether the last thing logged for the request is an approval of this very content."""
+    events = context.book.events(request.id)
+    if not request.is_intact or not events:
+        return False
+    last = events[-1]
+    return last.kind == "approved" and last.detail == request.digest
+
+
+async def _write(writer: Forge, action: Action, target: ActionTarget) -> str:
     match action:
-        case a.Comment(issue=number, body=body):
-            made = await post(f"{root}/issues/{number}/comments", {"body": body})
-        case a.Label(issue=number, labels=labels):
-            now = await post(f"{root}/issues/{number}/labels", {"labels": labels})
-            if missing := {*labels} - {label["name"] for label in now}:  # Gitea skips them silently
-                raise ApiError(f"the forge has no label {min(missing)!r}.", in_doubt=True)
-            return target.page(f"issues/{number}")
-        case a.Close(issue=number):
-            reason = {"state_reason": "not_planned"} if writer.is_github else {}
-            closed = {"state": "closed"} | reason
-            made = await writer.api.write("PATCH", f"{root}/issues/{number}", closed)
-        case a.OpenPull(branch=head, base=base, title=title, body=body):
-            pull = {"head": head, "base": base, "title": title, "body": body}
-            made = await post(f"{root}/pulls", pull)
-        case a.Merge():
+        case Comment():
+            return await _comment(writer, action, target)
+        case Label():
+            return await _label(writer, action, target)
+        case Close():
+            return await _close(writer, action, target)
+        case OpenPull():
+            return await _open_pull(writer, action, target)
+        case Merge():
             return await _merge(writer, action, target)
-        case a.CreateRepository(description=description, private=private):
-            owner, _, name = target.repo.partition("/")
-            is_own = (await writer.api.get("/user"))["login"].lower() == owner.lower()
-            new = {"name": name, "description": description, "private": private}
-            made = await post("/user/repos" if is_own else f"/orgs/{owner}/repos", new)
+        case CreateRepository():
+            return await _create_repository(writer, action, target)
         case _:
             raise AssertionError(action)
-    return str(made["html_url"])
 
 
-async def _merge(writer: Forge, merge: a.Merge, target: a.ActionTarget) -> str:
-    if not (pull := await target.forge.pull_from(target.repo, merge.branch)):
-        raise ApiError(f"no pull request from {merge.branch} is open.")
-    method = await choose_merge_method(writer, target.repo, merge.base, merge.method)
-    path = f"{path_of(target.repo)}/pulls/{pull.number}/merge"
+async def _comment(writer: Forge, action: Comment, target: ActionTarget) -> str:
+    path = f"{repo_path(target.repo)}/issues/{action.issue}/comments"
+    comment = await writer.api.write("POST", path, {"body": action.body})
+    return str(comment["html_url"])
+
+
+async def _label(writer: Forge, action: Label, target: ActionTarget) -> str:
+    path = f"{repo_path(target.repo)}/issues/{action.issue}/labels"
+    labels_now = await writer.api.write("POST", path, {"labels": action.labels})
+    missing = set(action.labels) - {label["name"] for label in labels_now}
+    if missing:  # Gitea silently skips labels that it does not know
+        raise ApiError(f"the forge has no label {min(missing)!r}.", in_doubt=True)
+    return target.issue_url(action.issue)
+
+
+async def _close(writer: Forge, action: Close, target: ActionTarget) -> str:
+    path = f"{repo_path(target.repo)}/issues/{action.issue}"
+    body = {"state": "closed"}
+    if writer.is_github:
+        body["state_reason"] = "not_planned"
+    issue = await writer.api.write("PATCH", path, body)
+    return str(issue["html_url"])
+
+
+async def _open_pull(writer: Forge, action: OpenPull, target: ActionTarget) -> str:
+    body = {"head": action.branch, "base": action.base, "title": action.title, "body": action.body}
+    pull = await writer.api.write("POST", f"{repo_path(target.repo)}/pulls", body)
+    return str(pull["html_url"])
+
+
+async def _merge(writer: Forge, action: Merge, target: ActionTarget) -> str:
+    pull = await target.forge.pull_from(target.repo, action.branch)
+    if pull is None:
+        raise ApiError(f"no pull request from {action.branch} is open.")
+    method = await choose_merge_method(writer, target.repo, action.base, action.method)
+    path = f"{repo_path(target.repo)}/pulls/{pull.number}/merge"
     # With the commit named, the forge itself refuses a branch that has moved.
     if writer.is_github:
-        await writer.api.write("PUT", path, {"merge_method": method, "sha": merge.commit})
+        await writer.api.write("PUT", path, {"merge_method": method, "sha": action.commit})
     else:
-        await writer.api.write("POST", path, {"Do": method, "head_commit_id": merge.commit})
+        await writer.api.write("POST", path, {"Do": method, "head_commit_id": action.commit})
     return pull.url
+
+
+async def _create_repository(writer: Forge, action: CreateRepository, target: ActionTarget) -> str:
+    owner, _, name = target.repo.partition("/")
+    user = await writer.api.get("/user")
+    is_users_own = user["login"].lower() == owner.lower()
+    path = "/user/repos" if is_users_own else f"/orgs/{owner}/repos"
+    body = {"name": name, "description": action.description, "private": action.private}
+    repository = await writer.api.write("POST", path, body)
+    return str(repository["html_url"])

@@ -1,8 +1,10 @@
-"""The gate. Work can only propose; a write takes a person's yes to the digest of its content.
+"""This module is the gate. A run can only propose a write; a person approves it by its digest.
+
+A proposal is stored as a request, which moves through these states::
 
     waiting ──approve──► sending ──► done
        │  ▲                 │
-       │  └─────────────────┘  the forge turned it down, or a look-up shows it never arrived
+       │  └─────────────────┘  the forge refused it, or a look-up shows that it never arrived
        └──► rejected, void
 
 `sending` is on disk before the first byte leaves. Whoever finds a request in that state looks
@@ -20,6 +22,7 @@ from attrs import asdict
 
 from ...base.errors import ConfigError, OarlockError, RefusedError
 from ...base.text import well_formed
+from ...core.messages import Json
 from ..context import RepoContext
 from ..database import FORMAT, GateRequest
 from ..forge.http import ApiError
@@ -27,158 +30,211 @@ from ..forge.tokens import require_token
 from ..settings import Site
 from .actions import KINDS, Action, ActionTarget
 
+_KIND_NAMES = {kind: name for name, kind in KINDS.items()}
+
 
 class Proposal(NamedTuple):
+    """A proposal is an action, with what a person needs to know to decide on it."""
+
     action: Action
     summary: str
     evidence: str
     risk: str
     undo: str
-    follows: bool = False  # it needs the proposal before it to be done
+    follows: bool = False  # the proposal before it must be done first
 
 
 def propose(
-    desk: RepoContext, site: Site, repo: str, topic: str, proposals: Sequence[Proposal]
+    context: RepoContext, site: Site, repo: str, topic: str, proposals: Sequence[Proposal]
 ) -> list[GateRequest]:
-    """Stores all or none, in place of those on `topic` that still wait."""
-    book, subject, made = desk.book, f"{site.remote(repo)} {topic}", list[GateRequest]()
-    names = {kind: name for name, kind in KINDS.items()}
-    with book.transaction():
-        require_no_doubt(desk, site, repo, topic)
-        for old in book.requests(["waiting"]):
+    """Store all the proposals or none. They replace the requests on `topic` that still wait."""
+    subject = _subject(site, repo, topic)
+    requests: list[GateRequest] = []
+    with context.book.transaction():
+        require_known_outcomes(context, site, repo, topic)
+        for old in context.book.requests(["waiting"]):
             if old.subject == subject:
-                book.move(old, "void", "void", "a later run replaced it")
-        for action, summary, evidence, risk, undo, follows in proposals:
-            content = {
-                "format": FORMAT,
-                "kind": names[type(action)],
-                "forge": asdict(site),
-                "repo": repo,
-                "action": asdict(action),
-                "summary": summary,
-                "evidence": evidence,
-                "risk": risk,
-                "undo": undo,
-                "needs": made[-1].id if follows else None,
-                "nonce": os.urandom(8).hex(),
-            }
-            made.append(book.add_request(content, subject))
-    return made
+                context.book.move(old, "void", event="void", detail="a later run replaced it")
+        for proposal in proposals:
+            needs = requests[-1].id if proposal.follows else None
+            content = _content(proposal, site, repo, needs)
+            requests.append(context.book.add_request(content, subject))
+    return requests
 
 
-def require_no_doubt(desk: RepoContext, site: Site, repo: str, topic: str) -> None:
-    """Asking anew for what may have been written already would be a blind resend."""
-    for old in desk.book.requests(["sending", "waiting"]):
-        if old.subject != f"{site.remote(repo)} {topic}":
+def require_known_outcomes(context: RepoContext, site: Site, repo: str, topic: str) -> None:
+    """Raise RefusedError if an earlier request on `topic` may have been written, or may yet be.
+
+    To propose the same thing again could then write it twice.
+    """
+    subject = _subject(site, repo, topic)
+    for old in context.book.requests(["sending", "waiting"]):
+        if old.subject != subject:
             continue
         if old.state == "sending":
             raise RefusedError(
                 f"the outcome of {old.id} is not known. Look it up with `oarlock repo rescue`."
             )
-        if _was_lost(desk, old):  # a request in its place would not know it on the forge
+        if _may_arrive_late(context, old):  # a new request would not recognise it on the forge
             raise RefusedError(
                 f"{old.id} was sent, and may yet arrive. Approve or reject it first."
             )
 
 
-def _was_lost(desk: RepoContext, request: GateRequest) -> bool:
-    """An attempt that was given up for lost may arrive late."""
-    return any(event.kind == "absent" for event in desk.book.events(request.id))
-
-
-def reject(desk: RepoContext, reference: str, reason: str) -> GateRequest:
-    request = desk.book.request(reference)
+def reject(context: RepoContext, reference: str, reason: str) -> GateRequest:
+    """Reject a waiting request. Those that need it become void."""
+    request = context.book.request(reference)
     _require_waiting(request)
-    if not desk.book.move(request, "rejected", "rejected", well_formed(reason)):
-        _require_waiting(desk.book.request(reference))
-    return desk.book.request(request.id)
+    moved = context.book.move(request, "rejected", event="rejected", detail=well_formed(reason))
+    if not moved:  # another process decided it meanwhile
+        _require_waiting(context.book.request(reference))
+    return context.book.request(request.id)
 
 
-async def approve(desk: RepoContext, reference: str) -> GateRequest:
-    """Carry it out. Unless it is `done` afterwards, this raises an OarlockError that says why."""
-    book = desk.book
-    with _alone(desk, reference) as request:
+async def approve(context: RepoContext, reference: str) -> GateRequest:
+    """Carry a request out. Unless it is `done` afterwards, raise an OarlockError that says why."""
+    with _locked_request(context, reference) as request:
         if request.state == "sending":
-            if (settled := await _settle(desk, request)).state == "done":
-                return settled
-            raise RefusedError(f"{request.id}: {settled.note}. Approve it again to send it.")
+            settled = await _settle(context, request)
+            if settled.state != "done":
+                raise RefusedError(f"{request.id}: {settled.note}. Approve it again to send it.")
+            return settled
         _require_waiting(request)
-        _require_intact(desk, request)
-        if (needs := request.content["needs"]) and book.request(needs).state != "done":
-            raise RefusedError(f"{request.id} needs {needs} to be done. Decide that one first.")
-        require_token(desk.folders, _site(request), "write")
-        async with _reading(desk, request) as (action, target):
-            if _was_lost(desk, request) and (address := await action.look_up(target)):
-                book.move(request, "done", "found", address)
-                return book.request(request.id)
-            if obstacle := await action.obstacle(target):
-                book.move(request, "void", "void", obstacle)
-                raise RefusedError(f"{obstacle}, so nothing was sent. Have it proposed anew.")
-            if not book.move(request, "sending", "approved", request.digest):
-                raise RefusedError(f"{request.id} was decided meanwhile, so nothing was sent.")
-            await _send(desk, request._replace(state="sending"), action, target)
-    return book.request(request.id)
+        _void_if_changed(context, request)
+        _require_prerequisite(context, request)
+        require_token(context.folders, _site(request), "write")
+        async with _open_action(context, request) as (action, target):
+            await _check_and_send(context, request, action, target)
+    return context.book.request(request.id)
 
 
-async def look_up(desk: RepoContext, reference: str) -> GateRequest:
-    """Settle an unknown outcome, with the read token."""
-    with _alone(desk, reference) as request:
-        return await _settle(desk, request) if request.state == "sending" else request
+async def look_up(context: RepoContext, reference: str) -> GateRequest:
+    """Settle a request whose outcome is unknown, using only the read token."""
+    with _locked_request(context, reference) as request:
+        if request.state != "sending":
+            return request
+        return await _settle(context, request)
+
+
+async def _check_and_send(
+    context: RepoContext, request: GateRequest, action: Action, target: ActionTarget
+) -> None:
+    """Send a waiting request, unless an earlier attempt has arrived or the forge has changed."""
+    if _may_arrive_late(context, request):
+        url = await action.look_up(target)
+        if url:
+            _mark_found(context, request, url)
+            return
+    obstacle = await action.obstacle(target)
+    if obstacle:
+        context.book.move(request, "void", event="void", detail=obstacle)
+        raise RefusedError(f"{obstacle}, so nothing was sent. Have it proposed anew.")
+    moved = context.book.move(request, "sending", event="approved", detail=request.digest)
+    if not moved:
+        raise RefusedError(f"{request.id} was decided meanwhile, so nothing was sent.")
+    await _send(context, request._replace(state="sending"), action, target)
 
 
 async def _send(
-    desk: RepoContext, request: GateRequest, action: Action, target: ActionTarget
+    context: RepoContext, request: GateRequest, action: Action, target: ActionTarget
 ) -> None:
+    """Make the write once. If its outcome stays unknown, the request stays `sending`."""
     from .executor import carry_out
 
     try:
-        desk.book.move(request, "done", "written", await carry_out(desk, request, action, target))
+        written_url = await carry_out(context, request, action, target)
+        context.book.move(request, "done", event="written", detail=written_url)
     except OarlockError as error:
-        if isinstance(error, ConfigError) or (isinstance(error, ApiError) and not error.in_doubt):
-            desk.book.move(request, "waiting", "turned_down", str(error))
+        if _proves_nothing_was_written(error):
+            context.book.move(request, "waiting", event="turned_down", detail=str(error))
             raise OarlockError(f"{error}\nNothing was written; {request.id} still waits.") from None
         with contextlib.suppress(OarlockError):
-            if address := await action.look_up(target):
-                desk.book.move(request, "done", "found", address)
+            found_url = await action.look_up(target)
+            if found_url:
+                _mark_found(context, request, found_url)
                 return
         raise OarlockError(
-            f"{error}\nIt may yet arrive. Approving {request.id} again looks it up, and no more."
+            f"{error}\nIt may yet arrive. Approving {request.id} again only looks it up."
         ) from None
 
 
-async def _settle(desk: RepoContext, request: GateRequest) -> GateRequest:
-    _require_intact(desk, request)
-    async with _reading(desk, request) as (action, target):
-        if address := await action.look_up(target):
-            desk.book.move(request, "done", "found", address)
+def _proves_nothing_was_written(error: OarlockError) -> bool:
+    if isinstance(error, ApiError):
+        return not error.in_doubt
+    return isinstance(error, ConfigError)
+
+
+async def _settle(context: RepoContext, request: GateRequest) -> GateRequest:
+    """Make a `sending` request `done` if the forge shows its write, and otherwise `waiting`."""
+    _void_if_changed(context, request)
+    async with _open_action(context, request) as (action, target):
+        url = await action.look_up(target)
+        if url:
+            _mark_found(context, request, url)
         else:
-            desk.book.move(request, "waiting", "absent", "the last attempt is not on the forge")
-    return desk.book.request(request.id)
+            detail = "the last attempt is not on the forge"
+            context.book.move(request, "waiting", event="absent", detail=detail)
+    return context.book.request(request.id)
+
+
+def _mark_found(context: RepoContext, request: GateRequest, url: str) -> None:
+    context.book.move(request, "done", event="found", detail=url)
+
+
+def _may_arrive_late(context: RepoContext, request: GateRequest) -> bool:
+    """Say whether the request was once sent, and then not found on the forge."""
+    return any(event.kind == "absent" for event in context.book.events(request.id))
 
 
 @contextlib.contextmanager
-def _alone(desk: RepoContext, reference: str) -> Iterator[GateRequest]:
-    id = desk.book.request(reference).id
+def _locked_request(context: RepoContext, reference: str) -> Iterator[GateRequest]:
+    """Lock a request against other processes, and yield it as it is once the lock is held."""
+    id = context.book.request(reference).id
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(desk.hold(id))
+            stack.enter_context(context.hold(id))
         except ConfigError:
             raise RefusedError(f"{id} is being carried out just now. Wait for that.") from None
-        yield desk.book.request(reference)
+        yield context.book.request(reference)
 
 
 @contextlib.asynccontextmanager
-async def _reading(
-    desk: RepoContext, request: GateRequest
+async def _open_action(
+    context: RepoContext, request: GateRequest
 ) -> AsyncIterator[tuple[Action, ActionTarget]]:
-    content, site = request.content, _site(request)
-    async with desk.reader(site) as forge:
-        target = ActionTarget(forge, content["repo"], desk.store(site, content["repo"]))
-        yield KINDS[content["kind"]](**content["action"]), target
+    """Yield a request's action, and its target with a connection that can only read."""
+    content = request.content
+    site = _site(request)
+    repo = content["repo"]
+    async with context.reader(site) as forge:
+        target = ActionTarget(forge, repo, context.store(site, repo))
+        action_class = KINDS[content["kind"]]
+        yield action_class(**content["action"]), target
+
+
+def _subject(site: Site, repo: str, topic: str) -> str:
+    return f"{site.remote(repo)} {topic}"
+
+
+def _content(proposal: Proposal, site: Site, repo: str, needs: str | None) -> Json:
+    """Return all that a request's digest covers. This is a stored format."""
+    return {
+        "format": FORMAT,
+        "kind": _KIND_NAMES[type(proposal.action)],
+        "forge": asdict(site),
+        "repo": repo,
+        "action": asdict(proposal.action),
+        "summary": proposal.summary,
+        "evidence": proposal.evidence,
+        "risk": proposal.risk,
+        "undo": proposal.undo,
+        "needs": needs,
+        "nonce": os.urandom(8).hex(),
+    }
 
 
 def _site(request: GateRequest) -> Site:
-    """The address is part of what was approved, and no later setting changes it."""
+    """Return the forge as it was approved. No later setting changes its address."""
     return Site(**request.content["forge"])
 
 
@@ -186,14 +242,23 @@ def _require_waiting(request: GateRequest) -> None:
     if request.state == "sending":
         raise RefusedError(f"{request.id} may have been sent. Run `oarlock repo rescue`.")
     if request.state != "waiting":
-        why = f" ({request.note})" * bool(request.note)
+        why = f" ({request.note})" if request.note else ""
         raise RefusedError(f"{request.id} is {request.state}{why}, so nothing was sent.")
 
 
-def _require_intact(desk: RepoContext, request: GateRequest) -> None:
-    if not request.is_intact:
-        desk.book.move(request, "void", "changed", "its content no longer has its digest")
-        raise RefusedError(
-            f"the content of {request.id} was changed after it was stored, so nothing was sent. "
-            f"Find out what wrote to {desk.book.path}."
-        )
+def _require_prerequisite(context: RepoContext, request: GateRequest) -> None:
+    needs = request.content["needs"]  # not the column of that name, which no digest covers
+    if needs and context.book.request(needs).state != "done":
+        raise RefusedError(f"{request.id} needs {needs} to be done. Decide that one first.")
+
+
+def _void_if_changed(context: RepoContext, request: GateRequest) -> None:
+    """If the content does not match its digest, make the request void and raise RefusedError."""
+    if request.is_intact:
+        return
+    detail = "its content no longer has its digest"
+    context.book.move(request, "void", event="changed", detail=detail)
+    raise RefusedError(
+        f"the content of {request.id} was changed after it was stored, so nothing was sent. "
+        f"Find out what wrote to {context.book.path}."
+    )
