@@ -2,19 +2,14 @@
 
 import itertools
 import json
-import operator
 from pathlib import Path
 
 import pytest
 
-from oarlock.workflows.embeddings import embed, threshold
+from oarlock.workflows.embeddings import cosine, embed, threshold
 
 pytestmark = pytest.mark.real_model
 ROWS = json.loads(Path(__file__).with_name("pairs.json").read_text())["rows"]
-
-
-def cosine(a, b):
-    return sum(map(operator.mul, a, b))
 
 
 async def test_the_threshold_parts_duplicates_from_their_neighbours(context):

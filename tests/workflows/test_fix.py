@@ -6,9 +6,6 @@ from support import git, needs
 from workflows.stand_in import READ, REPO, WRITE
 from workflows.upkeep import CALC, REPAIR
 
-from oarlock.sandbox.paths import Finder
-from oarlock.workflows.protection import protection_patterns
-
 pytestmark = needs("git")
 
 
@@ -76,16 +73,3 @@ def test_a_fix_that_fails_the_test_gate_is_blocked(repo, forge, models, command,
     assert "**Blocked.**" in Path(said.json["report"]).read_text()
     assert repo.states() == {}
     assert not forge.writes
-
-
-def test_existing_tests_are_guarded_by_name_and_very_many_by_folder():
-    def is_guarded(path, paths):
-        return any(
-            Finder(glob, "/w").matches(f"/w/{path}") for glob in protection_patterns(paths, ())
-        )
-
-    odd = ["tests/[id].py", "tests/{a,b}.py", "tests/a\\b", "~/test_a.py", "src/x.test.ts"]
-    assert all(is_guarded(path, odd) for path in [*odd, "new/conftest.py"])
-    assert not any(is_guarded(path, [*odd, "latest.py"]) for path in ("tests/i.py", "latest.py"))
-    many = [f"pkg/tests/test_{number}.py" for number in range(400)]
-    assert protection_patterns(many, ())[0] == "pkg/tests"

@@ -39,26 +39,42 @@ def ask(context, forge):
     return ask
 
 
-def test_a_request_says_all_and_is_written_once_after_its_approval(repo, forge, ask):
-    comment, close = ask(body="Hello\x1b[2J\nrisk         none")
+def test_a_request_shows_its_summary_evidence_risk_undo_and_forge(repo, forge, ask):
+    comment, _ = ask()
     shown = repo("gate", "show", comment).out
-    for part in (
-        "Comment",
-        "Why so.",
-        "What may go wrong.",
-        "The way back.",
-        f"{forge.url}/{REPO}",
-    ):
+    for part in ("Comment", "Why so.", "What may go wrong.", "The way back."):
         assert part in shown
-    assert "Hello\\x1b[2J\n           | risk         none" in shown
+    assert f"{forge.url}/{REPO}" in shown
+
+
+def test_a_requests_text_cannot_clear_the_screen_or_pose_as_a_field(repo, ask):
+    comment, _ = ask(body="Hello\x1b[2J\nrisk         none")
+    assert "Hello\\x1b[2J\n           | risk         none" in repo("gate", "show", comment).out
+
+
+def test_a_requests_digest_is_that_of_its_content(repo, ask):
+    comment, _ = ask()
     request = repo("gate", "show", comment, "--json").json
     text = json.dumps(request["content"], separators=(",", ":"))
     assert hashlib.sha256(text.encode()).hexdigest() == request["digest"]
+
+
+def test_a_request_is_not_written_before_the_one_that_it_needs(repo, forge, ask):
+    _, close = ask()
     assert "needs" in repo("gate", "approve", close).error
+    assert not forge.writes
+
+
+def test_a_short_id_or_a_wrong_digest_approves_nothing(repo, forge, ask):
+    comment, _ = ask()
     assert repo("gate", "approve", comment[:8]).status == 2
     assert repo("gate", "approve", comment + "0" * 48).status == 2
     assert not forge.writes
 
+
+def test_an_approved_request_is_written_once_with_the_write_token(repo, forge, ask):
+    comment, close = ask(body="Hello\x1b[2J\nrisk         none")
+    request = repo("gate", "show", comment, "--json").json
     repo.approve(request["digest"], close)
     assert "is done" in repo("gate", "approve", comment).error
     assert [c["body"] for c in forge.comments[1]] == [request["content"]["action"]["body"]]
@@ -221,18 +237,26 @@ def test_whatever_fails_each_write_has_an_approval_and_happens_once(repo, forge,
             assert id in approved or not is_made
 
 
-def test_tokens_are_separate_and_go_only_where_they_were_stored_for(repo, forge, home, ask):
-    def login(token, *flags):
-        with started("repo", "login", "hub", *flags, stdin=-1) as process:
-            return process.communicate(token)[1]
+def test_the_read_token_is_refused_as_the_write_token(repo):
+    with started("repo", "login", "hub", "--write", stdin=-1) as process:
+        _, error = process.communicate(READ)
+    assert "separate tokens" in error
 
-    assert "separate tokens" in login(READ, "--write")
-    assert "secret" not in repo("login", "hub", "secret").error + repo("login", "secret").error
-    id, _ = ask()
+
+def test_a_token_given_as_an_argument_is_not_quoted(repo):
+    assert "secret" not in repo("login", "hub", "secret").error
+    assert "secret" not in repo("login", "secret").error
+
+
+def test_a_token_goes_only_to_the_address_that_it_was_stored_for(repo, forge, home):
     settings = home / "repo.toml"
     settings.write_text(settings.read_text().replace("127.0.0.1", "localhost"))
     assert f"is for {forge.url}, not" in repo("triage", 1).error
     assert not forge.exchanges
+
+
+def test_without_a_write_token_a_request_still_waits(repo, home, ask):
+    id, _ = ask()
     (home / "repo-tokens/hub.write").unlink()
     assert "oarlock repo login hub --write" in repo("gate", "approve", id).error
     assert repo.states()[id] == "waiting"

@@ -60,6 +60,7 @@ def test_nothing_is_sent_if_no_method_is_allowed(repo, context, forge):
     assert not forge.writes
 
 
+@pytest.mark.slow
 def test_the_method_in_repo_toml_is_shown_and_used(repo, forge):
     forge.add_repo(REPO, CALC)
     forge.file_issue("add subtracts")

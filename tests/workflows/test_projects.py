@@ -13,7 +13,7 @@ pytestmark = needs("git")
 IDEA = "A tool that shouts {loudly}"
 
 
-def test_refine_goes_on_where_it_stopped(repo, models, workspace):
+def test_refine_continues_where_it_stopped(repo, models, workspace):
     models.answers = {
         "Write the spec": SPEC,
         "In colour? no": {"question": None},

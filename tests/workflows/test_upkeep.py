@@ -25,27 +25,44 @@ DAY = 86_400
 
 def ran(context, days_ago, outcome="done"):
     run = RunRecord(os.urandom(6).hex(), "triage", 1, time.time() - days_ago * DAY, outcome, False)
-    context.book.insert("INSERT INTO runs", [run])
+    context.book.add_run(run)
     return run.id
 
 
-def test_a_trial_needs_seven_days_in_a_row_and_no_fault(repo, context):
-    assert "404" in repo("triage", 99).error  # a slip of the finger is no fault
+def test_a_mistyped_issue_number_is_no_fault(repo):
+    assert "404" in repo("triage", 99).error
     assert repo("ledger").status == 5
+
+
+def test_a_trial_needs_a_finished_run_on_seven_days_in_a_row(repo, context):
     for days_ago in (1, 2, 3, 5, 6, 7):
         ran(context, days_ago)
-    ran(context, 4, "cancelled"), ran(context, 8, "failed")
+    ran(context, 4, "cancelled")
     assert "6 of its 7 days" in repo("ledger").out
     ran(context, 4, "blocked")
     assert repo("ledger").status == 0
+
+
+def test_a_failed_run_spoils_only_a_trial_that_includes_its_day(repo, context):
+    for days_ago in range(1, 8):
+        ran(context, days_ago)
+    ran(context, 8, "failed")
+    assert repo("ledger").status == 0
     assert repo("ledger", "--since", datetime.now(UTC).date() - timedelta(8)).status == 1
+
+
+def test_a_trial_cannot_begin_in_the_future(repo):
     assert repo("ledger", "--since", "9999-12-31").status == 2
+
+
+def test_a_write_without_approval_is_a_fault(repo, context):
     context.book.log("written", "0123456789abcdef")
     said = repo("ledger")
-    assert (said.status, "written without approval" in said.out) == (1, True)
+    assert said.status == 1
+    assert "written without approval" in said.out
 
 
-def test_check_finds_each_fault_and_rescue_mends_only_what_it_is_told(repo, context, forge, home):
+def test_check_finds_each_fault_and_rescue_repairs_only_what_it_is_told(repo, context, forge, home):
     def faults():
         findings = repo("check", "--json").json["findings"]
         return [f"{f['check']}: {f['text']}" for f in findings if f["status"] != "ok"]
@@ -75,7 +92,7 @@ def test_check_finds_each_fault_and_rescue_mends_only_what_it_is_told(repo, cont
     assert WRITE not in {exchange.token for exchange in forge.exchanges}
 
 
-def test_rescue_passes_over_a_mend_that_an_earlier_one_took_along(repo, context):
+def test_rescue_passes_over_a_repair_that_an_earlier_one_made_needless(repo, context):
     first = context.book.add_request({"needs": None, "summary": "First"}, "subject")
     for needs, summary in ((first.id, "Second"), (None, "Third")):
         context.book.add_request({"needs": needs, "summary": summary}, "subject")
