@@ -12,7 +12,7 @@ run: $(INSTALLED)  ## Fix a bug in a copy of examples/greeter, with the embedded
 
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src  # or with PYTHONDONTWRITEBYTECODE each start compiles
-	$(BIN)/pytest -q -n 3  # on two cores: many tests wait for a process
+	$(BIN)/pytest -q -n 3 --dist loadgroup  # on two cores: many tests wait for a process
 
 test-slow: $(INSTALLED)  ## What downloads, or takes long
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m '(downloads or slow) and not real_model'
@@ -21,7 +21,7 @@ test-slow: $(INSTALLED)  ## What downloads, or takes long
 coverage: $(INSTALLED)  ## The quick suite's coverage, with the processes that its tests start
 	$(BIN)/python -m compileall -q src
 	rm -rf build/coverage
-	$(BIN)/coverage run -m pytest -q -n 3
+	$(BIN)/coverage run -m pytest -q -n 3 --dist loadgroup
 	$(BIN)/coverage combine -q
 	$(BIN)/coverage html -q
 	$(BIN)/coverage report

@@ -132,5 +132,5 @@ def _grant_for(tool: Tool, arguments: Json, isolated: bool) -> str:
         return to_json(["tool", tool.name])
     if tool.effect is ToolKind.CHANGES:
         action = "delete" if tool.name == "delete" else "change"
-        return to_json([action, arguments["path"]])
+        return to_json([action, arguments.get("path", tool.name)])
     return to_json([tool.name, arguments["command"], bool(arguments.get("network")), isolated])

@@ -22,10 +22,10 @@ from ...config.extension_sources import GROUP, MAIN, ExtensionSource, entry_poin
 from ...config.keys import without_secrets
 from ...config.settings import Settings
 from .packages import uv_tool_words
-from .requirements import identity as identity
-from .requirements import installed as installed
-from .requirements import is_path as is_path
-from .requirements import name_of as name_of
+from .requirements import identity
+from .requirements import installed
+from .requirements import is_path
+from .requirements import name_of
 from .requirements import was_installed_from
 
 RequirementState = Literal["ok", "missing", "mismatch", "undeclared", "not understood", "broken"]

@@ -15,6 +15,7 @@ from ...base.crashes import describe_crash
 from ...base.folders import Folders
 from ...base.startup import exit_now, finish_imports
 from ...base.text import printable
+from ...extensions.prints import reserve_stdout
 from ...sandbox.backends import forkserver
 from ..transport.protocol import BatchChannel
 from ..transport.rpc import ConnectionLostError, VersionMismatchError
@@ -27,6 +28,7 @@ _GC_THRESHOLDS = (20_000, 3, 1)
 
 def main() -> NoReturn:
     """Run the worker. Its arguments are descriptors to hold open, such as the batch's lock."""
+    reserve_stdout()
     connection = _take_stdin()
     for descriptor in sys.argv[1:]:
         os.set_inheritable(int(descriptor), False)
