@@ -7,13 +7,13 @@ in repositories that no agent has had. For any other, pass `git_command(...)` to
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from .errors import OarlockError
+from .startup import lazy_regex
 from .text import one_line
 
 DEFAULT_SECONDS = 3600  # enough to clone a large repository
@@ -21,7 +21,7 @@ DEFAULT_SECONDS = 3600  # enough to clone a large repository
 _NO_HOOKS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
 # Git sets these for a hook. If Oarlock runs from one, they point at the wrong repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
-_INHERITED = re.compile(r"PATH|TMPDIR|SSL_CERT_\w+|GIT_SSL_CA\w+|(?i:(https?|all|no)_proxy)")
+_INHERITED = lazy_regex(r"PATH|TMPDIR|SSL_CERT_\w+|GIT_SSL_CA\w+|(?i:(https?|all|no)_proxy)")
 _CA_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 GitFailure = Literal["failed", "not_installed", "timed_out"]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-_TOKEN = re.compile(
+from .startup import lazy_regex
+
+_TOKEN = lazy_regex(
     r"""
       (?P<folders>(?<![^/])\*\*+/)     # `**/` as a whole part: any number of folders
     | (?P<rest>(?<![^/])\*\*+\Z)       # `**` as the last part: all that is inside
@@ -16,7 +18,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 # One member of a set: a class such as [:digit:], a character, or a range of characters.
-_MEMBER = re.compile(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_MEMBER = lazy_regex(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _WILDCARDS = {"folders": "(?:[^/]+/)*", "rest": ".+", "star": "[^/]*", "one": "[^/]"}
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
@@ -27,7 +29,7 @@ _CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9a-fA-F",
 }
-_BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
+_BRACES = lazy_regex(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
 _MAX_ALTERNATIVES = 256
 
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import NoReturn
+from typing import NoReturn, cast
 
 
 def begin_imports() -> None:
@@ -56,3 +57,22 @@ def lazy_exports(package: str, homes: dict[str, str]) -> Callable[[str], object]
         return getattr(import_module(homes[name], package), name)
 
     return find
+
+
+def lazy_regex(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Return a pattern that is compiled when one of its methods is first used.
+
+    Modules that every run imports use this. Their patterns are mostly for errors that a run never
+    meets, and compiling them all takes 10 ms.
+    """
+    return cast(re.Pattern[str], _LazyPattern(pattern, flags))
+
+
+class _LazyPattern:
+    def __init__(self, pattern: str, flags: int) -> None:
+        self._arguments = (pattern, flags)
+
+    def __getattr__(self, name: str) -> object:
+        attribute = getattr(re.compile(*self._arguments), name)
+        setattr(self, name, attribute)  # from now on it is found without this method
+        return attribute

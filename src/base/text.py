@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import re
 
-_ESCAPE_SEQUENCE = re.compile(
+from .startup import lazy_regex
+
+_ESCAPE_SEQUENCE = lazy_regex(
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # CSI: colours and cursor movement
     r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # OSC and its kin: titles, clipboard, links
 )
 # Controls but tab and line feed, the overrides that reorder text, and lone surrogates.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = lazy_regex("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SURROGATE = lazy_regex("[\ud800-\udfff]")
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 

@@ -1,16 +1,43 @@
 """This is attrs' `frozen`, made cheaper for the classes that every start defines.
 
-Compiling a `__repr__` for each is a third of what defining them costs, so they share one.
+attrs compiles a `__repr__`, an `__eq__` and a `__hash__` for each class, and that is most of what
+defining one costs. These classes share one of each, which behave as attrs' own do. They have
+no slots, for which attrs would have to make each class twice.
 """
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 __all__ = ["frozen"]
+
+
+@cache
+def _compared_values(cls: type[Any]) -> Callable[[object], object]:
+    """Return a function that gets an instance's class and fields."""
+    return attrgetter("__class__", *(field.name for field in attrs.fields(cls)))
+
+
+@cache
+def _hashed_values(cls: type[Any]) -> Callable[[object], object]:
+    names = [field.name for field in attrs.fields(cls) if field.hash is not False]
+    return attrgetter("__class__", *names)
+
+
+def _shared_eq(self: Any, other: Any) -> Any:
+    if type(other) is not type(self):
+        return NotImplemented
+    values_of = _compared_values(self.__class__)
+    return values_of(self) == values_of(other)
+
+
+def _shared_hash(self: Any) -> int:
+    return hash(_hashed_values(self.__class__)(self))
 
 
 def _shared_repr(self: Any) -> str:
@@ -26,5 +53,7 @@ else:
     def frozen(cls=None, **options):
         if cls is None:
             return partial(frozen, **options)
+        cls.__eq__ = _shared_eq
+        cls.__hash__ = _shared_hash
         cls.__repr__ = _shared_repr
-        return attrs.frozen(cls, repr=False, **options)
+        return attrs.frozen(cls, eq=False, repr=False, slots=False, **options)

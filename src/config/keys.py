@@ -12,13 +12,14 @@ import shlex
 import subprocess
 
 from ..base.errors import ConfigError
+from ..base.startup import lazy_regex
 
 _COMMAND_SECONDS = 30
-_REFERENCE = re.compile(
+_REFERENCE = lazy_regex(
     r"\$(?:(?P<escaped>[$!])|(?P<bare>[A-Za-z_]\w*)|\{(?P<braced>[A-Za-z_]\w*)\})"
 )
-_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_LOGIN_OR_QUERY = lazy_regex(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
+_HEADER_NAME = lazy_regex(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def resolve(value: str, source: str, folder: str | None = None) -> str:

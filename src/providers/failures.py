@@ -13,6 +13,7 @@ from datetime import MAXYEAR
 from typing import Any, Literal
 from urllib.parse import quote, unquote, urlsplit
 
+from ..base.startup import lazy_regex
 from ..base.text import one_line
 from ..core.model import Endpoint, ModelError
 
@@ -32,29 +33,29 @@ _IN_STREAM = 200  # is the status of an error that comes inside a stream
 _MAX_DETAIL_LENGTH = 300
 _MAX_PAGE_LENGTH = 4000  # is how much is read of an error that is not JSON
 
-_SPENT_QUOTA = re.compile(
+_SPENT_QUOTA = lazy_regex(
     r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance[_ ](is too low|exhausted)"
     r"|(spend|spending|usage)[_ ](limit|cap)|exceeded_current_quota|available credits"
     r"|credits are depleted|key limit exceeded|arrearage|free allocated quota|余额不足"
     r'|"code":\s*"?(1113|1304|1308|1309|1310|1311)\b',  # Z.ai's codes for a spent plan
     re.IGNORECASE,
 )
-_PER_DAY = re.compile(r"per[ _-]?day|daily (limit|quota)|\blimit: 0\b", re.IGNORECASE)
-_PER_MINUTE = re.compile(r"per[ _-]?(min|sec)", re.IGNORECASE)
+_PER_DAY = lazy_regex(r"per[ _-]?day|daily (limit|quota)|\blimit: 0\b", re.IGNORECASE)
+_PER_MINUTE = lazy_regex(r"per[ _-]?(min|sec)", re.IGNORECASE)
 _MAX_USEFUL_WAIT_SECONDS = 300
-_POLICY_BLOCK = re.compile(
+_POLICY_BLOCK = lazy_regex(
     r'"code":\s*"(bio_policy|cyber_policy|misalignment_policy_violation|content_policy_violation'
     r'|content_filter|data_inspection_failed|1301)"'
 )
-_BAD_GENERATION = re.compile(r'"code":\s*"(tool_use_failed|output_parse_failed)"')  # Groq's
-_INVALID_REQUEST = re.compile(r'invalid_(request|prompt)|data_residency|"code":\s*"\w*image\w*"')
-_OVERSIZED = re.compile(r"Limit (?P<allowed>\d{1,12}), Requested (?P<requested>\d{1,12})")
+_BAD_GENERATION = lazy_regex(r'"code":\s*"(tool_use_failed|output_parse_failed)"')  # Groq's
+_INVALID_REQUEST = lazy_regex(r'invalid_(request|prompt)|data_residency|"code":\s*"\w*image\w*"')
+_OVERSIZED = lazy_regex(r"Limit (?P<allowed>\d{1,12}), Requested (?P<requested>\d{1,12})")
 _SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _DURATION = (
     r"(\d{1,9}(?:\.\d+)?) ?(ms|mil|sec|min|[smh])(?:liseconds?|onds?|utes?|ours?|s)?(?![a-z])"
 )
-_STATED_WAIT = re.compile(rf"(?:(?:again|retry) (?:in|after)|wait) ((?:{_DURATION} ?)+)")
-_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')  # Google's
+_STATED_WAIT = lazy_regex(rf"(?:(?:again|retry) (?:in|after)|wait) ((?:{_DURATION} ?)+)")
+_RETRY_DELAY = lazy_regex(r'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')  # Google's
 # The first row that matches wins. Rate limits also speak of "too many tokens", and Groq's
 # complaint of an output limit speaks of the context window.
 _KIND_BY_WORDING: dict[FailureKind, str] = {

@@ -5,26 +5,26 @@ The screen has no bottom and does not wrap, so nothing scrolls away and long lin
 
 from __future__ import annotations
 
-import re
+from ..base.startup import lazy_regex
 
 _CONTROL_BYTES = (b"\x1b", b"\r", b"\b")
 _MAX_COLUMN = 500  # how far an escape sequence can pad or blank a line
 _MAX_PADDING = 100_000  # spaces in all, so that a little output cannot fill much memory
 
 # These sequences move nothing: colours, modes, titles, links and character sets.
-_INVISIBLE = re.compile(
+_INVISIBLE = lazy_regex(
     r"\x1b(?:\[[0-9;:]*m"
     r"|\[[<=>?][0-?]*[ -/]*[@-~]"
     r"|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"
     r"|[ -/]+[0-~])"
 )
 # What remains is plain text, a control sequence, another escape, a CR or a backspace.
-_TOKEN = re.compile(
+_TOKEN = lazy_regex(
     r"(?P<text>[^\x1b\r\x08]+)"
     r"|\x1b\[(?P<parameters>[0-?]*)[ -/]*(?P<command>[@-~])"
     r"|\x1b[0-~]?|[\r\x08]"
 )
-_FIRST_NUMBER = re.compile(r"[0-9]{1,6}")
+_FIRST_NUMBER = lazy_regex(r"[0-9]{1,6}")
 
 # The sequences that erase take one of these as their parameter. 1 erases up to the cursor.
 _ERASE_FROM_CURSOR = 0

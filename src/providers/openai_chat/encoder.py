@@ -9,6 +9,7 @@ from typing import ClassVar, assert_never
 
 from attrs import evolve
 
+from ...base.startup import lazy_regex
 from ...base.text import to_json
 from ...core.messages import (
     AssistantMessage,
@@ -31,9 +32,9 @@ from ..requests.history import (
 from ..requests.schemas import with_object_root, with_types_inside_any_of
 from ..vendors import ThinkingSwitch
 
-_CALL_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
-_MISTRAL_CALL_ID = re.compile(r"[A-Za-z0-9]{9}")
-_MISTRAL_MODEL = re.compile(r"(mi[sx]|code|dev|magi|mini|pix)s?tral", re.IGNORECASE)
+_CALL_ID = lazy_regex(r"[\w.:-]{1,40}", re.ASCII)
+_MISTRAL_CALL_ID = lazy_regex(r"[A-Za-z0-9]{9}")
+_MISTRAL_MODEL = lazy_regex(r"(mi[sx]|code|dev|magi|mini|pix)s?tral", re.IGNORECASE)
 # Mistral refuses a user's message right after a tool's result, so this goes between them.
 _MISTRAL_FILLER = b'{"role":"assistant","content":"Noted."}'
 _REPLAYED_FIELDS = ("reasoning_details", "extra_content")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ...base.startup import lazy_regex
 from ...core.model import Endpoint, Request
 from ..failures import RejectionError, oversized_for_rate_limit
 from .extra_body import stated_limit
@@ -15,9 +16,9 @@ _MIN_USEFUL_LIMIT = 256
 # A server's count of the prompt may be above our estimate.
 _PROMPT_FACTOR = 1.25
 _PROMPT_MARGIN = 256
-_AFTER_LIMIT_NAME = re.compile(r"max_?(?:completion_|output_?|new_)?tokens(.*)", re.IGNORECASE)
-_ABOUT_OUTPUT = re.compile(r"max_\w*tokens|in the (completion|output)|output tokens", re.IGNORECASE)
-_NUMBER = re.compile(r"(?<![\w.-])\d{4,9}(?![\w-])", re.ASCII)
+_AFTER_LIMIT_NAME = lazy_regex(r"max_?(?:completion_|output_?|new_)?tokens(.*)", re.IGNORECASE)
+_ABOUT_OUTPUT = lazy_regex(r"max_\w*tokens|in the (completion|output)|output tokens", re.IGNORECASE)
+_NUMBER = lazy_regex(r"(?<![\w.-])\d{4,9}(?![\w-])", re.ASCII)
 
 
 class OutputLimit:

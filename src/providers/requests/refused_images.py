@@ -8,18 +8,19 @@ import re
 from http import HTTPStatus
 from typing import Any
 
+from ...base.startup import lazy_regex
 from ...core.messages import Image, UserMessage
 from ...core.model import ModelError, Request
 from ..failures import RejectionError
 
-_ABOUT_IMAGES = re.compile(r"\bimage|invalid_image|multi-?modal|\bvision\b", re.IGNORECASE)
-_ABOUT_ONE_IMAGE = re.compile(
+_ABOUT_IMAGES = lazy_regex(r"\bimage|invalid_image|multi-?modal|\bvision\b", re.IGNORECASE)
+_ABOUT_ONE_IMAGE = lazy_regex(
     r"too[_ ](large|big|small)|exceed|dimension|pixels|resolution|\d ?Mi?B\b"
     r"|(could not|unable to|failed to) (process|decode)|corrupt|image_parse_error",
     re.IGNORECASE,
 )
 # This matches a place in a request, such as `messages.2.content.0` or `input[2].content[0]`.
-_PLACE = re.compile(r"\b(?:messages|input|contents)(?:\.?\[\d+\]|\.\w+)+")
+_PLACE = lazy_regex(r"\b(?:messages|input|contents)(?:\.?\[\d+\]|\.\w+)+")
 
 
 def is_about_images(error: RejectionError) -> bool:

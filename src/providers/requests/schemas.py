@@ -5,16 +5,16 @@ Only the model sees the fitted schema. A call is still checked against the tool'
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
+from ...base.startup import lazy_regex
 from ...core.messages import Json
 from ...core.model import ToolSpec
 
 _NOT_AT_ROOT = ("allOf", "anyOf", "oneOf", "$ref", "not", "enum")
-_TOOL_NUMBER = re.compile(r"\b(?:function_declarations|tools)(?:\.|\[)(\d{1,6})")
-_MOONSHOT_PATH = re.compile(r"At path '([^']+)'")
+_TOOL_NUMBER = lazy_regex(r"\b(?:function_declarations|tools)(?:\.|\[)(\d{1,6})")
+_MOONSHOT_PATH = lazy_regex(r"At path '([^']+)'")
 
 
 def with_object_root(schema: Json) -> Json:

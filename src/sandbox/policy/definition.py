@@ -1,6 +1,6 @@
 """This module defines a sandbox policy, loads one from its file, and checks it.
 
-docs/policy.md is the reference. The `repr` of a policy is part of the setup cache's key, so the
+docs/reference/policy.md is the reference. The `repr` of a policy is part of the setup cache's key, so the
 names, order and defaults of these fields must not change.
 """
 
@@ -18,13 +18,14 @@ from attrs import Factory, evolve, field
 
 from ...base.errors import ConfigError, suggest
 from ...base.globs import compile_glob, is_glob
+from ...base.startup import lazy_regex
 from ...base.values import frozen
 from .hosts import HostRule, is_loopback, is_port
 
 # The way to one setting in the file, such as ("rules", 0, "command").
 Key = tuple[str | int, ...]
 
-_SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[kmgt])(?:i?b)?", re.IGNORECASE)
+_SIZE = lazy_regex(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>[kmgt])(?:i?b)?", re.IGNORECASE)
 _UNIT_BYTES = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _MAX_BYTES = 1 << 63
 _DEFAULT_TMP_BYTES = 2 << 30
@@ -32,10 +33,10 @@ _DEFAULT_LOG_BYTES = 64 << 20
 _MIN_MEMORY_BYTES = 32 << 20
 _MIN_PROCESSES = 4
 
-_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_VARIABLE_NAME = lazy_regex(r"[A-Za-z_][A-Za-z0-9_]*")
 # A rule's command is not blank, and has shell syntax only within quotes.
-_SIMPLE_COMMAND = re.compile(r"""(?=.*\S)(?:[^\n;&|<>$`()'"\\]|'[^']*'|"[^"\\]*")+""")
-_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_SIMPLE_COMMAND = lazy_regex(r"""(?=.*\S)(?:[^\n;&|<>$`()'"\\]|'[^']*'|"[^"\\]*")+""")
+_QUOTED = lazy_regex(r""""[^"]*"|'[^']*'""")
 
 
 def _parse_size(value: str | int | None) -> int | None:

@@ -6,17 +6,19 @@ import ipaddress
 import re
 from typing import NamedTuple
 
+from ...base.startup import lazy_regex
+
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 WEB_PORTS = (80, 443)
 _ANY_PORT = 0
 _MAX_PORT = 65535
-_HOST_AND_PORT = re.compile(
+_HOST_AND_PORT = lazy_regex(
     r"""(?: \[ (?P<bracketed>[0-9a-fA-F:.]+) \] | (?P<bare>[^\s:/@\[\]]+) )
         (?: : (?P<port>[0-9]{1,5}|\*) )?""",
     re.VERBOSE,
 )
-_NAME_OR_WILDCARD = re.compile(r"\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_NAME_OR_WILDCARD = lazy_regex(r"\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
 def address_of(host: str) -> Address | None:

@@ -10,27 +10,28 @@ import os
 import re
 from collections.abc import Iterator
 
+from ...base.startup import lazy_regex
 from ..mounts.plan import GIT, NOT_WRITABLE_BY_LISTING, MountPlan, PathAccess
 from ..network.allow_list import remedy
 from ..paths import ancestors, within, within_any
 from ..policy.definition import Policy, size_text
 
-_WRITE_REFUSED = re.compile(r"read-only file system|resource busy|EROFS", re.IGNORECASE)
-_READ_REFUSED = re.compile(r"permission denied|no such file|not found|EACCES|ENOENT", re.IGNORECASE)
+_WRITE_REFUSED = lazy_regex(r"read-only file system|resource busy|EROFS", re.IGNORECASE)
+_READ_REFUSED = lazy_regex(r"permission denied|no such file|not found|EACCES|ENOENT", re.IGNORECASE)
 # A path in a message is either in quotes or before a colon.
-_NAMED_PATH = re.compile(r"""['"‘`]([^'"’`\n]+)['"’`]|([^\s'":]+):(?= )""")  # noqa: RUF001
-_NO_NETWORK = re.compile(
+_NAMED_PATH = lazy_regex(r"""['"‘`]([^'"’`\n]+)['"’`]|([^\s'":]+):(?= )""")  # noqa: RUF001
+_NO_NETWORK = lazy_regex(
     r"network is unreachable|failure in name resolution|could not resolve|EAI_AGAIN|ENETUNREACH",
     re.IGNORECASE,
 )
-_REFUSED_LOOPBACK = re.compile(
+_REFUSED_LOOPBACK = lazy_regex(
     r"(?:connect to|ECONNREFUSED) (?:localhost|127\.0\.0\.1|::1)(?: port |:)(\d{1,5})"
     r"|(?:localhost|127\.0\.0\.1)\W+(?:port\W+)?(\d{1,5}).{0,200}Connection refused",
     re.IGNORECASE,
 )
 _RLIMIT_SYMPTOMS = {
-    "memory": re.compile(r"cannot allocate|MemoryError|out of memory|memory exhausted", re.I),
-    "processes": re.compile(
+    "memory": lazy_regex(r"cannot allocate|MemoryError|out of memory|memory exhausted", re.I),
+    "processes": lazy_regex(
         r"fork: |resource temporarily unavailable|can't start new thread", re.I
     ),
 }
