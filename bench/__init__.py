@@ -1,1 +1,1 @@
-"""Oarlock's benchmarks. docs/performance.md has the method and the figures."""
+"""Oarlock's benchmarks. docs/internals/performance.md has the method and the figures."""

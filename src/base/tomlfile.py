@@ -17,8 +17,6 @@ from .errors import ConfigError
 from .structuring import first_problem, structure
 from .userfile import Key
 
-__all__ = ["Key", "TomlFile", "structure"]
-
 T = TypeVar("T")
 
 _INTEGERS = range(-(1 << 63), 1 << 63)  # as TOML specifies them

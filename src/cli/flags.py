@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
+from ..config.apis import APIS
 from .parsing import BackendName, PolicyFile, Workspace, option, switch
 from .schema_file import read_schema
 
@@ -35,7 +36,7 @@ def _switch(name: str, help: str) -> _Flag:
     return _Flag(Annotated[bool, switch(name, help)], default=False)
 
 
-_APIS = "openai-completions (default), openai-responses, anthropic-messages or google-generative-ai"
+_APIS = f"{APIS[0]} (default), {', '.join(APIS[1:-1])} or {APIS[-1]}"
 _SESSION_FLAGS = {
     "workspace": _Flag(Workspace),
     "model": _optional(str, "NAME", "PROVIDER/ID, local, or with --base-url an ID."),

@@ -90,8 +90,9 @@ def _count_arguments(words: list[str], flags_with_values: set[str]) -> int:
 
 def _values_of(name: str) -> Iterable[str]:
     """Return the values of a flag, or of the argument that has this name in the help."""
+    from ..config.apis import APIS
     from ..config.models.presets import PRESETS, SERVICES
-    from ..config.options import APIS, ON_ASK, PERMISSIONS
+    from ..config.options import ON_ASK, PERMISSIONS
     from ..core.model import THINKING_LEVELS
 
     match name:

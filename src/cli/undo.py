@@ -10,6 +10,7 @@ from ..base.text import visible
 from ..store.offline import OfflineSession
 from ..workspace import history
 from ..workspace.diff import Change
+from ..workspace.snapshots import LeftOut
 from .output.console import STDERR, STDIN, STDOUT, print_json, print_line, print_notice, write
 
 
@@ -53,7 +54,7 @@ def _describe_change(change: Change, patch: str) -> dict[str, str]:
     return {"path": change.path, "change": kind, "patch": patch}
 
 
-def _print_left_out(left_out: history.LeftOut) -> None:
+def _print_left_out(left_out: LeftOut) -> None:
     for line in history.not_covered(left_out):
         print_notice(line)
 

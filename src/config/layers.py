@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from ..base.tomlfile import Key, TomlFile
+    from ..base.tomlfile import TomlFile
+    from ..base.userfile import Key
 
 
 class KeyProblem(NamedTuple):

@@ -14,8 +14,8 @@ from ..base.errors import ConfigError
 from ..base.folders import Folders
 from ..base.tomlfile import TomlFile
 from . import editing, trust
+from .locations import PROJECT_FOLDER
 from .mcp_servers import given_servers
-from .settings import PROJECT_FOLDER
 
 _PROJECT_FILE_MODE = 0o644
 

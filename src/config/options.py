@@ -19,7 +19,7 @@ from ..base.values import frozen
 from ..core.check import Check, Checker
 from ..core.messages import Json
 from ..core.model import THINKING_LEVELS
-from .apis import APIS as APIS
+from .apis import APIS
 from .mcp_servers import McpServer, given_servers
 
 PERMISSIONS = ("read-only", "ask", "auto", "allow")

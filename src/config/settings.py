@@ -24,16 +24,16 @@ from ..base.folders import Folders
 from ..base.values import frozen
 from ..sandbox.policy.definition import BUILT_IN
 from .layers import KeyProblem, merged, origin
-from .locations import CONFIG_VARIABLE as CONFIG_VARIABLE
-from .locations import PROJECT_FOLDER as PROJECT_FOLDER
-from .locations import SKILLS_FOLDER as SKILLS_FOLDER
-from .locations import may_exist, user_config
-from .locations import named_config as named_config
+from .locations import (
+    CONFIG_VARIABLE,
+    PROJECT_FOLDER,
+    may_exist,
+    named_config,
+    user_config,
+)
 from .mcp_servers import McpServer, merged_server_problems, server_problems
 from .models.presets import NO_PRESET, PRESETS, Preset
 from .tables import LocalSettings, ProviderSettings, provider_problems
-from .tables import Price as Price
-from .urls import url_fault as url_fault
 
 if TYPE_CHECKING:
     from ..base.tomlfile import TomlFile
@@ -179,7 +179,7 @@ def _layers(folders: Folders, project: TomlFile | None, own: TomlFile | None) ->
 
 
 def _combine(folders: Folders, files: Sequence[TomlFile]) -> Settings:
-    from ..base.tomlfile import structure
+    from ..base.structuring import structure
 
     # Each file is checked alone, so that a mistake counts even where another layer overrides it.
     layers = [checked(file) for file in files]

@@ -21,7 +21,7 @@ from .options import parse_window
 from .urls import url_fault
 
 if TYPE_CHECKING:
-    from ..base.tomlfile import Key
+    from ..base.userfile import Key
 
 _TOKENS_PER_PRICE = 1e6
 _NUMBER_LIMIT = 1e9

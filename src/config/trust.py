@@ -22,7 +22,8 @@ from ..base.errors import ConfigError, StoreError
 from ..base.files import write_atomically
 from ..base.folders import Folders
 from ..base.text import one_line
-from ..base.tomlfile import Key, TomlFile
+from ..base.tomlfile import TomlFile
+from ..base.userfile import Key
 from ..sandbox.paths import within, workspace_key
 from ..sandbox.policy.definition import BUILT_IN
 from .locations import CONFIG_FILE, PROJECT_FOLDER, SKILLS_FOLDER, named_config

@@ -11,9 +11,10 @@ from ..base.tomlfile import TomlFile
 from ..config import trust
 from ..config.auth import auth_path, stored_keys
 from ..config.keys import is_literal
+from ..config.locations import CONFIG_VARIABLE, PROJECT_FOLDER, named_config
 from ..config.models.model_config import KeySource, ModelConfig, keyed_names
 from ..config.models.presets import SERVICES
-from ..config.settings import CONFIG_VARIABLE, PROJECT_FOLDER, Settings, named_config
+from ..config.settings import Settings
 from ..sandbox.policy.definition import load_policy
 from .findings import (
     DoctorContext,

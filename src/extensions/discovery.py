@@ -17,9 +17,10 @@ from attrs import evolve
 from ..base.errors import ConfigError
 from ..base.folders import Folders
 from ..config.extension_sources import ExtensionSource, entry_points, find_sources
+from ..config.locations import PROJECT_FOLDER
 from ..config.mcp_servers import McpServer
 from ..config.options import Options
-from ..config.settings import PROJECT_FOLDER, Settings, with_providers
+from ..config.settings import Settings, with_providers
 from ..tools.registry import check_names
 from .skill_folders import skill_folders
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.folders import Folders
-from ..config.settings import SKILLS_FOLDER
+from ..config.locations import SKILLS_FOLDER
 
 
 class SkillFolders(NamedTuple):

@@ -16,13 +16,15 @@ from ..base.errors import ConfigError, OarlockError, require_choice
 from ..base.folders import Folders
 from ..base.text import count
 from ..config import editing
+from ..config.apis import APIS
 from ..config.auth import store_key
 from ..config.models.endpoints import configured
 from ..config.models.environment import with_path
 from ..config.models.model_config import ModelConfig, providers_with_keys
 from ..config.models.presets import Preset
-from ..config.options import APIS, Options
-from ..config.settings import Settings, name_fault, url_fault
+from ..config.options import Options
+from ..config.settings import Settings, name_fault
+from ..config.urls import url_fault
 from ..core.model import ModelError
 from .listing import Offered, is_listed, nearest_ids, offered_models
 

@@ -9,7 +9,8 @@ from attrs import evolve
 
 from ..config.models.endpoints import with_sampling
 from ..config.options import Options
-from ..config.settings import Price, Settings
+from ..config.settings import Settings
+from ..config.tables import Price
 from ..core.model import Endpoint
 from .choices import Notify
 

@@ -1,4 +1,4 @@
-"""This module offers the sandbox as a library, with no agent. docs/sandbox.md has examples."""
+"""This module offers the sandbox as a library, with no agent. docs/guides/sandbox.md has examples."""
 
 from __future__ import annotations
 

@@ -14,8 +14,9 @@ from attrs import Factory, evolve, field, frozen
 from ..base.errors import ConfigError, require_choice, suggest
 from ..base.folders import Folders
 from ..base.proxy import is_loopback
-from ..base.tomlfile import Key, TomlFile
-from ..config.settings import url_fault
+from ..base.tomlfile import TomlFile
+from ..base.userfile import Key
+from ..config.urls import url_fault
 from ..sandbox.paths import within
 from ..sandbox.policy.definition import BUILT_IN
 

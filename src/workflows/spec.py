@@ -8,7 +8,8 @@ from pathlib import Path
 import tomlkit
 from attrs import asdict, frozen
 
-from ..base.tomlfile import Key, TomlFile
+from ..base.tomlfile import TomlFile
+from ..base.userfile import Key
 
 FORMAT = 1
 NAME_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,59}$"

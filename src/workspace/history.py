@@ -15,8 +15,7 @@ from ..sandbox.files import Files
 from ..store.offline import OfflineSession
 from .diff import Change, FileState
 from .patch_format import FOR_READING, Blob, file_patch
-from .snapshots import FOLDER, SnapshotDiff, Snapshots, compare_snapshots, snapshots_path
-from .snapshots import LeftOut as LeftOut
+from .snapshots import FOLDER, LeftOut, SnapshotDiff, Snapshots, compare_snapshots, snapshots_path
 from .turns import TurnSnapshots, paths_named_by_tools, turns_with_snapshots
 from .undo import Undo
 

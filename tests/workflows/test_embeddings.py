@@ -22,7 +22,7 @@ async def test_the_threshold_parts_duplicates_from_their_neighbours(context):
     def reaching(pairs):
         return sum(cosine(a, b) >= least for a, b in pairs)
 
-    # The figures in docs/repo.md.
+    # The figures in docs/guides/repo.md.
     assert reaching(zip(firsts, duplicates, strict=True)) == 16
     assert reaching(zip(firsts, neighbours, strict=True)) <= 6
     assert reaching(itertools.combinations(firsts, 2)) <= 1

@@ -11,7 +11,7 @@ from support import needs
 from workflows.stand_in import REPO
 from workflows.upkeep import CALC, JUDGEMENT, SPEC
 
-from oarlock.base.tomlfile import structure
+from oarlock.base.structuring import structure
 from oarlock.workflows.forge.client import Issue, Pull, Repository
 from oarlock.workflows.spec import Spec
 

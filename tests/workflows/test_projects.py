@@ -6,7 +6,7 @@ from pathlib import Path
 from support import needs
 from workflows.upkeep import SPEC
 
-from oarlock.base.tomlfile import structure
+from oarlock.base.structuring import structure
 from oarlock.workflows.spec import Spec, load_spec
 
 pytestmark = needs("git")

@@ -22,11 +22,7 @@ from ...config.extension_sources import GROUP, MAIN, ExtensionSource, entry_poin
 from ...config.keys import without_secrets
 from ...config.settings import Settings
 from .packages import uv_tool_words
-from .requirements import identity
-from .requirements import installed
-from .requirements import is_path
-from .requirements import name_of
-from .requirements import was_installed_from
+from .requirements import installed, is_path, name_of, was_installed_from
 
 RequirementState = Literal["ok", "missing", "mismatch", "undeclared", "not understood", "broken"]
 

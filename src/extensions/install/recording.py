@@ -11,7 +11,7 @@ from ...base.errors import ConfigError, suggest
 from ...config import editing
 from ...config.extension_sources import entry_points
 from ...config.settings import Settings
-from .declared import identity, installed, is_path, name_of
+from .requirements import identity, installed, is_path, name_of
 
 
 class PackageRemoval(NamedTuple):

@@ -10,7 +10,8 @@ from typing import Annotated
 from ...base.errors import RefusedError, suggest
 from ...base.userfile import open_binary, prose_notice
 from ...config.extension_sources import subfolders
-from ...config.settings import PROJECT_FOLDER, Settings
+from ...config.locations import PROJECT_FOLDER
+from ...config.settings import Settings
 from ...tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 from ..skill_calls import SKILL_CALL_PREFIX
 from ..skill_folders import skill_folders

@@ -13,7 +13,7 @@ import trio
 from ... import __version__
 from ...base.errors import ConfigError, OarlockError
 from ...base.text import one_line, to_json, well_formed
-from ...config.settings import url_fault
+from ...config.urls import url_fault
 from ...core.messages import Json
 from ...core.model import Endpoint
 from ...providers.failures import classify

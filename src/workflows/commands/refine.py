@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from ...base.errors import ConfigError, RefusedError
+from ...base.structuring import structure
 from ...base.text import well_formed
-from ...base.tomlfile import structure
 from ...core.messages import Json
 from ..context import RepoContext
 from ..database import digest_of

@@ -8,8 +8,9 @@ from ....base.folders import Folders
 from ....config.extension_sources import GROUP, find_sources
 from ....config.settings import layered
 from ....extensions.install import packages
-from ....extensions.install.declared import RequirementStatus, installed, survey
+from ....extensions.install.declared import RequirementStatus, survey
 from ....extensions.install.recording import forget_package, parse_requirement, record_package
+from ....extensions.install.requirements import installed
 from ...output.console import exit_status_for, print_json, print_line, print_notice, print_table
 from ...parsing import AsJson, Workspace, argument, new_app
 from ...settings import resolve_workspace, workspace_settings

@@ -8,10 +8,11 @@ from typer import Option
 
 from ....base.errors import ConfigError
 from ....base.folders import Folders
+from ....config.apis import APIS
 from ....config.models.model_config import ModelConfig
 from ....config.models.presets import PRESETS, Preset
-from ....config.options import APIS
-from ....config.settings import Settings, name_fault, url_fault
+from ....config.settings import Settings, name_fault
+from ....config.urls import url_fault
 from ....providers.onboarding import CUSTOM, EMBEDDED, Onboarding, SetupChoices, SetupResult
 from ...output.console import STDIN, print_json, print_line, print_notice, print_table
 from ...parsing import AsJson, new_app, option, switch

@@ -10,8 +10,9 @@ from ....base.errors import ConfigError
 from ....base.folders import Folders
 from ....base.text import count, visible
 from ....config.keys import is_literal, without_secrets
+from ....config.locations import PROJECT_FOLDER
 from ....config.mcp_editing import EditedConfig, add_server, anchor_paths, remove_server
-from ....config.settings import PROJECT_FOLDER, Settings
+from ....config.settings import Settings
 from ....config.trust import trust_command
 from ...output.console import exit_status_for, print_json, print_line, print_notice, print_table
 from ...parsing import AsJson, Workspace, argument, new_app, option, switch
