@@ -11,7 +11,7 @@ from ..base.text import to_json, well_formed
 from ..core import inputs
 from ..core import records as r
 from ..core.messages import Json, ToolCall, ToolResult
-from ..tools.builtin.ask_user import form_of
+from ..tools.builtin.ask_user import form_fields
 from ..tools.permission import Permission
 from ..tools.registry import ToolRegistry
 from ..tools.tool import Tool, ToolContext, ToolError, ToolKind
@@ -79,14 +79,14 @@ class ApprovalsActor:
     async def _question_about(self, call: ToolCall, grants: frozenset[str]) -> r.Asked | None:
         """Return what a person must be asked, or None if the call may run. Raises ToolError."""
         tool, arguments = self._tools.prepare(call)
-        decision = self._permission.decide(tool.effect, arguments)
+        decision = self._permission.decide(tool.kind, arguments)
         if decision.verdict == "deny":
             raise ToolError(f"Not run: {decision.reason}.", "denied")
         if self._tools.hooks.has_hooks:
             await self._commit_first()
             await self._tools.hooks.before_tool(tool.name, arguments)
-        if tool.effect is ToolKind.ASKS:
-            return r.Asked(call.id, call, arguments["question"], fields=form_of(arguments))
+        if tool.kind is ToolKind.ASKS:
+            return r.Asked(call.id, call, arguments["question"], fields=form_fields(arguments))
         if decision.verdict == "allow":
             return None
         grant = _grant_for(tool, arguments, self._permission.isolated)
@@ -128,9 +128,9 @@ def _grant_for(tool: Tool, arguments: Json, isolated: bool) -> str:
 
     These names are stored in the journal, so their form must not change.
     """
-    if tool.effect is ToolKind.ACTS:
+    if tool.kind is ToolKind.ACTS:
         return to_json(["tool", tool.name])
-    if tool.effect is ToolKind.CHANGES:
+    if tool.kind is ToolKind.CHANGES:
         action = "delete" if tool.name == "delete" else "change"
         return to_json([action, arguments.get("path", tool.name)])
     return to_json([tool.name, arguments["command"], bool(arguments.get("network")), isolated])

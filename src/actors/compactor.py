@@ -116,7 +116,7 @@ class Compactor:
             path.write_text(well_formed(compaction.history_text(messages)), "utf-8")
         except OSError:
             return ""  # the journal still has it, and the turn can go on
-        return self._logs.shown(path)
+        return self._logs.sandbox_path(path)
 
 
 def _is_finished(summary: AssistantMessage) -> bool:

@@ -78,7 +78,9 @@ class ToolsActor:
             partial_output = output
 
         show = partial(self._publish_output, call)
-        context = self._context._replace(call_id=call.id, keep=keep, show=show)
+        context = self._context._replace(
+            call_id=call.id, keep_partial_output=keep, show_live_output=show
+        )
         with job.interrupt:
             output, error = await self._call_tool(call, context)
             keep(ToolOutput("", output.details))  # a hook may be there to hide the text

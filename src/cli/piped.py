@@ -11,7 +11,7 @@ import termios
 
 from ..base.errors import ConfigError
 from ..base.text import human_size, well_formed
-from ..tools.files.textfile import Text, has_undecoded_bytes, is_binary
+from ..tools.files.textfile import DecodedFile, has_undecoded_bytes, is_binary
 from .output.console import STDIN, print_notice
 
 MAX_STDIN_BYTES = 1_000_000
@@ -63,7 +63,7 @@ def _read_stdin(size: int = -1) -> bytes:
 
 
 def _decode(data: bytes) -> str:
-    text = Text.decode(data).text
+    text = DecodedFile.decode(data).text
     if has_undecoded_bytes(text):
         print_notice("stdin is not UTF-8, so some characters are lost. Convert it with iconv.")
     return well_formed(text)

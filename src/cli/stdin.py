@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from ..base.errors import ConfigError, RefusedError, ungrouped
-from ..control.lines import CommandReply, LineSplitter, carry_out, reply_to
+from ..control.lines import CommandReply, LineSplitter, await_reply, handle_line
 from ..core.messages import Json
 from ..runtime.commands import CommandHandler
 from ..runtime.session import Result, Session, live_session_of
@@ -55,7 +55,7 @@ class StdinCommands:
         while prompt is None:
             if not await self._wait_for_line():
                 raise ConfigError("stdin ended with no prompt command. Send one, or give PROMPT.")
-            await self._reply(await carry_out(self._lines.popleft(), accept_prompt))
+            await self._reply(await handle_line(self._lines.popleft(), accept_prompt))
         return prompt
 
     async def _handle_commands(self, session: Session, nursery: trio.Nursery) -> None:
@@ -63,14 +63,14 @@ class StdinCommands:
         with self._cancel_when_turn_ends():
             await anext(session.events())  # the first event shows that the turn has begun
         while await self._wait_for_line():
-            outcome = await carry_out(self._lines.popleft(), handler.handle)
+            outcome = await handle_line(self._lines.popleft(), handler.handle)
             if outcome.until:  # its reply must wait for something, and later commands need not
                 nursery.start_soon(self._reply, outcome)
             else:
                 await self._reply(outcome)
 
     async def _reply(self, outcome: CommandReply) -> None:
-        await self._print_reply(await reply_to(outcome))
+        await self._print_reply(await await_reply(outcome))
 
     async def _wait_for_line(self) -> bool:
         """Read until a whole line is waiting. Return False if no more will come."""

@@ -25,7 +25,7 @@ from ..base.tomlfile import TomlFile
 from ..base.userfile import encoding_of
 from .layers import merge
 from .locations import may_exist, user_config
-from .settings import Settings, checked, layered
+from .settings import Settings, load_layer, load_layers
 
 Table = dict[str, Any]
 Edit = Callable[[TomlFile], bytes]  # returns the file's new content
@@ -37,7 +37,7 @@ def preview(folders: Folders, additions: Table) -> Settings:
     """Return the settings outside any project, as `add` would leave them. Raises ConfigError."""
     old = _read_or_empty(user_config(folders))
     new = TomlFile(old.path, _with_additions(old, additions))
-    return layered(folders, project=None, own=new)
+    return load_layers(folders, project=None, own=new)
 
 
 def add(folders: Folders, additions: Table) -> bool:
@@ -55,16 +55,16 @@ def change(path: Path, edit: Edit, mode: int = _PRIVATE_MODE) -> bool:
     """Apply `edit`, and return whether the file changed. A file that is new gets `mode`."""
     with locked_folder(path.parent):
         old = _read_or_empty(path)
-        checked(old)
+        load_layer(old)
         new = TomlFile(path, edit(old))
-        checked(new)
+        load_layer(new)
         if new.content == old.content:
             return False
         _save(new, mode)
     return True
 
 
-def adding(table: str, name: str, content: Table) -> Edit:
+def table_addition(table: str, name: str, content: Table) -> Edit:
     """Return an edit that adds the table [table.name]."""
 
     def edit(file: TomlFile) -> bytes:
@@ -75,7 +75,7 @@ def adding(table: str, name: str, content: Table) -> Edit:
     return edit
 
 
-def removing(table: str, name: str) -> Edit:
+def table_removal(table: str, name: str) -> Edit:
     """Return an edit that removes the table [table.name]."""
 
     def edit(file: TomlFile) -> bytes:
@@ -87,7 +87,7 @@ def removing(table: str, name: str) -> Edit:
     return edit
 
 
-def listing(key: str, drop: Callable[[str], bool], add: str = "") -> Edit:
+def list_edit(key: str, drop: Callable[[str], bool], add: str = "") -> Edit:
     """Return an edit that drops items from the top-level list `key`, and appends `add` to it.
 
     If the list has `add` already, that stays where it is.

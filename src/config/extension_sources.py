@@ -14,8 +14,8 @@ from ..base.folders import Folders
 from ..base.userfile import open_binary
 from .locations import PROJECT_FOLDER
 
-GROUP = "oarlock.extensions"  # of entry points
-MAIN = "extension.py"
+ENTRY_POINT_GROUP = "oarlock.extensions"  # of entry points
+MAIN_FILE = "extension.py"
 
 
 class ExtensionSource(NamedTuple):
@@ -27,7 +27,7 @@ class ExtensionSource(NamedTuple):
     # A folder's Python files, by their paths within it. The content is carried here so that what
     # runs is what was trusted, on any machine.
     files: tuple[tuple[str, bytes], ...] = ()
-    fault: str = ""  # why the folder could not be read
+    error: str = ""  # why the folder could not be read
 
 
 def any_extension(folders: Folders, workspace: str) -> bool:
@@ -47,8 +47,8 @@ def find_sources(
     Of two with one name, the later counts. Raises ConfigError if a given folder is no extension.
     """
     for folder in given:
-        if not os.path.isfile(f"{folder}/{MAIN}"):
-            raise ConfigError(f"-e {folder}: it has no {MAIN}. Name the folder that does.")
+        if not os.path.isfile(f"{folder}/{MAIN_FILE}"):
+            raise ConfigError(f"-e {folder}: it has no {MAIN_FILE}. Name the folder that does.")
     sources = list(entry_points())
     sources += [_from_folder(folder) for folder in subfolders(folders.config / "extensions")]
     sources += _from_project(folders, workspace)
@@ -86,11 +86,11 @@ def _read_from_disk(path: Path) -> bytes:
 
 def _from_folder(folder: Path, read: Callable[[Path], bytes] = _read_from_disk) -> ExtensionSource:
     try:
-        paths = dict.fromkeys([folder / MAIN, *_python_files(folder)])
+        paths = dict.fromkeys([folder / MAIN_FILE, *_python_files(folder)])
         files = tuple((str(path.relative_to(folder)), read(path)) for path in paths)
     except OSError as error:
         problem = f"cannot read {error.filename}: {error.strerror}"
-        return ExtensionSource(folder.name, str(folder), fault=problem)
+        return ExtensionSource(folder.name, str(folder), error=problem)
     return ExtensionSource(folder.name, str(folder), files=files)
 
 
@@ -113,7 +113,7 @@ def entry_points() -> tuple[ExtensionSource, ...]:
     by_name: dict[str, ExtensionSource] = {}
     for folder in metadata_folders:
         package = PathDistribution(folder)
-        for point in package.entry_points.select(group=GROUP):
+        for point in package.entry_points.select(group=ENTRY_POINT_GROUP):
             by_name.setdefault(point.name, ExtensionSource(point.name, package.name, point.value))
     return tuple(sorted(by_name.values()))
 
@@ -132,6 +132,6 @@ def _metadata_folders_with_extensions() -> Iterator[Path]:
 def _names_group(metadata_folder: str) -> bool:
     try:
         with open(f"{metadata_folder}/entry_points.txt", "rb", buffering=0) as file:
-            return GROUP.encode() in file.read()
+            return ENTRY_POINT_GROUP.encode() in file.read()
     except OSError:
         return False

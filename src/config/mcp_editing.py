@@ -15,7 +15,7 @@ from ..base.folders import Folders
 from ..base.tomlfile import TomlFile
 from . import editing, trust
 from .locations import PROJECT_FOLDER
-from .mcp_servers import given_servers
+from .mcp_servers import parse_servers
 
 _PROJECT_FILE_MODE = 0o644
 
@@ -28,12 +28,12 @@ class EditedConfig(NamedTuple):
 def add_server(
     folders: Folders, project: str | None, name: str, table: dict[str, Any]
 ) -> EditedConfig:
-    given_servers({name: table})  # this raises ConfigError if the table is wrong
-    return _edit(folders, project, editing.adding("mcp", name, table))
+    parse_servers({name: table})  # this raises ConfigError if the table is wrong
+    return _edit(folders, project, editing.table_addition("mcp", name, table))
 
 
 def remove_server(folders: Folders, project: str | None, name: str) -> EditedConfig:
-    return _edit(folders, project, editing.removing("mcp", name))
+    return _edit(folders, project, editing.table_removal("mcp", name))
 
 
 def anchor_paths(command: Sequence[str], project: str | None) -> list[str]:
@@ -77,7 +77,7 @@ def _edit(folders: Folders, project: str | None, edit: Callable[[TomlFile], byte
     # The user's own change keeps a project trusted, and a project with nothing else in it becomes
     # so. Anything else in an untrusted project has not been reviewed.
     before = trust.ProjectTrust(folders, project)
-    was_trusted = not before.changes(trust.recorded(folders, project) or {})
+    was_trusted = not before.changes(trust.trusted_digests(folders, project) or {})
     editing.change(path, edit, _PROJECT_FILE_MODE)
     if was_trusted:
         trust.grant(folders, trust.ProjectTrust(folders, project))

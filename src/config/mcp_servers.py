@@ -13,7 +13,7 @@ from ..base.errors import ConfigError
 from ..base.values import frozen
 from .keys import is_header_name
 from .layers import KeyProblem
-from .urls import url_fault
+from .urls import url_problem
 
 
 @frozen
@@ -31,7 +31,7 @@ class McpServer:
     folder: str = field(default="", metadata={"internal": True})  # where `command` starts
 
 
-def given_servers(tables: Mapping[str, McpServer | Mapping[str, Any]]) -> Mapping[str, McpServer]:
+def parse_servers(tables: Mapping[str, McpServer | Mapping[str, Any]]) -> Mapping[str, McpServer]:
     """Parse and check the servers that a session's options give. Raises ConfigError."""
     servers = {name: _to_server(name, table) for name, table in tables.items()}
     problems = [*server_problems(servers), *merged_server_problems(servers)]
@@ -51,7 +51,7 @@ def server_problems(servers: Mapping[str, McpServer]) -> Iterator[KeyProblem]:
             problem = 'this is no command; write it like ["server", "--stdio"]'
             yield KeyProblem((*key, "command"), problem)
         if server.url is not None:
-            problem = url_fault(server.url)
+            problem = url_problem(server.url)
             if problem:
                 yield KeyProblem((*key, "url"), problem)
         if not 0 < server.timeout < math.inf:

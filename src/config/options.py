@@ -20,7 +20,7 @@ from ..core.check import Check, Checker
 from ..core.messages import Json
 from ..core.model import THINKING_LEVELS
 from .apis import APIS
-from .mcp_servers import McpServer, given_servers
+from .mcp_servers import McpServer, parse_servers
 
 PERMISSIONS = ("read-only", "ask", "auto", "allow")
 ON_ASK = ("deny", "wait", "park")
@@ -106,7 +106,7 @@ class Options:
         model: `PROVIDER/ID`, or `local` for the embedded model. With `base_url`, it is a bare id.
         base_url: The address of an endpoint that is not in config.toml. Its key is read from
             OARLOCK_API_KEY.
-        api: The wire API that the endpoint speaks, which is one of `APIS`.
+        api: The wire API that the endpoint speaks, such as "anthropic-messages".
         context_window: How many tokens the model can read, written like 32000, "128k" or "1m".
         thinking: How hard the model thinks: off, minimal, low, medium, high, xhigh or max.
         temperature: The sampling temperature, which is 0 or more.
@@ -145,11 +145,11 @@ class Options:
     thinking: str | None = field(default=None, metadata=_KEPT_WITH_MODEL)
     temperature: float | None = field(default=None, metadata=_KEPT)
     seed: int | None = field(default=None, metadata=_KEPT)
-    sandbox: str = "auto"  # is not kept: the user must ask each time to go without isolation
+    sandbox: str = "auto"  # A resume does not keep this: the user must ask for "none" each time.
     policy: str | None = field(default=None, converter=_to_path, metadata=_KEPT)
     permission: str | None = field(default=None, metadata=_KEPT)
     on_ask: str | None = field(default=None, metadata=_KEPT)
-    unsafe_no_ask: bool = False  # is not kept, for the same reason as `sandbox`
+    unsafe_no_ask: bool = False  # A resume does not keep this either.
     tools: tuple[str, ...] | None = field(default=None, converter=_to_names, metadata=_KEPT)
     max_steps: int | None = 200
     max_seconds: float | None = None
@@ -161,7 +161,7 @@ class Options:
     output_schema: Json | None = field(default=None, metadata=_KEPT)
     snapshots: bool = True
     extensions: tuple[str, ...] = field(default=(), converter=_to_folders)
-    mcp: Mapping[str, McpServer] = field(factory=dict, converter=given_servers)
+    mcp: Mapping[str, McpServer] = field(factory=dict, converter=parse_servers)
     name: str | None = None
     resume: str | None = None
 
@@ -230,7 +230,7 @@ def without_model(options: Options) -> Options:
     return evolve(options, model=None, base_url=None, api=None, context_window=None)
 
 
-def to_keep(options: Options, model: str) -> Json:
+def options_to_store(options: Options, model: str) -> Json:
     """Return the options to store with a session, for a later resume to take over."""
     names = _names_kept("always", "same endpoint", "same model")
     kept = {name: getattr(options, name) for name in names}
@@ -244,7 +244,9 @@ def to_keep(options: Options, model: str) -> Json:
     return {name: value for name, value in kept.items() if value is not None}
 
 
-def resumed(options: Options, kept: Json, is_configured: Callable[[str], bool]) -> Options:
+def with_kept_options(
+    options: Options, kept: Json, is_configured: Callable[[str], bool]
+) -> Options:
     """Fill in the options that were not given from those that `to_keep` stored."""
     if not options.model:
         names = _names_kept("always", "same endpoint", "same model")

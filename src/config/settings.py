@@ -22,7 +22,7 @@ from attrs import Factory, evolve, field, fields
 from ..base.errors import ConfigError, suggest
 from ..base.folders import Folders
 from ..base.values import frozen
-from ..sandbox.policy.definition import BUILT_IN
+from ..sandbox.policy.definition import BUILT_IN_POLICIES
 from .layers import KeyProblem, merged, origin
 from .locations import (
     CONFIG_VARIABLE,
@@ -88,7 +88,7 @@ class Settings:
         """Return the name of a built-in policy, or the path of a policy file."""
         if self.policy is None:
             return "default"
-        if self.policy in BUILT_IN:
+        if self.policy in BUILT_IN_POLICIES:
             return self.policy
         return self.file_of("policy").beside(self.policy)
 
@@ -123,12 +123,12 @@ def load_settings(folders: Folders, workspace: str) -> Settings:
 
     known_keys = [setting.name for setting in fields(Settings)]
     project = project_layer(folders, workspace, known_keys)
-    settings = layered(folders, project.config, workspace=workspace)
+    settings = load_layers(folders, project.config, workspace=workspace)
     policy_content = project.contents.get(str(settings.default_policy))
     return evolve(settings, notices=project.notices, policy_content=policy_content)
 
 
-def layered(
+def load_layers(
     folders: Folders, project: TomlFile | None, own: TomlFile | None = None, workspace: str = ""
 ) -> Settings:
     """Combine the user's file, `project` and the named file. `own` stands in for the user's."""
@@ -155,7 +155,7 @@ def with_providers(settings: Settings, provided: Sequence[TomlFile]) -> Settings
     return settings
 
 
-def checked(file: TomlFile) -> Settings:
+def load_layer(file: TomlFile) -> Settings:
     """Return the settings of one layer alone. Raises ConfigError."""
     settings = file.structure(Settings)
     problem = next(_problems_in_one_file(settings), None)
@@ -182,7 +182,7 @@ def _combine(folders: Folders, files: Sequence[TomlFile]) -> Settings:
     from ..base.structuring import structure
 
     # Each file is checked alone, so that a mistake counts even where another layer overrides it.
-    layers = [checked(file) for file in files]
+    layers = [load_layer(file) for file in files]
     settings = layers[0] if len(layers) == 1 else structure(merged(files), Settings)
     settings = evolve(settings, folders=folders, files=tuple(files))
     _raise_first(settings, merged_server_problems(settings.mcp))
@@ -195,14 +195,14 @@ def _combine(folders: Folders, files: Sequence[TomlFile]) -> Settings:
 # Finding mistakes
 
 
-def name_fault(name: str) -> str:
+def provider_name_problem(name: str) -> str:
     """Return what is wrong with a provider's name, or "" if nothing is."""
     if name.strip() and name.isprintable() and "/" not in name:
         return ""
     return "a provider's name cannot be empty or have a / in it; choose another"
 
 
-def model_fault(model: str, settings: Settings) -> str:
+def model_problem(model: str, settings: Settings) -> str:
     """Return what is wrong with a reference to a model, or "" if nothing is."""
     if model == "local":
         return ""
@@ -235,7 +235,7 @@ def _problems_in_one_file(settings: Settings) -> Iterator[KeyProblem]:
             yield KeyProblem(key, "this is not a path; correct or remove it")
     yield from server_problems(settings.mcp)
     for name, provider in settings.providers.items():
-        problem = name_fault(name)
+        problem = provider_name_problem(name)
         if problem:
             yield KeyProblem(("providers", name), problem)
         yield from provider_problems(("providers", name), provider)
@@ -247,7 +247,7 @@ def _unresolved_references(settings: Settings) -> Iterator[KeyProblem]:
         if provider.base_url is None and name not in PRESETS:
             yield KeyProblem(("providers", name, "base_url"), _missing_address(name))
     if settings.model is not None:
-        problem = model_fault(settings.model, settings)
+        problem = model_problem(settings.model, settings)
         if problem:
             yield KeyProblem(("model",), problem)
 

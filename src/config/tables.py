@@ -18,7 +18,7 @@ from .apis import APIS
 from .keys import is_header_name
 from .layers import KeyProblem
 from .options import parse_window
-from .urls import url_fault
+from .urls import url_problem
 
 if TYPE_CHECKING:
     from ..base.userfile import Key
@@ -115,7 +115,7 @@ def _endpoint_problems(key: Key, table: EndpointSettings) -> Iterator[KeyProblem
     if table.api is not None and table.api not in APIS:
         yield KeyProblem((*key, "api"), f"unknown API {table.api!r}; {suggest(table.api, APIS)}")
     if table.base_url is not None:
-        problem = url_fault(table.base_url)
+        problem = url_problem(table.base_url)
         if problem:
             yield KeyProblem((*key, "base_url"), problem)
     if not all(is_header_name(name) for name in table.headers):

@@ -25,10 +25,10 @@ from ..base.text import one_line
 from ..base.tomlfile import TomlFile
 from ..base.userfile import Key
 from ..sandbox.paths import within, workspace_key
-from ..sandbox.policy.definition import BUILT_IN
+from ..sandbox.policy.definition import BUILT_IN_POLICIES
 from .locations import CONFIG_FILE, PROJECT_FOLDER, SKILLS_FOLDER, named_config
 
-COVERED = (PROJECT_FOLDER, SKILLS_FOLDER)
+TRUSTED_FOLDERS = (PROJECT_FOLDER, SKILLS_FOLDER)
 _MAX_ENTRIES = 10_000
 _MAX_READ_BYTES = 4 << 20
 
@@ -131,7 +131,7 @@ def _project_folders(folders: Folders, workspace: str) -> list[str]:
     users_skills = os.path.expanduser(f"~/{SKILLS_FOLDER}")
     users_own = {os.path.realpath(folder) for folder in (*folders, users_skills)}
     names = []
-    for name in COVERED:
+    for name in TRUSTED_FOLDERS:
         path = f"{workspace}/{name}"
         if os.path.lexists(path) and os.path.realpath(path) not in users_own:
             names.append(name)
@@ -141,16 +141,16 @@ def _project_folders(folders: Folders, workspace: str) -> list[str]:
 # The files that a project's config.toml names
 
 
-def values(data: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
+def strings_in(data: Any, key: Key = ()) -> Iterator[tuple[Key, str]]:
     """Yield each string in a TOML file's data, with its key."""
     if isinstance(data, str):
         yield key, data
     elif isinstance(data, dict):
         for name, value in data.items():
-            yield from values(value, (*key, name))
+            yield from strings_in(value, (*key, name))
     elif isinstance(data, list):
         for index, value in enumerate(data):
-            yield from values(value, (*key, index))
+            yield from strings_in(value, (*key, index))
 
 
 def is_secret(key: Key) -> bool:
@@ -177,10 +177,10 @@ def _is_server_command(key: Key) -> bool:
 
 def _files_named(config: TomlFile, workspace: str) -> Iterator[str]:
     """Yield the policy, the model, and the scripts that `config` would run on the host."""
-    for key, value in values(config.data):
+    for key, value in strings_in(config.data):
         if "\0" in value:
             continue
-        is_policy_file = key == ("policy",) and value not in BUILT_IN
+        is_policy_file = key == ("policy",) and value not in BUILT_IN_POLICIES
         if is_policy_file or key == ("local", "gguf"):
             yield str(config.beside(value))
         elif _may_be_command(key) and value.startswith("!"):
@@ -211,7 +211,7 @@ def is_trusted(folders: Folders, workspace: str) -> bool:
 def trusted_project(folders: Folders, workspace: str) -> ProjectTrust | None:
     """Return a reading of the project, if it is as it was trusted."""
     workspace = os.path.realpath(workspace)
-    trusted = recorded(folders, workspace)
+    trusted = trusted_digests(folders, workspace)
     if trusted is None:
         return None
     try:
@@ -223,7 +223,7 @@ def trusted_project(folders: Folders, workspace: str) -> ProjectTrust | None:
     return project
 
 
-def recorded(folders: Folders, workspace: str) -> dict[str, str] | None:
+def trusted_digests(folders: Folders, workspace: str) -> dict[str, str] | None:
     """Return the digests that the user trusted, or None if there is no readable record."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         record = json.loads(_record_path(folders, workspace).read_bytes())
@@ -273,7 +273,7 @@ def project_layer(folders: Folders, workspace: str, known_keys: Sequence[str]) -
     workspace = os.path.realpath(workspace)
     if PROJECT_FOLDER not in _project_folders(folders, workspace):
         return ProjectLayer()
-    trusted = recorded(folders, workspace)
+    trusted = trusted_digests(folders, workspace)
     if trusted is None:
         return _ignored_layer("This project is not trusted", workspace, known_keys)
     try:

@@ -8,7 +8,7 @@ from ..base.errors import ConfigError
 from ..base.folders import Folders
 from . import trust
 from .keys import is_literal, without_secrets
-from .settings import layered
+from .settings import load_layers
 
 
 class TrustReview(NamedTuple):
@@ -29,16 +29,16 @@ def trust_project(folders: Folders, workspace: str) -> TrustReview:
     """Trust the project as it is now, and return what that covers. Raises ConfigError."""
     project = trust.ProjectTrust(folders, workspace)
     if not project.digests:
-        covered = " or ".join(trust.COVERED)
+        covered = " or ".join(trust.TRUSTED_FOLDERS)
         raise ConfigError(f"{workspace} has no {covered}, so there is nothing to trust.")
-    layered(folders, project.config())  # a wrong file is refused: it would stop every run here
+    load_layers(folders, project.config())  # a wrong file is refused: it would stop every run here
     review = _review(folders, project)
     trust.grant(folders, project)
     return review._replace(trusted=True)
 
 
 def _review(folders: Folders, project: trust.ProjectTrust) -> TrustReview:
-    trusted_digests = trust.recorded(folders, project.workspace)
+    trusted_digests = trust.trusted_digests(folders, project.workspace)
     changed = []
     if trusted_digests is not None:
         changed = project.changes(trusted_digests)
@@ -56,7 +56,7 @@ def _settings_without_secrets(project: trust.ProjectTrust) -> dict[str, str]:
     if config is None:
         return {}
     settings = {}
-    for key, value in trust.values(config.data):
+    for key, value in trust.strings_in(config.data):
         if trust.is_secret(key) and is_literal(value):
             value = "(written in the file, where the agent can read it)"
         elif key[-1] == "base_url":

@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 
-def url_fault(url: str) -> str:
+def url_problem(url: str) -> str:
     """Return what is wrong with `url`, or "" if nothing is."""
     if _is_http_url(url):
         return ""

@@ -17,7 +17,7 @@ from .target import SessionTarget
 
 def agent_name(target: SessionTarget) -> str:
     """Return the `agent` that the session's own events have. In a batch it is the task's id."""
-    name: str = (target.live or {}).get("task", GENERAL)
+    name: str = (target.ps_entry or {}).get("task", GENERAL)
     return name
 
 
@@ -35,15 +35,15 @@ def follow_events(
         yield event
 
     try:
-        with reading(target.state, target.id) as stored:
+        with reading(target.state_folder, target.id) as stored:
             for event in stored.events():
                 if event.data["seq"] > after:
                     yield evolve(event, agent=agent)
-            if stored.state.in_turn and not is_held(target.state, target.id):
+            if stored.state.in_turn and not is_held(target.state_folder, target.id):
                 remedy = f"To continue: oarlock run --resume {target.id}"
                 notify(f"its process ended in mid-turn. {remedy}")
     except ConfigError:
-        if not target.live:  # a batch is live, but is in no journal
+        if not target.ps_entry:  # a batch is live, but is in no journal
             raise
 
 

@@ -64,7 +64,7 @@ class LineSplitter:
         self._is_too_long = False
 
 
-async def carry_out(
+async def handle_line(
     line: bytes | None, handle: HandleCommand, state_folder: Path | None = None
 ) -> CommandReply:
     """Give a line's command to `handle`. Whatever goes wrong becomes a reply, and harms no run.
@@ -82,7 +82,7 @@ async def carry_out(
     return reply._replace(fields={"ok": True} | reply.fields | echoed)
 
 
-async def reply_to(reply: CommandReply, state_folder: Path | None = None) -> Json:
+async def await_reply(reply: CommandReply, state_folder: Path | None = None) -> Json:
     """Wait until the reply is due, and return its fields."""
     if reply.until:
         try:

@@ -15,27 +15,27 @@ _SHORTEST_PREFIX_IN_BATCH = 6
 _SHOWN_MATCHES = 5
 
 
-class Located:
+class SessionLocation:
     """This says where a session is, given its id, its name, or the start of its id.
 
     Making one raises ConfigError if there is no such session, or if there are several.
     """
 
     def __init__(self, reference: str) -> None:
-        self.state = Folders.find().state  # the folder of the session's journal
-        self.live: Json | None = None  # its entry in `ps`, if it is live
+        self.state_folder = Folders.find().state  # the folder of the session's journal
+        self.ps_entry: Json | None = None  # its entry in `ps`, if it is live
         self.silent: list[str] = []  # a warning for each process that did not answer
         self._socket: Path | None = None
 
-        match = _find_live(self.state, reference, self.silent)
+        match = _find_live(self.state_folder, reference, self.silent)
         if match is None:
-            self.id = _stored_id(self.state, reference)
+            self.id = _stored_id(self.state_folder, reference)
             return
         self.id = match.session["id"]
-        self.live = match.session
+        self.ps_entry = match.session
         self._socket = match.socket
         if _is_in_batch(match.session):
-            self.state = Path(match.session["journal"])
+            self.state_folder = Path(match.session["journal"])
 
     def connect(self) -> ControlClient | None:
         """Return a connection to the session's process, or None if it has none any more."""

@@ -20,7 +20,7 @@ OFFLINE_COMMANDS: tuple[CommandName, ...] = ("withdraw", "approve", "reject", "a
 def apply_command(state_folder: Path, session_id: str, command: ControlCommand) -> None:
     """Store one of `OFFLINE_COMMANDS`. Raises RefusedError where a live session would."""
     with editing(state_folder, session_id) as session:
-        session.command(_as_input(command, session.state.question))
+        session.apply_command(_as_input(command, session.state.question))
 
 
 def describe_waiting(state_folder: Path, session_id: str) -> Json:

@@ -16,7 +16,7 @@ from ..base.folders import private_folder
 from ..base.text import to_json
 from .address import new_socket_name, short_path, socket_folder
 from .client import remove_stale_sockets
-from .lines import CommandReply, HandleCommand, LineSplitter, carry_out, reply_to
+from .lines import CommandReply, HandleCommand, LineSplitter, await_reply, handle_line
 
 _LAST_REPLIES_SECONDS = 0.25
 _BACKLOG = 128
@@ -59,7 +59,7 @@ class ControlServer:
                 for line in await client.receive_lines():
                     sent = trio.Event()
                     self._unsent_replies.add(sent)
-                    reply = await carry_out(line, self._handle, state_folder)
+                    reply = await handle_line(line, self._handle, state_folder)
                     if reply.until:
                         delayed_replies.start_soon(self._send, client, reply, sent)
                     else:
@@ -93,7 +93,7 @@ class _Client:
         return self._splitter.feed(bytes(data))
 
     async def send(self, reply: CommandReply) -> None:
-        fields = await reply_to(reply, self._state_folder)
+        fields = await await_reply(reply, self._state_folder)
         with suppress(*_DISCONNECTED):
             async with self._sending:
                 await self._send_line(to_json(fields))

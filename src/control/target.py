@@ -11,19 +11,19 @@ from typing import Any
 from ..base.errors import OarlockError, RefusedError
 from .client import ControlClient, Json, NoAnswerError
 from .commands import CommandName, ControlCommand, parse_command
-from .lookup import Located
+from .lookup import SessionLocation
 
 
-class SessionTarget(Located):
+class SessionTarget(SessionLocation):
     """This is a session as the command line addresses it, running or not."""
 
-    def waiting(self) -> Json:
+    def describe_waiting(self) -> Json:
         """Return the session's open `request` and its `queue` of undelivered messages."""
-        if self.live:
-            return self.live
+        if self.ps_entry:
+            return self.ps_entry
         from . import offline
 
-        return offline.describe_waiting(self.state, self.id)
+        return offline.describe_waiting(self.state_folder, self.id)
 
     def send(self, name: CommandName, **fields: Any) -> Json:
         """Return the reply to a command. It has `stored` if the session is not running."""
@@ -45,7 +45,7 @@ class SessionTarget(Located):
             from . import offline
 
             # The process may have stored the message just before it ended.
-            reply = offline.repeat_steer(self.state, self.id, command)
+            reply = offline.repeat_steer(self.state_folder, self.id, command)
             if reply:
                 return reply
             if isinstance(error, NoAnswerError):
@@ -57,10 +57,10 @@ class SessionTarget(Located):
         from . import offline
 
         if command.name in offline.OFFLINE_COMMANDS:
-            offline.apply_command(self.state, self.id, command)
+            offline.apply_command(self.state_folder, self.id, command)
             return {"ok": True}
         if command.name == "steer":
-            reply = offline.repeat_steer(self.state, self.id, command)
+            reply = offline.repeat_steer(self.state_folder, self.id, command)
             if reply:
                 return reply
         if self.silent:  # the session may be running in that process

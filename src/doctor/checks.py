@@ -21,10 +21,10 @@ CHECKS: dict[str, DoctorCheck] = {
     "skills": plugins.check_skills,
     "mcp": plugins.check_mcp,
     "python": plugins.check_python,
-    "sandbox": host.sandbox,
+    "sandbox": host.check_sandbox,
     "state": host.check_state,
     "sessions": host.check_sessions,
-    "repo": repo.repo,
+    "repo": repo.check_repo,
 }
 
 

@@ -15,7 +15,7 @@ from ..base.errors import SandboxError, StoreError
 from ..base.installation import upgrade_command
 from ..base.text import count, human_size, one_line
 from ..core.records import Asked
-from ..sandbox.backends.registry import ISOLATING, backend_names, load_backend
+from ..sandbox.backends.registry import ISOLATING_BACKENDS, backend_names, load_backend
 from ..sandbox.backends.restrictions import APPARMOR_PROFILE
 from ..store import locks
 from ..store.offline import OfflineSession
@@ -37,10 +37,10 @@ _INSTALL_VERBS = {
 # The sandbox
 
 
-def sandbox(context: DoctorContext) -> Iterator[Finding]:
+def check_sandbox(context: DoctorContext) -> Iterator[Finding]:
     """Try each backend. It is a problem only if none that `auto` may pick works."""
     errors = {name: trio.run(_probe, name) for name in backend_names() if name != "none"}
-    chosen = next((name for name in ISOLATING if errors[name] is None), None)
+    chosen = next((name for name in ISOLATING_BACKENDS if errors[name] is None), None)
     for name, error in errors.items():
         if name == chosen:
             yield ok(f"{name} works, and is what auto picks")
@@ -48,7 +48,7 @@ def sandbox(context: DoctorContext) -> Iterator[Finding]:
             yield ok(f"{name} works")
         elif chosen and name == "namespaces" and APPARMOR_PROFILE in error:
             yield ok(f"AppArmor allows user namespaces to {chosen} alone, which is enough")
-        elif chosen or name not in ISOLATING:
+        elif chosen or name not in ISOLATING_BACKENDS:
             yield warning("environment", f"{name}: {error}", _sandbox_fix(error))
         else:
             yield problem("environment", f"{name}: {error}", _sandbox_fix(error))

@@ -10,13 +10,13 @@ from ..base.folders import Folders
 from ..base.text import one_line
 from ..config.auth import stored_keys
 from ..config.keys import without_secrets
-from ..config.models.endpoints import configured
+from ..config.models.endpoints import configured_endpoint
 from ..config.models.model_config import ModelConfig, default_model
 from ..config.options import Options
-from ..config.settings import Settings, model_fault
+from ..config.settings import Settings, model_problem
 from ..core.model import ModelError
 from ..providers.listing import address, alternatives, is_listed, offered_models
-from ..providers.local.server import INSTALL, is_installed
+from ..providers.local.server import INSTALL_HINT, is_installed
 from .findings import (
     DoctorContext,
     Finding,
@@ -67,8 +67,8 @@ def _check_embedded_model(settings: Settings) -> Finding:
     if not is_installed():
         if settings.model is None:
             return problem("configuration", "no model is configured.", "oarlock init")
-        install_command = INSTALL.split("`")[1]  # the sentence quotes it in backticks
-        text = f"the embedded model is not installed; {INSTALL}."
+        install_command = INSTALL_HINT.split("`")[1]  # the sentence quotes it in backticks
+        text = f"the embedded model is not installed; {INSTALL_HINT}."
         return problem("environment", text, install_command)
     gguf = settings.local.gguf
     if gguf and not os.path.isfile(gguf):
@@ -79,7 +79,9 @@ def _check_embedded_model(settings: Settings) -> Finding:
 
 def _check_served_model(model: ModelConfig) -> Finding:
     try:
-        endpoint = configured(Options(), model.settings, model.provider, model.name, priced=False)
+        endpoint = configured_endpoint(
+            Options(), model.settings, model.provider, model.name, priced=False
+        )
     except ConfigError as error:
         return _explain_config_error(model, error)
     try:
@@ -180,7 +182,7 @@ def _configured_references(settings: Settings) -> list[str]:
         references += [f"{name}/{model}" for model in provider.models]
     for reference in settings.scoped_models:
         names_one_model = "/" in reference and "*" not in reference
-        if names_one_model and not model_fault(reference, settings):
+        if names_one_model and not model_problem(reference, settings):
             references.append(reference)
     return list(dict.fromkeys(references))
 
@@ -189,7 +191,9 @@ def _compare_with_list(models: Sequence[ModelConfig]) -> Iterator[Finding]:
     """Check models that share one endpoint, which is asked only once."""
     first = models[0]
     try:
-        endpoint = configured(Options(), first.settings, first.provider, first.name, priced=False)
+        endpoint = configured_endpoint(
+            Options(), first.settings, first.provider, first.name, priced=False
+        )
         listed = [offered.id for offered in offered_models(endpoint)]
     except (ConfigError, ModelError) as error:
         text = f"the models of {first.provider} were not checked: {error}"

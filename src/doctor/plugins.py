@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from ..base.errors import ConfigError
 from ..base.installation import extra_command, is_uv_tool
 from ..base.text import count
-from ..config.extension_sources import MAIN, ExtensionSource, find_sources
+from ..config.extension_sources import MAIN_FILE, ExtensionSource, find_sources
 from ..config.keys import without_secrets
 from ..config.settings import Settings
 from ..config.trust import trust_command
 from ..extensions.discovery import resolved_server
-from ..extensions.install.declared import RequirementStatus, survey
+from ..extensions.install.declared import RequirementStatus, requirement_statuses
 from ..extensions.mounts import python_link
 from ..extensions.python.loader import LOADED
 from ..extensions.skills.catalog import find_skills
@@ -43,7 +43,7 @@ def check_extensions(context: DoctorContext) -> Iterator[Finding]:
     failed_sources = [source for source in sources if source.name in load_errors]
 
     needing_install = set()
-    for status in survey(settings, sources):
+    for status in requirement_statuses(settings, sources):
         failed_to_load = any(status.name in (each.name, each.origin) for each in failed_sources)
         # A load error says more than the state does, so it is reported instead, below.
         is_wrong = status.state != "ok" and status.name not in load_errors
@@ -77,7 +77,7 @@ def _needs_install(status: RequirementStatus, pip_command: str, uv_command: str)
 
 
 def _wrong_declaration(status: RequirementStatus, settings: Settings) -> Finding:
-    file = os.path.join(status.origin, MAIN)
+    file = os.path.join(status.origin, MAIN_FILE)
     if not os.path.isfile(file):
         file = str(settings.file_of("extensions").path)
     text = f"{status.name}: {status.state}: {status.detail}"
@@ -88,7 +88,7 @@ def _failed_to_load(source: ExtensionSource, error: str) -> Finding:
     if source.target:  # it is a package, which is not the user's to edit
         fix = shell_command("oarlock", "ext", "remove", source.origin)
     else:
-        fix = edit_command(f"{source.origin}/{MAIN}", error)
+        fix = edit_command(f"{source.origin}/{MAIN_FILE}", error)
     return problem("configuration", f"{source.name} is skipped: {error}", fix)
 
 

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _RESCUE = "oarlock repo rescue"
 
 
-def repo(context: DoctorContext) -> Iterator[Finding]:
+def check_repo(context: DoctorContext) -> Iterator[Finding]:
     """Run all of these checks as one check of doctor's, if there is a repo.toml."""
     if not (context.folders.config / "repo.toml").exists():
         return
@@ -77,10 +77,10 @@ def _check_state(context: RepoContext) -> Iterator[Finding]:
         yield ok("nothing has run yet")
         return
     try:
-        verdict = context.book.query("PRAGMA quick_check")[0][0]
+        verdict = context.database.query("PRAGMA quick_check")[0][0]
         if verdict != "ok":
             raise OarlockError(f"{path} is damaged: {verdict}")
-        waiting = context.book.requests(["waiting"])
+        waiting = context.database.requests(["waiting"])
     except OarlockError as error:
         yield problem("environment", error, shell_command("mv", path, f"{path}.broken"))
         return
@@ -98,7 +98,7 @@ def _check_state(context: RepoContext) -> Iterator[Finding]:
             text = f"the content of {request.id} was changed after it was stored."
             yield problem("environment", text, f"oarlock repo gate reject {request.id}")
     for request in rescue.overdue(context):
-        text = f"{request.id} has waited over {rescue.PATIENCE_HOURS} hours: {request.summary}"
+        text = f"{request.id} has waited over {rescue.OVERDUE_HOURS} hours: {request.summary}"
         yield warning("environment", text, f"oarlock repo gate show {request.id}")
 
 
@@ -127,7 +127,7 @@ def _check_token(context: RepoContext, site: Site, role: Role) -> Finding:
 
 
 def _check_models(context: RepoContext) -> Iterator[Finding]:
-    from ..config.settings import model_fault
+    from ..config.settings import model_problem
     from .models import check_models_of
 
     # A `repo` run uses no project's settings, so these are loaded for the root folder.
@@ -137,7 +137,7 @@ def _check_models(context: RepoContext) -> Iterator[Finding]:
         return
     models = {"small": context.settings.small_model, "strong": context.settings.strong_model}
     for role, name in models.items():
-        error = model_fault(name, user_settings) if name else None
+        error = model_problem(name, user_settings) if name else None
         if error:
             yield problem("configuration", f"{role}: {error}", edit_command(context.settings.path))
             continue
@@ -153,7 +153,7 @@ def _check_embeddings(context: RepoContext) -> Finding:
     settings = context.settings
     model = settings.embeddings.model
     try:
-        threshold = embeddings.threshold(settings)
+        threshold = embeddings.duplicate_threshold(settings)
         if settings.embeddings.api != "local":
             with ungrouped():
                 (vector,) = trio.run(embeddings.embed, context, ["A test."])
@@ -162,7 +162,7 @@ def _check_embeddings(context: RepoContext) -> Finding:
         return problem("configuration", error, edit_command(settings.path))
     if not embeddings.is_installed():
         text = "the local model's packages are missing, and triage needs them."
-        return warning("environment", text, embeddings.INSTALL)
+        return warning("environment", text, embeddings.INSTALL_COMMAND)
     return ok(f"{model} can run here (it was not started); threshold {threshold}")
 
 
@@ -182,7 +182,7 @@ def _check_forge(context: RepoContext, site: Site, repository: str | None) -> Fi
     from ..workflows.forge.tokens import login_command
 
     async def read_from_forge() -> None:
-        async with context.reader(site) as forge:
+        async with context.open_reader(site) as forge:
             if repository:
                 await forge.repository(repository)
             else:

@@ -82,7 +82,9 @@ def _check_policy(settings: Settings) -> Iterator[Finding]:
 
 
 def _has_literal_key(file: TomlFile) -> bool:
-    return any(key[-1] == "api_key" and is_literal(text) for key, text in trust.values(file.data))
+    return any(
+        key[-1] == "api_key" and is_literal(text) for key, text in trust.strings_in(file.data)
+    )
 
 
 def check_keys(context: DoctorContext) -> Iterator[Finding]:

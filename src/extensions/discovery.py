@@ -21,7 +21,7 @@ from ..config.locations import PROJECT_FOLDER
 from ..config.mcp_servers import McpServer
 from ..config.options import Options
 from ..config.settings import Settings, with_providers
-from ..tools.registry import check_names
+from ..tools.registry import check_tool_names
 from .skill_folders import skill_folders
 
 if TYPE_CHECKING:
@@ -51,7 +51,9 @@ async def discover_plugins(
     if again:
         _forget_extensions()
     # This may hash a project's files, to see whether the project is still trusted.
-    sources = await trio.to_thread.run_sync(sources_for, options, settings.folders, workspace)
+    sources = await trio.to_thread.run_sync(
+        extension_sources_for, options, settings.folders, workspace
+    )
     settings = with_providers(settings, await _providers_of(sources, notify, again))
 
     notices: list[str] = []
@@ -61,11 +63,13 @@ async def discover_plugins(
         notify(notice)
 
     if not (sources or skills or servers):  # otherwise only the session knows every tool's name
-        check_names(options.tools)
+        check_tool_names(options.tools)
     return DiscoveredPlugins(sources, skills, servers), settings
 
 
-def sources_for(options: Options, folders: Folders, workspace: str) -> tuple[ExtensionSource, ...]:
+def extension_sources_for(
+    options: Options, folders: Folders, workspace: str
+) -> tuple[ExtensionSource, ...]:
     """Return the extensions that a session with `options` gets. This blocks.
 
     One that `-e` names stays as it was first read. Trust does not cover it, so nothing else would
@@ -126,9 +130,9 @@ async def _providers_of(
 ) -> list[TomlFile]:
     if not sources:
         return []
-    from .python.loader import load
+    from .python.loader import load_extensions
 
-    registry = await load(sources, notify, again)
+    registry = await load_extensions(sources, notify, again)
     return registry.providers
 
 

@@ -31,7 +31,7 @@ class ExternalTool(Tool):
         self._call = call
         self._check_arguments = check_arguments
 
-    def checked(self, arguments: Json) -> Json:
+    def check_arguments(self, arguments: Json) -> Json:
         if self._check_arguments is None:
             return arguments
         return self._check_arguments(arguments)

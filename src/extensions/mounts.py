@@ -57,13 +57,13 @@ class ExtraMounts(NamedTuple):
         return _SKILLS_MOUNT if self.isolates else self.skills
 
     @property
-    def shown(self) -> list[str]:
+    def readable_host_folders(self) -> list[str]:
         """Return the host's folders that the file tools may read when there is no sandbox."""
         if self.isolates:
             return []
         return [path for path in (self.skills, self.python) if path]
 
-    def furnished(self, mapping: WorkspaceMapping) -> WorkspaceMapping:
+    def added_to(self, mapping: WorkspaceMapping) -> WorkspaceMapping:
         """Return `mapping` with these mounts, in place of any that it was given before."""
         others = [mount for mount in mapping.extra if mount.why != _MOUNT_REASON]
         programs = dict.fromkeys([*mapping.programs, *self._program_folders()])

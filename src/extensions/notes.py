@@ -14,7 +14,7 @@ from ..base.errors import ConfigError, StoreError
 from ..config import editing
 from ..config.settings import Settings
 from .mounts import python_link
-from .skills.catalog import BUNDLED, find_skills, is_notes
+from .skills.catalog import BUNDLED, find_skills, is_notes_folder
 
 _GUIDE = "AGENTS.md"
 _GUIDE_TEMPLATE = Path(__file__).with_name("notes_guide.md")
@@ -49,8 +49,8 @@ def set_up_notes(settings: Settings, workspace: str) -> list[str]:
         )
     for name in missing:
         _create_part(Path(workspace, name))
-    if not is_notes(settings, workspace):
-        editing.change(settings.path, editing.listing("notes", lambda entry: False, workspace))
+    if not is_notes_folder(settings, workspace):
+        editing.change(settings.path, editing.list_edit("notes", lambda entry: False, workspace))
     return missing
 
 
@@ -65,7 +65,7 @@ def inspect_notes(settings: Settings, workspace: str, notices: list[str]) -> Not
     present_folders = [name for name in _FOLDERS if parts[name] == "present"]
     return NotesStatus(
         workspace=workspace,
-        ready=has_every_part and is_notes(settings, workspace),
+        ready=has_every_part and is_notes_folder(settings, workspace),
         parts=parts,
         files={name: _count_files(Path(workspace, name)) for name in present_folders},
         skills=[skill.name for skill in find_skills(settings, workspace, notices)],

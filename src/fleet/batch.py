@@ -106,7 +106,7 @@ class Batch:
             results.load(self._should_retry)
             self._warn_of_stale_results(results)
             schedule = Schedule(self._tasks, self._variants, finished=results)
-            self._listener.began(schedule.total, schedule.left)
+            self._listener.on_batch_start(schedule.total, schedule.left)
             if schedule.left:
                 with self._open_engine(lock) as engine:
                     await self._dispatch(engine, schedule, results)
@@ -200,7 +200,7 @@ class Batch:
         secrets = self._secret_paths()
         self._planner.secrets = tuple(path for path in secrets if not within(path, "/proc"))
         sources = Sources(scratch_folder(self._out), self._workspace, secrets | self._own_paths())
-        events = BatchEvents(self._listener.events if request.events else None)
+        events = BatchEvents(self._listener.on_events if request.events else None)
         pool = WorkerPool(engine, self._out, self._notify, events.publish)
         if request.events:
             pool.enable_events()
@@ -271,4 +271,4 @@ class Batch:
         """Show a notice only once, since many tasks may give the same one."""
         if text not in self._shown_notices and len(self._shown_notices) < _MAX_NOTICES:
             self._shown_notices.add(text)
-            self._listener.notice(text)
+            self._listener.on_notice(text)

@@ -63,19 +63,19 @@ class BatchRequest:
 class BatchListener(Protocol):
     """A batch reports its progress to this."""
 
-    def notice(self, text: str) -> None:
+    def on_notice(self, text: str) -> None:
         """Show the user a warning."""
 
-    def began(self, total: int, left: int) -> None:
+    def on_batch_start(self, total: int, left: int) -> None:
         """Note that the batch has `total` runs, of which `left` have no result yet."""
 
-    def started(self, id: str) -> None:
+    def on_run_start(self, id: str) -> None:
         """Note that a run has started."""
 
-    def ended(self, id: str, result: Json | None) -> None:
+    def on_run_end(self, id: str, result: Json | None) -> None:
         """Note that a run has ended. It has no result if the batch was stopped first."""
 
-    async def events(self, lines: bytes) -> None:
+    async def on_events(self, lines: bytes) -> None:
         """Take the tasks' events, as JSON lines. This is called only if the request asks."""
 
 

@@ -57,7 +57,7 @@ _NOT_FOR_CHAT = re.compile(r"embed|rerank|moderation|whisper|transcribe|dall-e|\
 _Cursor = dict[str, object]  # the query parameters that ask for one page
 
 
-class Offered(NamedTuple):
+class OfferedModel(NamedTuple):
     """This is a model in an endpoint's list. None stands for what the list does not say."""
 
     id: str
@@ -112,9 +112,9 @@ def nearest_ids(id: str, listed: Sequence[str]) -> list[str]:
 # Fetching the list
 
 
-def offered_models(endpoint: Endpoint) -> list[Offered]:
+def offered_models(endpoint: Endpoint) -> list[OfferedModel]:
     """Return the models that an agent could use. This blocks, and raises ModelError."""
-    models: dict[str, Offered] = {}
+    models: dict[str, OfferedModel] = {}
     cursor: _Cursor = {}
     for _ in range(_MAX_PAGES):
         page = _get_page(endpoint, cursor)
@@ -198,7 +198,7 @@ def _next_cursor(page: Any) -> _Cursor:
     return {}
 
 
-def _read_entry(entry: Any) -> Offered | None:
+def _read_entry(entry: Any) -> OfferedModel | None:
     id = _at(entry, "id")
     if not id:
         id = str(_at(entry, "name") or "").removeprefix("models/")
@@ -210,7 +210,7 @@ def _read_entry(entry: Any) -> Offered | None:
         output_limit = _token_count(entry, ["max_tokens"])
     else:
         output_limit = _token_count(entry, _OUTPUT_LIMIT_PATHS)
-    return Offered(
+    return OfferedModel(
         id=id,
         window=_token_count(entry, _WINDOW_PATHS),
         output_limit=output_limit,

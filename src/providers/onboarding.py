@@ -18,15 +18,15 @@ from ..base.text import count
 from ..config import editing
 from ..config.apis import APIS
 from ..config.auth import store_key
-from ..config.models.endpoints import configured
+from ..config.models.endpoints import configured_endpoint
 from ..config.models.environment import with_path
 from ..config.models.model_config import ModelConfig, providers_with_keys
 from ..config.models.presets import Preset
 from ..config.options import Options
-from ..config.settings import Settings, name_fault
-from ..config.urls import url_fault
+from ..config.settings import Settings, provider_name_problem
+from ..config.urls import url_problem
 from ..core.model import ModelError
-from .listing import Offered, is_listed, nearest_ids, offered_models
+from .listing import OfferedModel, is_listed, nearest_ids, offered_models
 
 EMBEDDED = "local"  # the embedded model has this name, both as a provider and as a model
 CUSTOM = "custom"  # a server gets this name if the user gives it none
@@ -219,7 +219,7 @@ class Onboarding:
                 tables = _table_with_limits(id, offered, provider)
         return self._choices.as_config(tables) | {"model": f"{name}/{id}"}
 
-    def _try_to_fetch_models(self, provider: ModelConfig) -> list[Offered]:
+    def _try_to_fetch_models(self, provider: ModelConfig) -> list[OfferedModel]:
         """Return the provider's list. A failure is an error only if nothing else gives an id."""
         lacks_key = provider.needs_key and not provider.key_sources()
         if lacks_key or not provider.preset.lists_models:
@@ -239,7 +239,7 @@ class Onboarding:
                 raise OarlockError(f"{error}\n{remedy}") from None
         return []
 
-    def _choose_model(self, provider: ModelConfig, offered: list[Offered]) -> str:
+    def _choose_model(self, provider: ModelConfig, offered: list[OfferedModel]) -> str:
         ids = _ranked_ids(provider, listed=[model.id for model in offered])
         if self._questions:
             return self._questions.ask_model(ids)
@@ -256,10 +256,10 @@ class Onboarding:
         if wanted and wanted != settings.model:
             self._note_default_is_kept(settings, wanted)
         if settings.model == EMBEDDED:
-            from .local.server import INSTALL, is_installed
+            from .local.server import INSTALL_HINT, is_installed
 
             if not is_installed():
-                self._notes.append(f"The embedded model is not installed; {INSTALL}.")
+                self._notes.append(f"The embedded model is not installed; {INSTALL_HINT}.")
         return SetupResult(settings.path, changed, settings.model, self._notes)
 
     def _note_default_is_kept(self, settings: Settings, wanted: str) -> None:
@@ -269,11 +269,11 @@ class Onboarding:
 
 
 def _validate(choices: SetupChoices, settings: Settings) -> None:
-    problem = name_fault(choices.provider)
+    problem = provider_name_problem(choices.provider)
     if problem:
         raise ConfigError(f"--name: {problem}")
     if choices.base_url is not None:
-        problem = url_fault(choices.base_url)
+        problem = url_problem(choices.base_url)
         if problem:
             raise ConfigError(f"--base-url: {problem}")
     if choices.api is not None:
@@ -294,8 +294,8 @@ def _validate(choices: SetupChoices, settings: Settings) -> None:
             raise settings.file_of(*key).error(key, problem)
 
 
-def _fetch_models(provider: ModelConfig) -> list[Offered]:
-    endpoint = configured(Options(), provider.settings, provider.provider)
+def _fetch_models(provider: ModelConfig) -> list[OfferedModel]:
+    endpoint = configured_endpoint(Options(), provider.settings, provider.provider)
     # There is no model yet, so an error should name the provider alone.
     return offered_models(evolve(endpoint, provider="", id=provider.provider))
 
@@ -321,7 +321,7 @@ def _ranked_ids(provider: ModelConfig, listed: list[str]) -> list[str]:
     return list(dict.fromkeys(preferred + listed))
 
 
-def _model_table(model: Offered, provider: ModelConfig) -> Table:
+def _model_table(model: OfferedModel, provider: ModelConfig) -> Table:
     """Return what the list says of a model, except what the user set for the whole provider."""
     table: Table = {}
     if model.window and provider.fields.context_window is None:
@@ -335,7 +335,7 @@ def _model_table(model: Offered, provider: ModelConfig) -> Table:
     return table
 
 
-def _table_with_limits(id: str, offered: list[Offered], provider: ModelConfig) -> Table:
+def _table_with_limits(id: str, offered: list[OfferedModel], provider: ModelConfig) -> Table:
     """Return a table for the model, if a hosted provider's list has limits for it.
 
     A server of the user's own is left out, since its window changes with how it is started.

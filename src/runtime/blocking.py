@@ -30,9 +30,11 @@ class BlockingSession:
 
     @property
     def id(self) -> str:
+        """See `Session.id`."""
         return self._session.id
 
     def prompt(self, text: str | None = None, *, images: Paths = ()) -> Result:
+        """See `Session.prompt`. Ctrl-C cancels the turn."""
         try:
             return self._call(self._session.prompt, text, images=images)
         except KeyboardInterrupt:
@@ -40,6 +42,8 @@ class BlockingSession:
             raise
 
     def events(self, *, after: int | None = None, lossless: bool = False) -> Iterator[Event]:
+        """See `Session.events`."""
+
         async def watch() -> AsyncIterator[Event]:
             return self._session.events(after=after, lossless=lossless)
 
@@ -65,32 +69,41 @@ class BlockingSession:
         wait: bool = False,
         images: Paths = (),
     ) -> str:
+        """See `Session.steer`."""
         return self._call(
             self._session.steer, text, delivery=delivery, id=id, wait=wait, images=images
         )
 
     def withdraw(self, id: str) -> None:
+        """See `Session.withdraw`."""
         self._call(self._session.withdraw, id)
 
     def pause(self) -> None:
+        """See `Session.pause`."""
         self._call(self._session.pause)
 
     def continue_(self) -> None:
+        """See `Session.continue_`."""
         self._call(self._session.continue_)
 
     def compact(self) -> None:
+        """See `Session.compact`."""
         self._call(self._session.compact)
 
     def answer(self, values: Json, id: str | None = None) -> None:
+        """See `Session.answer`."""
         self._call(self._session.answer, values, id)
 
     def cancel(self) -> None:
+        """See `Session.cancel`."""
         self._call(self._session.cancel)
 
     def approve(self, id: str | None = None, *, for_session: bool = False) -> None:
+        """See `Session.approve`."""
         self._call(self._session.approve, id, for_session=for_session)
 
     def reject(self, id: str | None = None, *, reason: str = "") -> None:
+        """See `Session.reject`."""
         self._call(self._session.reject, id, reason=reason)
 
 

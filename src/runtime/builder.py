@@ -115,7 +115,7 @@ class SessionBuilder:
         self, on_event: EventListener | None, on_commit: CommitListener | None
     ) -> LiveSession:
         services = self._services
-        self._stack.enter_context(locks.hold(services.folders.state, self._spec.stored.id))
+        self._stack.enter_context(locks.hold_session(services.folders.state, self._spec.stored.id))
         self._backend = await backend_for(self._spec.options)
         self._plugins = await self._stack.enter_async_context(
             open_plugins(self._spec, services.folders, self._backend.isolates, services.notify)
@@ -144,7 +144,7 @@ class SessionBuilder:
         self._stack.callback(_remove_if_empty, folder)
 
         mapping = self._spec.workspace_mapping
-        shown = list(self._plugins.mounts.shown)
+        shown = list(self._plugins.mounts.readable_host_folders)
         if mapping.at == mapping.source:
             self._logs = Logs(folder, str(folder))
             shown.insert(0, str(folder))
@@ -152,7 +152,7 @@ class SessionBuilder:
             self._logs = Logs(folder, _LOGS_IN_A_COPY)
             logs_mount = Mount("ro", _LOGS_IN_A_COPY, str(folder))
             mapping = mapping._replace(extra=(*mapping.extra, logs_mount))
-        mapping = self._plugins.mounts.furnished(mapping)
+        mapping = self._plugins.mounts.added_to(mapping)
         self._sandbox = await self._stack.enter_async_context(
             self._services.open_sandbox(
                 self._backend, self._spec.policy, mapping, self._deadline, shown
@@ -282,10 +282,10 @@ class SessionBuilder:
             request_prefix = f"{self._spec.stored.id[:6]}-"
         return TurnConfig(
             start=start,
-            read_only_tools=self._tools.reads,
+            read_only_tools=self._tools.read_only_tools,
             budget=budget,
             on_ask=cast(OnAsk, options.on_ask or "deny"),  # Options has checked it
-            snapshot_tools=self._tools.changes if options.snapshots else frozenset(),
+            snapshot_tools=self._tools.snapshot_tools if options.snapshots else frozenset(),
             acceptance=self._verifier.acceptance if self._verifier else None,
             request_prefix=request_prefix,
         )
@@ -311,7 +311,7 @@ class SessionBuilder:
             record=partial(deliver, session.inbox),
             subagents=None if self._parent else self._subagent_manager,
             has_running_subagents=lambda: bool(session.view.state.running_subagents),
-            known=self._known_files,
+            known_files=self._known_files,
         )
 
     def _model_actor(self, session: SessionActor, budget: SharedBudget) -> ModelActor:

@@ -20,7 +20,7 @@ from ..config.options import Options
 from ..config.settings import Settings
 from ..core.model import Endpoint
 from ..sandbox.backends.registry import Backend, choose_backend
-from ..sandbox.policy.definition import BUILT_IN, Policy, load_policy_content
+from ..sandbox.policy.definition import BUILT_IN_POLICIES, Policy, load_policy_content
 
 # Tells a person something while a session starts. It must not block.
 Notify = Callable[[str], None]
@@ -28,7 +28,11 @@ Notify = Callable[[str], None]
 
 def with_absolute_policy(options: Options) -> Options:
     """The path is stored, and a resume may be started from another folder."""
-    if options.policy and options.policy not in BUILT_IN and os.path.exists(options.policy):
+    if (
+        options.policy
+        and options.policy not in BUILT_IN_POLICIES
+        and os.path.exists(options.policy)
+    ):
         return evolve(options, policy=Path(options.policy))
     return options
 
@@ -100,11 +104,11 @@ def _has_embedded_model() -> bool:
 
 
 def _no_model_error(was_named: bool) -> ConfigError:
-    from ..providers.local.server import INSTALL
+    from ..providers.local.server import INSTALL_HINT
 
     if was_named:
-        return ConfigError(f"the embedded model is not installed; {INSTALL}.")
+        return ConfigError(f"the embedded model is not installed; {INSTALL_HINT}.")
     return ConfigError(
         "no model is configured. Set a key such as ANTHROPIC_API_KEY, write config.toml with "
-        f"`oarlock init`,\npass --base-url URL --model ID, or {INSTALL} for the embedded one."
+        f"`oarlock init`,\npass --base-url URL --model ID, or {INSTALL_HINT} for the embedded one."
     )

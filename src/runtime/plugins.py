@@ -23,7 +23,7 @@ from ..core.model import Request
 from ..extensions.discovery import DiscoveredPlugins, discover_plugins, wants_servers
 from ..extensions.mounts import ExtraMounts
 from ..extensions.skill_calls import as_typed
-from ..sandbox.paths import Finder
+from ..sandbox.paths import PathFinder
 from ..sandbox.warm import WarmSandbox
 from ..tools.registry import ToolRegistry
 from ..tools.tool import Tool
@@ -96,7 +96,7 @@ class SessionPlugins:
             workspace = self._spec.workspace_mapping.source
             self._servers = McpManager(self._nursery, self._folders, workspace)
         if self._servers:
-            await self._servers.take(discovered.servers, notify)
+            await self._servers.set_servers(discovered.servers, notify)
 
     async def reload(self, sandbox: WarmSandbox) -> list[str]:
         """Find and load the plugins again, between turns. Return the notices that this gives."""
@@ -110,8 +110,8 @@ class SessionPlugins:
             )
             await self.load(discovered, notices.append)
 
-            mapping = sandbox.plan.view
-            extra_mounts = self.mounts.furnished(mapping).extra
+            mapping = sandbox.plan.mapping
+            extra_mounts = self.mounts.added_to(mapping).extra
             if extra_mounts != mapping.extra:
                 await sandbox.remap(mapping._replace(extra=extra_mounts))
                 notices.append(
@@ -125,10 +125,10 @@ class SessionPlugins:
             return None
         from ..extensions.python.active import ActiveExtensions
         from ..extensions.python.calls import SessionFacts
-        from ..extensions.python.loader import load
+        from ..extensions.python.loader import load_extensions
 
         # Those that fail were named when they were found, unless that was on another machine.
-        registry = await load(self.discovered.extensions, self._notify)
+        registry = await load_extensions(self.discovered.extensions, self._notify)
         facts = SessionFacts(self._spec.stored.id, self._spec.workspace_mapping.source)
         return ActiveExtensions(registry, facts, self._notify)
 
@@ -138,17 +138,17 @@ class SessionPlugins:
         skills = self.discovered.skills
         if not skills:
             return None
-        from ..extensions.skills.cache import shelve
+        from ..extensions.skills.cache import copy_skill_files
         from ..extensions.skills.catalog import Skills
 
         hidden = []
         with suppress(ValueError):  # then no sandbox opens, and its error says why
             workspace = self._spec.workspace_mapping.at
-            hidden = [Finder(glob, workspace) for glob in self._spec.policy.filesystem.hide]
+            hidden = [PathFinder(glob, workspace) for glob in self._spec.policy.filesystem.hide]
         notices: list[str] = []
         try:
             folder = await trio.to_thread.run_sync(
-                shelve, skills, hidden, self._folders.cache, notices
+                copy_skill_files, skills, hidden, self._folders.cache, notices
             )
         except (OSError, StoreError) as error:
             notify(f"The sandbox does not get the skills' files: {error}")
@@ -192,7 +192,7 @@ class SessionPlugins:
             async with self._reloading:
                 pass
         if self._servers:
-            await self._servers.settle()
+            await self._servers.refresh_changed_tools()
         return self.request()
 
     def expand_skill(self, message: str) -> str:
@@ -201,7 +201,7 @@ class SessionPlugins:
             return message
         if not self._skills:
             raise RefusedError(f"there are no skills. Put them in {self._folders.config}/skills.")
-        return self._skills.expanded(as_typed(message))
+        return self._skills.expand_call(as_typed(message))
 
     def resolve_check(self, check: Check) -> Check:
         """Replace `ext:NAME` with the checker that an extension registered. Raises ConfigError."""
@@ -283,7 +283,7 @@ class SessionPlugins:
 
     async def describe_servers(self) -> list[Json]:
         if self._servers:
-            return await self._servers.states()
+            return await self._servers.probe_states()
         return []
 
     def describe(self) -> Json:

@@ -37,7 +37,7 @@ def system_prompt(
         path = f"{folder}/AGENTS.md"
         text = _read_agents_file(sandbox, path, folders[0], notices)
         if text is not None:
-            parts.append(f"# Instructions from {sandbox.plan.view.inside(path)}\n{text}")
+            parts.append(f"# Instructions from {sandbox.plan.mapping.inside(path)}\n{text}")
     return "\n\n".join(part.strip() for part in parts), notices
 
 
@@ -48,7 +48,7 @@ def _our_prompt() -> str:
 
 def _surroundings(sandbox: WarmSandbox) -> Iterator[str]:
     policy = sandbox.plan.policy
-    mapping = sandbox.plan.view
+    mapping = sandbox.plan.mapping
     start = f"in {mapping.start}" if mapping.folder else "there"
     yield f"- The workspace is {mapping.at}, on Linux. Commands and relative paths start {start}."
     if policy.protect:
@@ -73,7 +73,7 @@ def _surroundings(sandbox: WarmSandbox) -> Iterator[str]:
 
 def _project_folders(sandbox: WarmSandbox) -> list[str]:
     """Return the folders from the repository's root down to the workspace."""
-    mapping = sandbox.plan.view
+    mapping = sandbox.plan.mapping
     if mapping.source != mapping.at:  # what lies above a copy is not its project's
         return [mapping.source]
     folders: list[str] = []
@@ -93,7 +93,10 @@ def _read_agents_file(sandbox: WarmSandbox, path: str, root: str, notices: list[
     real_path = os.path.realpath(path)
     is_beside = within(real_path, os.path.dirname(path))
     is_project_document = within(real_path, root) and real_path.endswith(".md")
-    if not (is_beside or is_project_document) or sandbox.plan.judge()(real_path).access == "hidden":
+    if (
+        not (is_beside or is_project_document)
+        or sandbox.plan.access_checker()(real_path).access == "hidden"
+    ):
         notices.append(f"{path} was left out: it leads outside the project, or is hidden.")
         return None
     try:

@@ -6,9 +6,9 @@ from functools import partial
 
 import trio
 
-from ..config.options import Options, resumed, to_keep, without_model
+from ..config.options import Options, options_to_store, with_kept_options, without_model
 from ..config.roles import load_roles
-from ..config.settings import Settings, load_settings, model_fault
+from ..config.settings import Settings, load_settings, model_problem
 from ..extensions.discovery import discover_plugins
 from ..sandbox.warm import real_workspace
 from ..store.journal import StoredSession
@@ -47,7 +47,7 @@ async def resolve(services: RuntimeServices, options: Options) -> SessionSpec:
     if endpoint is None:
         endpoint = await services.embedded_model.endpoint(options, settings)
 
-    kept_settings = to_keep(options, endpoint.reference)
+    kept_settings = options_to_store(options, endpoint.reference)
     if workspace == stored.workspace and "baseline" in stored.settings:
         kept_settings["baseline"] = stored.settings["baseline"]
     name = options.name or stored.name
@@ -66,10 +66,10 @@ def with_stored_options(
     given: Options, stored: StoredSession, settings: Settings, notify: Notify
 ) -> Options:
     """Return `given`, with what it leaves unsaid as the stored session had it."""
-    options = resumed(given, stored.settings, partial(_names_a_provider, settings))
+    options = with_kept_options(given, stored.settings, partial(_names_a_provider, settings))
     if given.model or options.base_url or not options.model:
         return options
-    if model_fault(options.model, settings):
+    if model_problem(options.model, settings):
         notify(f"The session's model, {options.model}, is gone. Using the default.")
         return without_model(options)
     return options
@@ -86,7 +86,7 @@ def _names_a_provider(settings: Settings, model: str) -> bool:
     """Gateways have ids such as azure/gpt-5, which mean the preset only if that has a key."""
     from ..config.models.model_config import ModelConfig
 
-    if model_fault(model, settings):
+    if model_problem(model, settings):
         return False
     config = ModelConfig.of(settings, model)
     return not config.preset.gives_way or bool(config.key_sources())

@@ -17,7 +17,7 @@ from ..providers.rate_limit import RateLimiters
 from ..sandbox.backends.registry import Backend
 from ..sandbox.mounts.mapping import WorkspaceMapping
 from ..sandbox.policy.definition import Policy
-from ..sandbox.warm import WarmSandbox, open_warm
+from ..sandbox.warm import WarmSandbox, open_warm_sandbox
 from ..store.artifacts import Artifacts
 from ..store.journal import Journal
 from .choices import Notify
@@ -58,8 +58,8 @@ class RuntimeServices:
         slots = None
         if self._command_slots:
             slots = CommandSlots(self._command_slots, deadline or TurnDeadline(None))
-        return open_warm(
-            backend, policy, mapping.source, self.folders, shown=shown, view=mapping, slots=slots
+        return open_warm_sandbox(
+            backend, policy, mapping.source, self.folders, shown=shown, mapping=mapping, slots=slots
         )
 
     async def read_entries(self, session_id: str, after: int = 0) -> list[Entry]:

@@ -46,10 +46,11 @@ class Session:
 
     @property
     def id(self) -> str:
+        """Return the id under which the session is stored."""
         return self._live.id
 
     async def prompt(self, text: str | None = None, *, images: Paths = ()) -> Result:
-        """Run a turn to its end. Without `text`, carry on with a parked or unfinished one.
+        """Run a turn to its end. Without `text`, continue a parked or unfinished one.
 
         A turn that fails is a Result too. Cancelling this call cancels the turn.
         """
@@ -112,7 +113,7 @@ class Session:
         await self._group.command(r.Paused(True))
 
     async def continue_(self) -> None:
-        """Let a paused turn go on."""
+        """Let a paused turn continue."""
         await self._group.command(r.Paused(False))
 
     async def cancel(self) -> None:

@@ -41,10 +41,10 @@ async def make_verifier(
     ) -> AbstractAsyncContextManager[WarmSandbox]:
         protect = (*spec.policy.protect, *map(glob.escape, hidden_files))
         policy = evolve(spec.policy, protect=protect)
-        at = sandbox.plan.view.at if sandbox.backend.isolates else folder
+        at = sandbox.plan.mapping.at if sandbox.backend.isolates else folder
         # The spec's mapping is the sandbox's without the agent's logs.
-        mapping = (spec.mapping or sandbox.plan.view)._replace(source=folder, at=at)
-        mapping = plugins.mounts.furnished(mapping)
+        mapping = (spec.mapping or sandbox.plan.mapping)._replace(source=folder, at=at)
+        mapping = plugins.mounts.added_to(mapping)
         return services.open_sandbox(sandbox.backend, policy, mapping, deadline)
 
     runner = None

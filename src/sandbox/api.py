@@ -1,4 +1,4 @@
-"""This module offers the sandbox as a library, with no agent. docs/guides/sandbox.md has examples."""
+"""This module offers the sandbox as a library, with no agent. See docs/guides/sandbox.md."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from attrs import frozen
 from ..base.folders import Folders
 from .backends.registry import choose_backend
 from .policy.definition import Policy, load_policy
-from .warm import WarmSandbox, open_warm, real_workspace
+from .warm import WarmSandbox, open_warm_sandbox, real_workspace
 
 MAX_CAPTURE = 16 << 20
 
@@ -104,6 +104,6 @@ async def open_sandbox(
         policy = load_policy(policy)
     folder = real_workspace(workspace)
     chosen_backend = await choose_backend(backend)
-    async with open_warm(chosen_backend, policy, folder, Folders.find()) as warm:
+    async with open_warm_sandbox(chosen_backend, policy, folder, Folders.find()) as warm:
         await warm.instance()
         yield Sandbox(warm)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from .inside import kernel
-from .paths import ALIAS, MAX_LINKS, in_workspace, within
+from .paths import MAX_LINKS, WORKSPACE_ALIAS, in_workspace, within
 
 PathCheck = Callable[[str, bool], bool]  # gets a real path, and whether it is to be changed
 
@@ -180,7 +180,7 @@ class Files:
 def rooted_at(folder: str) -> Iterator[Files]:
     """Treat a host folder as the root: `/a` is `a` in it, and no symlink leads out of it."""
     with _closing(os.open(folder, os.O_PATH | os.O_DIRECTORY)) as root:
-        yield Files(root, ALIAS)  # the alias then stands for itself
+        yield Files(root, WORKSPACE_ALIAS)  # the alias then stands for itself
 
 
 @contextlib.contextmanager

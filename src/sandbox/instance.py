@@ -122,7 +122,7 @@ async def open_instance(
                 nursery.start_soon(run_launch)
                 instance = await _set_up(ours, setup)
                 try:
-                    limiter.admit(instance.pid)
+                    limiter.add_process(instance.pid)
                     yield instance
                 finally:
                     await instance.close()

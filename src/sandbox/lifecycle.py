@@ -180,7 +180,7 @@ class SandboxLifecycle:
 
     async def _prepare(self, started: StartedSandbox, guards: Sequence[Mount]) -> None:
         """Place the guards that are missing, and bring git's files up to date."""
-        mapping = self.plan.view
+        mapping = self.plan.mapping
         if mapping.at != mapping.source:
             guards = mapping.moved(guards)
         await started.instance.place_guards(guards)
@@ -201,7 +201,7 @@ class SandboxLifecycle:
         task_status: trio.TaskStatus[StartedSandbox],
     ) -> None:
         """Start a sandbox, and serve its network until its scope is cancelled."""
-        arranged = self.plan.view.arranged(_still_needed(mounts, guards), self.plan.home)
+        arranged = self.plan.mapping.arranged(_still_needed(mounts, guards), self.plan.home)
         launch = partial(self.backend.launch, arranged, self.has_host_network)
         writable = self.plan.writable_roots()
         mirrors_git = self.backend.isolates and self.plan.replaced_git_folder() is not None
@@ -233,7 +233,7 @@ class SandboxLifecycle:
     ) -> contextlib.AbstractAsyncContextManager[GitMirror | None]:
         if not is_needed:
             return contextlib.nullcontext()
-        mapping = self.plan.view
+        mapping = self.plan.mapping
         files = _FilesByHostPath(instance.root, mapping)
         return contextlib.aclosing(GitMirror(git.folders(mapping.source), files))
 

@@ -63,7 +63,7 @@ class Limiter:
         if limits.tmp and not isolated:
             self._report_unenforced("tmp", "without a sandbox, /tmp is the host's")
 
-    def admit(self, pid: int) -> None:
+    def add_process(self, pid: int) -> None:
         """Move a process into the cgroups. What it starts later is in them too."""
         for cgroup in self._cgroups():
             (cgroup / "cgroup.procs").write_text(str(pid))

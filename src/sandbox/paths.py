@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..base.globs import compile_glob, is_glob
+from ..base.patterns.globs import compile_glob, is_glob
 
-ALIAS = "/workspace"  # a second name for the workspace, inside a sandbox
+WORKSPACE_ALIAS = "/workspace"  # a second name for the workspace, inside a sandbox
 MAX_LINKS = 40  # as many as the kernel follows in one path
 _CLOCK_TICK_NS = 50_000_000
 
@@ -47,8 +47,8 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
 
 def in_workspace(path: str, workspace: str) -> str:
     """Return the full path for one that is relative to the workspace, or starts with its alias."""
-    if within(path, ALIAS) and not workspace.startswith(f"{ALIAS}/"):
-        return workspace + path.removeprefix(ALIAS)
+    if within(path, WORKSPACE_ALIAS) and not workspace.startswith(f"{WORKSPACE_ALIAS}/"):
+        return workspace + path.removeprefix(WORKSPACE_ALIAS)
     return os.path.join(workspace, path)
 
 
@@ -126,7 +126,7 @@ class _Listing(NamedTuple):
     subfolders: list[str]  # those to search, relative to the base and with a final slash
 
 
-class Finder:
+class PathFinder:
     """A finder finds the files that a policy's path or glob names now.
 
     It remembers what it has read, and reads a folder again only if that has changed.
@@ -144,18 +144,20 @@ class Finder:
             self.pattern = re.compile(f"{compile_glob(glob).pattern}|{re.escape(glob)}")
         # `**/name` still matches when a folder above it is renamed.
         self.by_name_alone = self.base == workspace and parts[:-1] == ["**"]
-        self.closed: list[str] = []  # the folders in which the last `find` may have missed some
+        self.unsearched_folders: list[
+            str
+        ] = []  # the folders in which the last `find` may have missed some
         self._is_recursive = "**" in parts
         self._depth = len(parts)
         self._listings: dict[str, _Listing] = {}
 
     def find(self) -> list[str]:
         """Return the paths that match, without what lies below them."""
-        self.closed = []
+        self.unsearched_folders = []
         if not os.path.lexists(self.base):
             closed = closed_folder_above(self.base)
             if closed:
-                self.closed.append(closed)
+                self.unsearched_folders.append(closed)
             return []
         if self.pattern is None:
             return [self.base]
@@ -190,7 +192,7 @@ class Finder:
             except PermissionError:
                 path = os.path.normpath(path)
                 if is_closed(path):
-                    self.closed.append(path)
+                    self.unsearched_folders.append(path)
                 continue
             except OSError:
                 continue

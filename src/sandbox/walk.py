@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..base.ignore import Ignore
+from ..base.patterns.gitignore import Ignore
 from .files import Files
 from .paths import ancestors, within
 
@@ -15,7 +15,7 @@ _MAX_IGNORE_FILE_BYTES = 1 << 20
 _MAX_DEPTH = 200
 
 
-class Found(NamedTuple):
+class WalkEntry(NamedTuple):
     """This is one entry that a walk has found. It is valid until the walk moves on."""
 
     path: str  # real and absolute
@@ -43,7 +43,7 @@ class Walk:
         self._on_folder = tick
         self._skips_folder = skips
 
-    def under(self, top: str) -> Iterator[Found]:
+    def under(self, top: str) -> Iterator[WalkEntry]:
         """Yield all but folders below the real path `top`, by name. `top` is never ignored."""
         rules = self._rules_above(top)
         with self._files.folder(top) as descriptor:
@@ -68,7 +68,9 @@ class Walk:
             return outer
         return Ignore(os.fsdecode(content), f"{folder}/", outer)
 
-    def _walk_folder(self, descriptor: int, folder: str, rules: Ignore | None) -> Iterator[Found]:
+    def _walk_folder(
+        self, descriptor: int, folder: str, rules: Ignore | None
+    ) -> Iterator[WalkEntry]:
         self._on_folder()
         with os.scandir(descriptor) as listing:
             entries = {entry.name: entry for entry in listing}
@@ -87,16 +89,16 @@ class Walk:
                 self.unreadable.append(path)
             elif is_folder:
                 self.folders.append(path)
-                yield from self._descend(Found(path, entry, descriptor), rules)
+                yield from self._descend(WalkEntry(path, entry, descriptor), rules)
             else:
-                yield Found(path, entry, descriptor)
+                yield WalkEntry(path, entry, descriptor)
 
     def _is_ignored(self, path: str, name: str, is_folder: bool, rules: Ignore | None) -> bool:
         if rules and rules.ignores(path, name, is_folder):
             return True
         return is_folder and self._skips_folder(path, name)
 
-    def _descend(self, folder: Found, rules: Ignore | None) -> Iterator[Found]:
+    def _descend(self, folder: WalkEntry, rules: Ignore | None) -> Iterator[WalkEntry]:
         if folder.path.count("/") > _MAX_DEPTH:
             self.unreadable.append(folder.path)
             return

@@ -52,7 +52,7 @@ class WarmSandbox:
     ) -> None:
         self.backend = lifecycle.backend
         self.plan = lifecycle.plan
-        self.gate = lifecycle.allow_list
+        self.allow_list = lifecycle.allow_list
         self.limiter = lifecycle.limiter
         self.notices = [*self.plan.notices, *self.limiter.notices, *self._backend_notices()]
         self._nursery = nursery
@@ -110,14 +110,14 @@ class WarmSandbox:
 
     async def remap(self, mapping: WorkspaceMapping) -> None:
         """Show other folders beside the same workspace. That ends every process in the sandbox."""
-        self.plan.view = mapping
+        self.plan.mapping = mapping
         await self.stop()
 
     # Commands
 
     def ask_about_hosts(self, ask: AskHost) -> None:
         """From now on, call `ask` about each host that the policy leaves to a person."""
-        self.gate.ask = ask
+        self.allow_list.ask = ask
 
     def hurry(self) -> None:
         """When the commands that are running now are stopped, give them no time to end."""
@@ -161,7 +161,7 @@ class WarmSandbox:
                 instance.control,
                 argv,
                 environment=variables,
-                folder=self.plan.view.start,
+                folder=self.plan.mapping.start,
                 timeout=time_limit,
                 stdio=stdio,
             )
@@ -170,7 +170,7 @@ class WarmSandbox:
         limits_reached = self._limits_hit_since(hits_before)
         if command.timed_out and time_limit == policy.limits.seconds:
             limits_reached.append("seconds")
-        notes = self._lifecycle.take_notes() + self.gate.take_denials()
+        notes = self._lifecycle.take_notes() + self.allow_list.take_denials()
         if command.exit_code != 0 and self.backend.isolates:
             output = b"\n".join(command.tails.values()).decode(errors="replace")
             notes += await self._denials_shown_by(output, in_sibling)
@@ -216,7 +216,7 @@ class WarmSandbox:
     async def _denials_shown_by(self, output: str, in_sibling: bool) -> list[str]:
         found = await trio.to_thread.run_sync(denials.path_denials, self.plan, output)
         if not in_sibling:
-            found += denials.network_denial(self.plan.policy, output)
+            found += denials.network_denials(self.plan.policy, output)
         return found
 
     def _limits_shown_by(self, output: str, instance: Instance) -> list[str]:
@@ -249,7 +249,7 @@ class WarmSandbox:
         return result
 
     def _do_file_work(self, root: int, work: Callable[[Files], T]) -> T:
-        mapping = self.plan.view
+        mapping = self.plan.mapping
         files = Files(root, mapping.at, self._path_check(), self.plan.home)
         files.start = mapping.start
         if not self.backend.isolates:
@@ -266,7 +266,7 @@ class WarmSandbox:
         return None
 
     def _whole_policy_check(self) -> PathCheck:
-        access_at = self.plan.judge()
+        access_at = self.plan.access_checker()
 
         def allows(path: str, changing: bool) -> bool:
             access = access_at(path).access
@@ -279,7 +279,7 @@ class WarmSandbox:
     def _leaves_protected_alone(self, path: str, changing: bool) -> bool:
         if not changing:
             return True
-        return not self.plan.is_protected(self.plan.view.outside(path))
+        return not self.plan.is_protected(self.plan.mapping.outside(path))
 
 
 def _shortest(*time_limits: float | None) -> float | None:
@@ -297,7 +297,7 @@ def real_workspace(path: str | os.PathLike[str]) -> str:
 
 
 @contextlib.asynccontextmanager
-async def open_warm(
+async def open_warm_sandbox(
     backend: Backend,
     policy: Policy,
     workspace: str,
@@ -306,7 +306,7 @@ async def open_warm(
     shown: Sequence[str] = (),
     environ: Mapping[str, str] = os.environ,
     without: Sequence[str] = (),
-    view: WorkspaceMapping | None = None,
+    mapping: WorkspaceMapping | None = None,
     slots: Slots | None = None,
 ) -> AsyncIterator[WarmSandbox]:
     """Plan a sandbox, which starts on first use and ends with the block.
@@ -318,7 +318,7 @@ async def open_warm(
         raise policy.error(("filesystem", "root"), "an image needs a sandbox; drop --sandbox none")
 
     make_plan = partial(
-        MountPlan, policy, workspace, folders, shown=shown, environ=environ, view=view
+        MountPlan, policy, workspace, folders, shown=shown, environ=environ, mapping=mapping
     )
     # Only a policy's own paths can take long. Without any, a thread costs more than it saves.
     if policy.filesystem == Filesystem() and not policy.protect:

@@ -36,7 +36,7 @@ class ImageStore:
         self._artifacts = artifacts
         self._endpoint = endpoint
 
-    def keep(self, file: BinaryIO) -> Image:
+    def store(self, file: BinaryIO) -> Image:
         """Store a picture, scaled to what vendors accept.
 
         Raises ValueError, with words that follow the file's name.
@@ -62,7 +62,7 @@ class ImageStore:
         """Store a file that the user has named. Raises RefusedError."""
         try:
             with open_binary(os.path.expanduser(path)) as file:
-                return self.keep(file)
+                return self.store(file)
         except OSError as error:
             raise RefusedError(str(unreadable(path, error))) from None
         except ValueError as error:

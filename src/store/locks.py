@@ -55,7 +55,7 @@ os.register_at_fork(after_in_child=_open_files.clear)
 
 
 @contextmanager
-def hold(state: Path, session: str) -> Iterator[None]:
+def hold_session(state: Path, session: str) -> Iterator[None]:
     """Be the session's writer during the block. Raises ConfigError if it is open elsewhere."""
     with _lock_file(state) as file:
         if not file.try_lock(session):

@@ -29,7 +29,7 @@ class _RawRecord(NamedTuple):
     body: Json
 
 
-def mentioning(journal: Journal, words: str) -> list[StoredSession]:
+def search_sessions(journal: Journal, words: str) -> list[StoredSession]:
     """Return the sessions that have `words` in their name or in a message, in any case."""
     folded = well_formed(words).casefold()
     return journal.sessions(_MENTIONS, folded, folded)
@@ -52,7 +52,7 @@ def summary(journal: Journal, session: StoredSession) -> Json:
 
 def delete_records_and_logs(journal: Journal, session: StoredSession) -> None:
     """Raises ConfigError if the session is live. `workspace/cleanup.py` deletes all the rest."""
-    with locks.hold(journal.state_folder, session.id):
+    with locks.hold_session(journal.state_folder, session.id):
         journal.delete(session.id)
         shutil.rmtree(journal.state_folder / "logs" / session.id, ignore_errors=True)
 

@@ -30,7 +30,7 @@ def editing(state: Path, reference: str) -> Iterator[OfflineSession]:
     """Lock a session, and close a turn that a crash left open. A live one raises ConfigError."""
     with closing(Journal(state)) as journal:
         session = journal.find(reference)
-        with locks.hold(state, session.id):
+        with locks.hold_session(state, session.id):
             stored = OfflineSession(journal, session)
             stored.append(turn.recover(stored.state).records)
             yield stored
@@ -71,7 +71,7 @@ class OfflineSession:
                 latest[entry.record.seq] = entry.record.text
         return {seq: text for seq, text in latest.items() if text}
 
-    def point(self, reference: str) -> int:
+    def resolve_point(self, reference: str) -> int:
         """Return the seq that has this number or label. Raises ConfigError."""
         seqs = {str(entry.seq): entry.seq for entry in self.entries}
         seqs |= {text: seq for seq, text in self.labels().items()}
@@ -82,7 +82,7 @@ class OfflineSession:
             )
         return seq
 
-    def before(self, seq: int) -> int:
+    def point_before(self, seq: int) -> int:
         """Return the point to go back to in order to replace the message at `seq`."""
         earlier = r.branch(self.entries, seq)[:-1]
         while earlier and isinstance(earlier[-1].record, r.TurnStarted):
@@ -127,7 +127,7 @@ class OfflineSession:
         self.journal.append([(self.session.id, entry) for entry in new_entries])
         self.entries += new_entries
 
-    def command(self, command: inputs.Withdraw | r.Answered) -> None:
+    def apply_command(self, command: inputs.Withdraw | r.Answered) -> None:
         """Apply a command. Raises RefusedError, as a live session would."""
         self.append(turn.step(turn.OFFLINE, self.state, command).records)
 

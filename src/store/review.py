@@ -12,7 +12,7 @@ from .offline import OfflineSession
 
 def list_summaries(journal: Journal, workspace: str | None, search: str | None) -> list[Json]:
     """Return the sessions of a workspace, or of all if it is None, most recently used first."""
-    sessions = maintenance.mentioning(journal, search) if search else journal.sessions()
+    sessions = maintenance.search_sessions(journal, search) if search else journal.sessions()
     if workspace is not None:
         sessions = [session for session in sessions if session.workspace == workspace]
     summaries = [maintenance.summary(journal, session) for session in sessions]

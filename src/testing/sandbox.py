@@ -17,9 +17,11 @@ class SandboxUnderTest:
         self._call = call
 
     def run(self, command: str | Sequence[str], *, timeout: float | None = None) -> Completed:
+        """Run a command to its end, as `Sandbox.run` does."""
         return self._call(self._sandbox.run, command, timeout=timeout)
 
     def assert_allowed(self, command: str) -> None:
+        """The command must succeed."""
         self._expect("allowed", command)
 
     def assert_denied(self, command: str) -> None:

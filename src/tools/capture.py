@@ -25,7 +25,7 @@ class Logs(NamedTuple):
     folder: Path  # on the host
     inside: str  # in the sandbox
 
-    def shown(self, path: Path) -> str:
+    def sandbox_path(self, path: Path) -> str:
         """Return the path at which commands find the log `path`."""
         return f"{self.inside}/{path.name}"
 
@@ -147,7 +147,7 @@ class Capture:
             return f"The log could not be written: {self._log_failure}"
         if not self._logs or not self.log_path:
             return "No log is kept"
-        path = self._logs.shown(self.log_path)
+        path = self._logs.sandbox_path(self.log_path)
         if self._logged_bytes < self.total:
             return f"The first {size_text(self._logged_bytes)} ([limits] log) are in {path}"
         return f"All of it is in {path}"

@@ -48,7 +48,7 @@ _FOR_SMALL_MODELS = ("read", "write", "edit", "execute")
 _MAY_CHANGE_FILES = (*WRITING_KINDS, ToolKind.EXECUTES, ToolKind.VERIFIES, ToolKind.DELEGATES)
 
 
-def check_names(names: Sequence[str] | None, extra: Sequence[Tool] = ()) -> None:
+def check_tool_names(names: Sequence[str] | None, extra: Sequence[Tool] = ()) -> None:
     """Raise ConfigError for a name that is neither one of Oarlock's tools nor in `extra`."""
     extra_names = [tool.name for tool in extra]
     known = dict.fromkeys([*BUILT_IN, *_HOW_TO_SET_UP, *extra_names])
@@ -86,13 +86,13 @@ class ToolRegistry:
         hooks: Hooks,
     ) -> None:
         """Raises ConfigError for a name that is neither built in nor in `extra`."""
-        check_names(names, extra)
+        check_tool_names(names, extra)
         _require_set_up(names or (), extra)
         self.hooks = hooks
         self.specs: list[ToolSpec] = []
         # The turn machine holds these two sets of names, so they are changed in place.
-        self.reads: set[str] = set()
-        self.changes: set[str] = set()
+        self.read_only_tools: set[str] = set()
+        self.snapshot_tools: set[str] = set()
         self._names = names
         self._small = small
         self._read_only = read_only
@@ -105,16 +105,16 @@ class ToolRegistry:
         self._tools = {name: available[name] for name in self._wanted(extra) if name in available}
 
         self.specs = []
-        self.reads.clear()
-        self.changes.clear()
+        self.read_only_tools.clear()
+        self.snapshot_tools.clear()
         for tool in self._tools.values():
-            if self._read_only and tool.effect in WRITING_KINDS:
+            if self._read_only and tool.kind in WRITING_KINDS:
                 continue  # it stays known, so that a call of it is refused with the true reason
             self.specs.append(tool.brief_spec() if self._small else tool.spec)
-            if tool.effect is ToolKind.READS:
-                self.reads.add(tool.name)
-            if tool.effect in _MAY_CHANGE_FILES and not self._read_only:
-                self.changes.add(tool.name)
+            if tool.kind is ToolKind.READS:
+                self.read_only_tools.add(tool.name)
+            if tool.kind in _MAY_CHANGE_FILES and not self._read_only:
+                self.snapshot_tools.add(tool.name)
 
     def prepare(self, call: ToolCall) -> tuple[Tool, Json]:
         """Return the tool that `call` names, and its checked arguments. Raises ToolError."""
@@ -131,7 +131,7 @@ class ToolRegistry:
                 "bad_arguments",
             ) from None
         try:
-            return tool, tool.checked(arguments)
+            return tool, tool.check_arguments(arguments)
         except ValueError as error:
             raise ToolError(f"Bad arguments for {tool.name}: {error}", "bad_arguments") from None
 
@@ -140,7 +140,7 @@ class ToolRegistry:
             built_in = _FOR_SMALL_MODELS if self._small else BUILT_IN
             return [*built_in, *(tool.name for tool in extra)]
         # A session with a check always has the tool that runs it.
-        verifying = [tool.name for tool in extra if tool.effect is ToolKind.VERIFIES]
+        verifying = [tool.name for tool in extra if tool.kind is ToolKind.VERIFIES]
         return [*self._names, *verifying]
 
 

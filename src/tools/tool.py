@@ -79,12 +79,12 @@ class ToolContext(NamedTuple):
     record: Callable[[Verified], Awaitable[None]]  # it writes to the journal
     subagents: Callable[[], SubagentActions] | None  # None for a subagent
     has_running_subagents: Callable[[], bool]
-    known: KnownFiles
+    known_files: KnownFiles
     call_id: str = ""
     # A call that is being interrupted passes its output so far to this.
-    keep: Callable[[ToolOutput], None] = lambda output: None
+    keep_partial_output: Callable[[ToolOutput], None] = lambda output: None
     # This takes live output: the stream, the text, and how many bytes were skipped before it.
-    show: Callable[[str, str, int], None] = lambda stream, text, skipped: None
+    show_live_output: Callable[[str, str, int], None] = lambda stream, text, skipped: None
 
     async def on_path(
         self, path: str, work: Callable[[Files, str], T], changing: bool = False
@@ -107,7 +107,7 @@ class ToolContext(NamedTuple):
         if "\0" not in path and error.errno in _MAYBE_DENIED:
             plan = self.sandbox.plan
             real_path = plan.real_path(files.absolute(path))
-            access_to = plan.judge()
+            access_to = plan.access_checker()
             denial = path_denial(plan, real_path, access_to(real_path), changing)
             if denial:
                 return ToolError(denial, "denied")
@@ -142,7 +142,7 @@ class Tool:
         """`preview` takes the same arguments, and returns what a person is asked to approve."""
         self.name = run.__name__
         self.run = run
-        self.effect = kind
+        self.kind = kind
         self.preview = preview
 
     @cached_property
@@ -150,7 +150,7 @@ class Tool:
         docstring = inspect.getdoc(self.run) or ""
         return ToolSpec(self.name, " ".join(docstring.split()), schema_of(self.run))
 
-    def checked(self, arguments: Json) -> Json:
+    def check_arguments(self, arguments: Json) -> Json:
         """Return the arguments in their declared types. Raises ValueError, worded for a model."""
         conformed: Json = conform(arguments, self.spec.parameters)
         return conformed

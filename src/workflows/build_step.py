@@ -158,14 +158,14 @@ class _ResultListener:
         self._notify = notify
         self.result: Json | None = None
 
-    def notice(self, text: str) -> None:
+    def on_notice(self, text: str) -> None:
         self._notify(text)
 
-    def began(self, total: int, left: int) -> None: ...
+    def on_batch_start(self, total: int, left: int) -> None: ...
 
-    def started(self, id: str) -> None: ...
+    def on_run_start(self, id: str) -> None: ...
 
-    def ended(self, id: str, result: Json | None) -> None:
+    def on_run_end(self, id: str, result: Json | None) -> None:
         self.result = result
 
-    async def events(self, lines: bytes) -> None: ...
+    async def on_events(self, lines: bytes) -> None: ...

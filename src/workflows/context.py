@@ -47,7 +47,7 @@ class RepoContext:
         return load_repo_settings(self.folders)
 
     @property
-    def book(self) -> RepoDatabase:
+    def database(self) -> RepoDatabase:
         if self._database is None:
             self._database = RepoDatabase(self.root)
         return self._database
@@ -56,14 +56,14 @@ class RepoContext:
         if self._database is not None:
             self._database.close()
 
-    def reader(self, site: Site) -> contextlib.aclosing[Forge]:
+    def open_reader(self, site: Site) -> contextlib.aclosing[Forge]:
         """Open a connection to a forge that has the read token, if one is stored."""
         from .forge.client import Forge
 
         token = find_read_token(self.folders, site)
         return contextlib.aclosing(Forge(site, token, self.notify))
 
-    def store(self, site: Site, repo: str) -> BareRepository:
+    def bare_repository(self, site: Site, repo: str) -> BareRepository:
         """Return the bare repository that holds a project's commits. It may not exist yet."""
         from .git import BareRepository
 
@@ -75,7 +75,7 @@ class RepoContext:
 
     def hold(self, id: str) -> contextlib.AbstractContextManager[None]:
         """Lock a run or a request until the block ends, or until this process dies."""
-        return locks.hold(private_folder(self.root), id[:_LOCK_DIGITS])
+        return locks.hold_session(private_folder(self.root), id[:_LOCK_DIGITS])
 
     def is_held(self, id: str) -> bool:
         return locks.is_held(private_folder(self.root), id[:_LOCK_DIGITS])
@@ -87,10 +87,10 @@ class RepoContext:
         return [run for run in self.unfinished_runs() if run.id in unlocked]
 
     def unfinished_runs(self) -> list[RunRecord]:
-        return [run for run in self.book.runs() if not run.outcome]
+        return [run for run in self.database.runs() if not run.outcome]
 
     @contextlib.contextmanager
-    def working(self, command: str) -> Iterator[RepoRun]:
+    def recorded_run(self, command: str) -> Iterator[RepoRun]:
         """Record the block as one run, with its outcome, for the ledger."""
         run = RepoRun(self, os.urandom(6).hex())
         with self.hold(run.id):
@@ -102,7 +102,7 @@ class RepoContext:
                 outcome=None,
                 is_paused=False,
             )
-            self.book.add_run(record)
+            self.database.add_run(record)
             try:
                 yield run
             except BaseException as error:
@@ -110,7 +110,7 @@ class RepoContext:
                 raise
             finally:
                 remove_tree(self.run_folder(run.id) / "scratch")
-                self.book.end_run(run.id, run.outcome)
+                self.database.end_run(run.id, run.outcome)
 
 
 class RepoRun:
@@ -132,7 +132,7 @@ class RepoRun:
         return private_folder(self.folder / "scratch")
 
     def is_paused(self) -> bool:
-        return self.context.book.is_paused(self.id)
+        return self.context.database.is_paused(self.id)
 
     async def wait_while_paused(self) -> None:
         import trio

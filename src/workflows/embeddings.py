@@ -23,7 +23,7 @@ from .settings import LOCAL_MODEL, Embeddings, RepoSettings
 
 Vector = list[float]
 
-INSTALL = extra_command("embeddings")
+INSTALL_COMMAND = extra_command("embeddings")
 # Cosines of different models do not compare. This one was set from tests/workflows/pairs.json.
 _DEFAULT_THRESHOLDS = {LOCAL_MODEL: 0.4}
 _TEXTS_PER_REQUEST = 32
@@ -31,7 +31,7 @@ _MAX_LOCAL_TOKENS = 256  # what all-MiniLM-L6-v2 reads by default
 _LOCAL_LIBRARIES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 
 
-def threshold(settings: RepoSettings) -> float:
+def duplicate_threshold(settings: RepoSettings) -> float:
     """Return the cosine from which two issues may be duplicates, or raise ConfigError."""
     thresholds = _DEFAULT_THRESHOLDS | settings.embeddings.thresholds
     model = settings.embeddings.model
@@ -130,7 +130,7 @@ def _embed_locally(model: str, texts: Sequence[str], notify: Callable[[str], Non
     """Run an ONNX model. This blocks, so it is called in a worker thread."""
     if not is_installed():
         raise ConfigError(
-            f"finding duplicates needs embeddings. Run `{INSTALL}`, name an endpoint under "
+            f"finding duplicates needs embeddings. Run `{INSTALL_COMMAND}`, name an endpoint under "
             "[embeddings] in repo.toml, or add --no-duplicates."
         )
     import numpy

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..base.errors import RefusedError
 from ..core.messages import Json
 from .context import RepoContext
-from .embeddings import cosine, embed, threshold
+from .embeddings import cosine, duplicate_threshold, embed
 from .forge.client import Forge, Issue
 
 EXCERPT_CHARACTERS = 1500
@@ -46,7 +46,7 @@ async def find_similar(
     context: RepoContext, wanted: Sequence[Issue], others: Sequence[Issue]
 ) -> dict[int, list[SimilarIssue]]:
     """Return, for each of `wanted`, the older issues that reach the threshold, nearest first."""
-    min_cosine = threshold(context.settings)
+    min_cosine = duplicate_threshold(context.settings)
     newest = max((issue.number for issue in wanted), default=0)
     issues = {issue.number: issue for issue in (*others, *wanted) if issue.number <= newest}
     if len(issues) < 2:

@@ -16,7 +16,7 @@ from .database import RunRecord
 
 
 def set_run_paused(context: RepoContext, run: RunRecord, is_paused: bool) -> None:
-    context.book.set_paused(run.id, is_paused)
+    context.database.set_paused(run.id, is_paused)
     set_sessions_paused(context, run.pid, is_paused)
 
 

@@ -6,9 +6,9 @@ import glob
 import re
 from collections.abc import Sequence
 
-from ..base.globs import compile_glob
+from ..base.patterns.globs import compile_glob
 from ..base.text import one_line, visible
-from ..sandbox.paths import Finder
+from ..sandbox.paths import PathFinder
 from .testgate import is_test_file, tests_among
 
 # Even a new one of these can switch the existing tests off.
@@ -37,7 +37,7 @@ def protection_patterns(paths: Sequence[str], configured: Sequence[str]) -> list
 
 
 def protected_among(paths: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    finders = [Finder(pattern, _ANY_ROOT) for pattern in patterns]
+    finders = [PathFinder(pattern, _ANY_ROOT) for pattern in patterns]
 
     def is_protected(path: str) -> bool:
         return any(finder.matches(f"{_ANY_ROOT}/{path}") for finder in finders)

@@ -16,9 +16,9 @@ from ..base.folders import Folders
 from ..base.proxy import is_loopback
 from ..base.tomlfile import TomlFile
 from ..base.userfile import Key
-from ..config.urls import url_fault
+from ..config.urls import url_problem
 from ..sandbox.paths import within
-from ..sandbox.policy.definition import BUILT_IN
+from ..sandbox.policy.definition import BUILT_IN_POLICIES
 
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
 # An owner or a repository's name is not "." or "..", and does not start with "-".
@@ -180,7 +180,7 @@ def _resolve_project(
 
 
 def _resolve_policy(file: TomlFile, name_or_path: str) -> str:
-    if name_or_path in BUILT_IN:
+    if name_or_path in BUILT_IN_POLICIES:
         return name_or_path
     return str(file.beside(name_or_path))
 
@@ -237,7 +237,7 @@ def _check_embeddings(file: TomlFile, embeddings: Embeddings) -> None:
 
 def _check_url(file: TomlFile, key: Key, url: str, *, has_secret: bool) -> None:
     has_login_or_query = any(character in url for character in "@?#")
-    if url_fault(url) or not url.isascii() or has_login_or_query:
+    if url_problem(url) or not url.isascii() or has_login_or_query:
         raise file.error(key, "write a URL with no login or query, such as https://git.example.com")
     if has_secret and urlsplit(url).scheme == "http" and not is_loopback(url):
         raise file.error(key, "http would show the token to the network; use https")

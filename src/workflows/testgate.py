@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from ..base.globs import compile_glob
+from ..base.patterns.globs import compile_glob
 from ..fleet.coordinator.sources import Sources
 from ..fleet.tasks.task import Task
 from ..fleet.transport.job import TaskSetup
@@ -119,7 +119,7 @@ async def _run_on_copy(
         open_services(folders, run.context.notify) as services,
         Sources(scratch, "", own).borrow(task) as source,
         SetupCache(services, backend, folders.cache, scratch).copy_to(copy, source, setup) as base,
-        services.open_sandbox(backend, policy, base.view(copy, source.at, ())) as warm,
+        services.open_sandbox(backend, policy, base.mapping_for(copy, source.at, ())) as warm,
     ):
         return [await _run_command(Sandbox(warm), command, seconds) for command in project.commands]
 

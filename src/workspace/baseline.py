@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Sequence
 
-from ..sandbox.paths import Finder, settled_ns, within
+from ..sandbox.paths import PathFinder, settled_ns, within
 from .diff import FileState, Modes, compare
 from .scan import FolderTree, stamp_of
 
@@ -25,7 +25,7 @@ class Baseline:
     def __init__(self, folder: str, protect: Sequence[str], packed: bytes | None = None) -> None:
         """Record `folder` as it is now, or load what `packed()` returned."""
         self._folder = folder
-        self._protected = [Finder(glob, folder) for glob in protect]
+        self._protected = [PathFinder(glob, folder) for glob in protect]
         self._entries: dict[str, str]
         if packed:
             self._entries = json.loads(zlib.decompress(packed))

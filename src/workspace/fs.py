@@ -80,7 +80,7 @@ def remove_tree(folder: str | Path) -> None:
 
 
 @contextlib.contextmanager
-def built_in_place_of(target: Path) -> Iterator[Path]:
+def building_folder(target: Path) -> Iterator[Path]:
     """Yield a new folder that becomes `target` if the block succeeds, so none is ever half made."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(tempfile.mkdtemp(dir=target.parent, prefix=f".{target.name}-"))

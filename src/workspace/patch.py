@@ -15,7 +15,7 @@ from .scan import MAX_KEPT_BYTES, FolderTree
 _PATH_MAX = 4096  # git could not apply a change to a longer path
 
 
-class Trees(NamedTuple):
+class TaskFolders(NamedTuple):
     """These are the three folders of a task."""
 
     source: str  # what the patch is for
@@ -24,7 +24,7 @@ class Trees(NamedTuple):
     copied_ns: int  # a file of the copy with an earlier ctime is untouched
 
 
-def write_patch(file: BinaryIO, trees: Trees, outputs: Collection[str]) -> list[str]:
+def write_patch(file: BinaryIO, trees: TaskFolders, outputs: Collection[str]) -> list[str]:
     """Write the patch. Return the paths that changed but are too large, or cannot be read."""
     with (
         _PatchTree(trees.source) as source,

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 from ..sandbox.files import Files
-from ..sandbox.walk import Found, Walk
+from ..sandbox.walk import Walk, WalkEntry
 from .diff import FileState, Stamp
 
 MAX_KEPT_BYTES = 100_000_000  # of a file that is kept as an artifact, or put in a patch
@@ -67,7 +67,7 @@ class Scan:
         else:
             self._walk = Walk(files, check_cancelled)
 
-    def found_files(self) -> Iterator[tuple[str, os.stat_result, Found]]:
+    def found_files(self) -> Iterator[tuple[str, os.stat_result, WalkEntry]]:
         """Yield each file's and symlink's path and status, and a handle for `read_found`."""
         prefix_length = len(self._top) + 1
         for found in self._walk.under(self._top):
@@ -89,7 +89,7 @@ class Scan:
         self.left_out |= {path[prefix_length:]: "unreadable" for path in self._walk.unreadable}
 
 
-def read_found(found: Found, status: os.stat_result) -> bytes:
+def read_found(found: WalkEntry, status: os.stat_result) -> bytes:
     """Return the content of the file that a scan has just yielded. Raises OSError."""
     if stat.S_ISLNK(status.st_mode):
         return os.fsencode(os.readlink(found.entry.name, dir_fd=found.folder))

@@ -15,7 +15,7 @@ from oarlock.config import editing
 from oarlock.config.auth import stored_keys
 from oarlock.config.roles import load_roles
 from oarlock.config.settings import load_settings
-from oarlock.extensions.skills.catalog import parse as parse_skill
+from oarlock.extensions.skills.skill_file import parse_skill
 from oarlock.fleet.tasks.task import TaskParser
 from oarlock.fleet.tasks.taskfile import read_rows
 from oarlock.sandbox import load_policy

@@ -4,7 +4,7 @@ import pytest
 from attrs import fields
 
 from oarlock import Check, Options
-from oarlock.config.options import resumed, to_keep
+from oarlock.config.options import options_to_store, with_kept_options
 
 FIRST_RUN = Options(
     model="m",
@@ -21,8 +21,10 @@ async def python_checker(sandbox):
 
 
 def resume(first, **given):
-    kept = to_keep(first, first.model or "p/m")
-    return resumed(Options(**given), kept, is_configured=lambda model: model.startswith("p/"))
+    kept = options_to_store(first, first.model or "p/m")
+    return with_kept_options(
+        Options(**given), kept, is_configured=lambda model: model.startswith("p/")
+    )
 
 
 def model_options(options):
@@ -63,7 +65,7 @@ def test_a_resume_keeps_the_option(option):
     ids=lambda option: next(iter(option)),
 )
 def test_the_option_is_not_stored(option):
-    assert to_keep(Options(**option), "p/m") == {"model": "p/m"}
+    assert options_to_store(Options(**option), "p/m") == {"model": "p/m"}
 
 
 def test_an_option_that_is_given_overrides_the_kept_one():

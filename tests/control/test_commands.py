@@ -61,7 +61,7 @@ def test_messages_arrive_once_and_in_order_unless_withdrawn(live, workspace):
     ]
     assert [cli("steer", "job", "--withdraw", regret).returncode for _ in range(2)] == [0, 1]
     with started("steer", "job", "--wait", "awaited") as waiting:
-        wait_until(lambda: len(SessionTarget("job").waiting()["queue"]) == 3)
+        wait_until(lambda: len(SessionTarget("job").describe_waiting()["queue"]) == 3)
         assert waiting.poll() is None
         (workspace / "go").touch()
         assert waiting.wait() == 0
@@ -79,7 +79,7 @@ def test_pause_continue_and_cancel(live, workspace):
     process, model = live(script, "tool_start")
     cli("pause", "job")
     (workspace / "go").touch()
-    wait_until(lambda: SessionTarget("job").live["state"] == "paused")
+    wait_until(lambda: SessionTarget("job").ps_entry["state"] == "paused")
     assert len(model.requests) == 1
     cli("continue", "job")
     kinds = [event["kind"] for event in read_until(process, "text_delta")]

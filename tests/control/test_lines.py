@@ -4,7 +4,7 @@ import pytest
 
 from oarlock.control.address import MAX_COMMAND_BYTES
 from oarlock.control.commands import parse_command
-from oarlock.control.lines import CommandReply, LineSplitter, carry_out, reply_to
+from oarlock.control.lines import CommandReply, LineSplitter, await_reply, handle_line
 
 
 def test_a_line_may_arrive_in_pieces_and_blank_ones_are_skipped():
@@ -40,7 +40,7 @@ async def crash_while_waiting(message):
 
 @pytest.mark.parametrize("handle", [crash, crash_while_waiting])
 async def test_a_bug_in_a_command_is_a_reply_that_names_its_traceback(home, handle):
-    reply = await reply_to(await carry_out(b'{"request": 7}', handle))
+    reply = await await_reply(await handle_line(b'{"request": 7}', handle))
     (log,) = (home / "crashes").iterdir()
     assert (reply["ok"], reply["error_kind"], reply["request"]) == (False, "internal", 7)
     assert str(log) in reply["error"]

@@ -8,7 +8,7 @@ from support import ISOLATING, call_tools, cli, make_files, open_agent, run_agen
 import oarlock
 from oarlock.base.folders import Folders
 from oarlock.config import trust
-from oarlock.extensions.skills.skill_file import parse
+from oarlock.extensions.skills.skill_file import parse_skill
 from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, ScriptedModel
 
@@ -35,13 +35,16 @@ def own_home(tmp_path, monkeypatch):
     ],
 )
 def test_a_skill_reads_as_editors_save_it(data):
-    skill = parse(data, Path("/a/rowing"))
+    skill = parse_skill(data, Path("/a/rowing"))
     assert skill[:3] == ("rowing", "How to row, in Zürich.", "Pull evenly.")
 
 
 def test_the_model_learns_what_a_skill_needs():
     data = TEXT.replace("name:", "compatibility: Requires a boat\nname:").encode()
-    assert parse(data, Path("/a/rowing")).body == "Compatibility: Requires a boat\n\nPull evenly."
+    assert (
+        parse_skill(data, Path("/a/rowing")).body
+        == "Compatibility: Requires a boat\n\nPull evenly."
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,7 +63,7 @@ def test_the_model_learns_what_a_skill_needs():
 )
 def test_what_the_specification_forbids_is_named(old, new, words):
     with pytest.raises(ValueError, match=re.escape(words)):
-        parse(TEXT.replace(old, new).encode(), Path("/a/rowing"))
+        parse_skill(TEXT.replace(old, new).encode(), Path("/a/rowing"))
 
 
 @pytest.mark.parametrize("backend", ISOLATING)

@@ -137,10 +137,10 @@ class Fleet:
     async def _note_events(self, lines):
         self.events += map(json.loads, lines.splitlines())
 
-    def started(self, id):
+    def on_run_start(self, id):
         pass
 
-    def ended(self, id, result):
+    def on_run_end(self, id, result):
         self.endings[id] = result
 
 

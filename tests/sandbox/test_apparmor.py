@@ -37,7 +37,7 @@ def ubuntu(tmp_path, monkeypatch):
 
 def test_the_fix_is_the_profile_and_not_the_switch_for_the_whole_machine(monkeypatch):
     refuse(monkeypatch, bubblewrap.Bubblewrap)
-    (fix,) = {finding.fix for finding in host.sandbox(None)}
+    (fix,) = {finding.fix for finding in host.check_sandbox(None)}
     assert fix.split(" && ") == [
         "sudo apt install bubblewrap apparmor-profiles",
         f"sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict {ENABLED}",
@@ -48,12 +48,12 @@ def test_the_fix_is_the_profile_and_not_the_switch_for_the_whole_machine(monkeyp
 def test_a_profile_that_is_there_already_is_not_overwritten(ubuntu, monkeypatch):
     refuse(monkeypatch, bubblewrap.Bubblewrap)
     make_files(ubuntu, {ENABLED.lstrip("/"): ""})
-    (fix,) = {finding.fix for finding in host.sandbox(None)}
+    (fix,) = {finding.fix for finding in host.check_sandbox(None)}
     assert fix == f"sudo apt install bubblewrap && sudo apparmor_parser -r {ENABLED}"
 
 
 def test_once_bubblewrap_works_doctor_asks_for_nothing_more():
-    assert [finding.status for finding in host.sandbox(None)] == ["ok", "ok"]
+    assert [finding.status for finding in host.check_sandbox(None)] == ["ok", "ok"]
 
 
 async def test_once_bubblewrap_works_auto_picks_it():

@@ -5,7 +5,7 @@ import trio
 from support import call_tools, needs, open_agent, run_agent
 
 from oarlock.sandbox import SandboxError, open_sandbox
-from oarlock.sandbox.conformance.network import Resolver
+from oarlock.sandbox.conformance.network import LoopbackResolver
 from oarlock.testing import Call
 
 pytestmark = needs("curl")
@@ -16,7 +16,7 @@ def no_dns(monkeypatch):
     """Every name leads to loopback."""
 
     async def getaddrinfo(host, port, *arguments, **options):
-        return await Resolver().getaddrinfo(host, port)
+        return await LoopbackResolver().getaddrinfo(host, port)
 
     monkeypatch.setattr(trio.socket, "getaddrinfo", getaddrinfo)
 

@@ -1,4 +1,4 @@
-"""This module restores what a release stored. docs/internals/journal.md says what each fixture holds."""
+"""This module restores what a release stored. docs/internals/journal.md lists the fixtures."""
 
 import shutil
 import sqlite3

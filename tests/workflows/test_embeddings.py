@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from oarlock.workflows.embeddings import cosine, embed, threshold
+from oarlock.workflows.embeddings import cosine, duplicate_threshold, embed
 
 pytestmark = pytest.mark.real_model
 ROWS = json.loads(Path(__file__).with_name("pairs.json").read_text())["rows"]
@@ -16,7 +16,7 @@ async def test_the_threshold_parts_duplicates_from_their_neighbours(context):
     firsts, duplicates, neighbours = [
         await embed(context, texts) for texts in zip(*ROWS, strict=True)
     ]
-    least = threshold(context.settings)
+    least = duplicate_threshold(context.settings)
     assert len(firsts[0]) == 384
 
     def reaching(pairs):

@@ -79,7 +79,8 @@ def test_check_finds_each_fault_and_rescue_repairs_only_what_it_is_told(repo, co
     for fault, word in zip(found, ("died", "over 72 hours", "other users", "404"), strict=True):
         assert word in fault
     assert any(
-        "died" in finding.text for finding in repo_checks.repo(DoctorContext(Folders.find(), "/"))
+        "died" in finding.text
+        for finding in repo_checks.check_repo(DoctorContext(Folders.find(), "/"))
     )
 
     said = repo("rescue")

@@ -16,7 +16,7 @@ from oarlock.verification import tested_files
 from oarlock.workflows.commands import manifest
 from oarlock.workspace import baseline
 from oarlock.workspace.fs import copy_tree
-from oarlock.workspace.patch import Trees, write_patch
+from oarlock.workspace.patch import TaskFolders, write_patch
 from oarlock.workspace.snapshots import FOLDER, Snapshots, compare_snapshots
 
 ODD_NAMES = ["new\nline", 'q"\\', "é b", "-", os.fsdecode(b"\xff")]
@@ -66,7 +66,7 @@ def by_stamp_baseline(folder, scratch):
 def by_patch(folder, scratch):
     def changed():
         file = io.BytesIO()
-        assert write_patch(file, Trees(base, base, str(folder), copied_ns), ()) == []
+        assert write_patch(file, TaskFolders(base, base, str(folder), copied_ns), ()) == []
         names = re.findall(rb'^diff --git "?a/(.*?)"? "?b/', file.getvalue(), re.MULTILINE)
         return {os.fsdecode(name.decode("unicode_escape").encode("latin-1")) for name in names}
 
@@ -81,7 +81,7 @@ def by_manifest(folder, scratch):
         diff = manifest.compare(wanted, project)
         return diff.missing + diff.changed + diff.extra
 
-    project = manifest.Tree(str(folder), str(folder))
+    project = manifest.ProjectFolder(str(folder), str(folder))
     wanted = project.manifest()
     return changed
 

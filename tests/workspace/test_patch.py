@@ -10,7 +10,7 @@ import pytest
 from support import git, make_files, needs
 
 from oarlock.workspace.fs import copy_tree, remove_tree
-from oarlock.workspace.patch import Trees, write_patch
+from oarlock.workspace.patch import TaskFolders, write_patch
 from oarlock.workspace.patch_format import FOR_APPLYING, FOR_READING, Blob, file_patch
 
 pytestmark = needs("git")
@@ -63,7 +63,7 @@ def patch_of(base, change, outputs=()):
     copy_tree(str(base), str(copy))
     copied = copy.stat().st_ctime_ns
     change(copy)
-    file, trees = io.BytesIO(), Trees(*map(str, (base, base, copy)), copied)
+    file, trees = io.BytesIO(), TaskFolders(*map(str, (base, base, copy)), copied)
     assert not write_patch(file, trees, outputs)
     return file.getvalue(), copy
 

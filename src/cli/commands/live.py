@@ -103,7 +103,7 @@ def steer(
     if withdraw is not None:
         _print_reply(target, target.send("withdraw", id=withdraw), as_json)
     elif text is None:
-        _print_queue(target.waiting()["queue"], as_json)
+        _print_queue(target.describe_waiting()["queue"], as_json)
     else:
         key = id or os.urandom(6).hex()
         reply = target.send("steer", text=well_formed(text), delivery=delivery, id=key, wait=wait)
@@ -183,7 +183,7 @@ def answer(
 ) -> None:
     """Answer the agent's question. Separate several choices with commas."""
     target = SessionTarget(session)
-    request = target.waiting()["request"]
+    request = target.describe_waiting()["request"]
     if not request:
         raise RefusedError("no question is waiting for an answer. See `oarlock ps`.")
     field_names = [field["name"] for field in request["fields"]]

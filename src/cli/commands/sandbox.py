@@ -14,10 +14,10 @@ from ...base.folders import Folders
 from ...base.text import to_json
 from ...config.settings import load_settings
 from ...extensions.mounts import ExtraMounts
-from ...sandbox.backends.registry import ISOLATING, Backend, choose_backend
+from ...sandbox.backends.registry import ISOLATING_BACKENDS, Backend, choose_backend
 from ...sandbox.mounts.mapping import WorkspaceMapping
 from ...sandbox.policy.definition import Policy, load_policy, load_policy_content
-from ...sandbox.warm import WarmSandbox, open_warm, real_workspace
+from ...sandbox.warm import WarmSandbox, open_warm_sandbox, real_workspace
 from ..output.console import exit_status_for, print_json, print_line, print_notice
 from ..parsing import AsJson, BackendName, PolicyFile, Workspace, argument, new_app, option, switch
 
@@ -61,14 +61,14 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show what the sandbox is made of, or the verdict on one path or host and its reason."""
-    from ...sandbox.report.explain import command_verdict, describe, verdicts
+    from ...sandbox.report.explain import command_verdict, describe_sandbox, subject_verdicts
     from ..output.reports import print_description
 
     async def explain_sandbox() -> None:
         async with _open_sandbox(workspace, backend, policy_name) as sandbox:
             found = []
             if subject is not None:
-                found += verdicts(sandbox, subject)
+                found += subject_verdicts(sandbox, subject)
             if command is not None:
                 found.append(command_verdict(sandbox.plan.policy, command))
 
@@ -77,9 +77,9 @@ def explain(
             elif found:
                 print_line("\n".join(verdict["text"] for verdict in found))
             elif as_json:
-                print_json(await describe(sandbox))
+                print_json(await describe_sandbox(sandbox))
             else:
-                print_description(await describe(sandbox))
+                print_description(await describe_sandbox(sandbox))
 
     trio.run(explain_sandbox)
 
@@ -96,7 +96,7 @@ def test(
     junit: Annotated[Path | None, option("FILE", "Also write JUnit XML.")] = None,
 ) -> int:
     """Run the built-in checks and the policy's own [[tests]]. Exits 1 on any failure."""
-    from ...sandbox.conformance.suite import CheckResult, planted, run_suite
+    from ...sandbox.conformance.suite import CheckResult, planted_secrets, run_suite
     from ..output.reports import print_results, write_junit
 
     folder = real_workspace(workspace or ".")
@@ -111,7 +111,7 @@ def test(
                 print_notice(notice)
         return await run_suite(await _backends_to_test(backend), policy, folder, full)
 
-    with planted():
+    with planted_secrets():
         results = trio.run(run_checks)
     passed = not any(result.status in ("fail", "error") for result in results)
     if as_json:
@@ -164,13 +164,13 @@ async def _open_sandbox(
     backend = await choose_backend(backend_name)
     folders = Folders.find()
     extra_mounts = ExtraMounts.find(folders, policy, backend.isolates)
-    mapping = extra_mounts.furnished(WorkspaceMapping(folder, folder))
-    async with open_warm(backend, policy, folder, folders, view=mapping) as sandbox:
+    mapping = extra_mounts.added_to(WorkspaceMapping(folder, folder))
+    async with open_warm_sandbox(backend, policy, folder, folders, mapping=mapping) as sandbox:
         yield sandbox
 
 
 async def _backends_to_test(name: str) -> list[Backend]:
-    candidates = ISOLATING if name == "auto" else (name,)
+    candidates = ISOLATING_BACKENDS if name == "auto" else (name,)
     backends = []
     for candidate in candidates:
         try:

@@ -132,7 +132,7 @@ def fork(
     if name is not None:
         require_name(name)
     with _reading(session) as stored:
-        point = None if at is None else stored.point(at)
+        point = None if at is None else stored.resolve_point(at)
         copy = stored.fork(point, name)
     if as_json:
         print_json({"id": copy.id, "name": copy.name})
@@ -155,9 +155,9 @@ def tree(
     with open_session(session) as stored:
         if label is not None:
             point, text = label
-            stored.label(stored.point(point), text)
+            stored.label(stored.resolve_point(point), text)
         if continue_from is not None:
-            stored.go_back(stored.point(continue_from))
+            stored.go_back(stored.resolve_point(continue_from))
         points = points_of(stored)
     if as_json:
         print_json(points)
@@ -193,7 +193,7 @@ def compact(session: SessionName) -> None:
     from ...control.target import SessionTarget
 
     target = SessionTarget(session)
-    if target.live:
+    if target.ps_entry:
         target.send("compact")
         return
     with open_blocking_session(Options(resume=target.id)) as resumed:

@@ -48,19 +48,19 @@ class BatchProgress:
         self._writing = trio.Lock()
         self._stdout_is_closed = False
 
-    def notice(self, text: str) -> None:
+    def on_notice(self, text: str) -> None:
         self._print(f"oarlock: {text}")
 
-    def began(self, total: int, left: int) -> None:
+    def on_batch_start(self, total: int, left: int) -> None:
         self._total_runs = total
         self._finished_runs = total - left
         if self._finished_runs:
             self._print(f"{count(self._finished_runs, 'run')} of {total:,} finished earlier.")
 
-    def started(self, id: str) -> None:
+    def on_run_start(self, id: str) -> None:
         self._running_since[id] = time.monotonic()
 
-    def ended(self, id: str, result: Json | None) -> None:
+    def on_run_end(self, id: str, result: Json | None) -> None:
         del self._running_since[id]
         if not result:
             return
@@ -78,7 +78,7 @@ class BatchProgress:
         mark = _MARKS.get(outcome, _ERROR_MARK)
         self._print(f"[{self._finished_runs}/{self._total_runs}] {mark} {id}: {' · '.join(facts)}")
 
-    async def events(self, lines: bytes) -> None:
+    async def on_events(self, lines: bytes) -> None:
         async with self._writing:
             if self._stdout_is_closed:
                 return

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from ...base.errors import ConfigError
-from ..settings import Settings, model_fault
+from ..settings import Settings, model_problem
 from ..tables import Price
 from . import prices
 from .known_models import known_limits
@@ -42,7 +42,7 @@ def list_models(settings: Settings, word: str = "", last_resort: bool = False) -
         candidates.insert(0, default)
     models = []
     for reference in dict.fromkeys(candidates):
-        if not model_fault(reference, settings) and _has_word(settings, reference, word):
+        if not model_problem(reference, settings) and _has_word(settings, reference, word):
             models.append(_describe(settings, reference, is_default=reference == default))
     return sorted(models, key=lambda model: not model.ready)
 

@@ -16,8 +16,8 @@ from ...core.model import Endpoint
 from .. import keys
 from ..apis import DEFAULT_API, WIRE_APIS
 from ..options import Options
-from ..settings import Settings, model_fault
-from ..urls import url_fault
+from ..settings import Settings, model_problem
+from ..urls import url_problem
 from .known_models import known_limits
 from .presets import vendor_at
 
@@ -45,14 +45,14 @@ def choose_endpoint(
         if options.api and not WIRE_APIS[options.api].embedded_model_speaks_it:
             raise ConfigError(f"the embedded model does not speak {options.api}. Choose another.")
         return None
-    problem = model_fault(model, settings)
+    problem = model_problem(model, settings)
     if problem:
         raise ConfigError(problem)
     provider, _, name = model.partition("/")
-    return configured(options, settings, provider, name)
+    return configured_endpoint(options, settings, provider, name)
 
 
-def configured(
+def configured_endpoint(
     options: Options, settings: Settings, provider: str, name: str = "", priced: bool = True
 ) -> Endpoint:
     """Return the endpoint of a provider's model, or with no `name` that of the provider itself.
@@ -113,7 +113,7 @@ def with_sampling(endpoint: Endpoint, options: Options) -> Endpoint:
 
 
 def _at_base_url(base_url: str, options: Options, settings: Settings) -> Endpoint:
-    problem = url_fault(base_url)
+    problem = url_problem(base_url)
     if problem:
         raise ConfigError(f"--base-url: {problem}")
     if not options.model:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from ...base.errors import ConfigError
-from ..urls import url_fault
+from ..urls import url_problem
 from .presets import Preset
 
 
@@ -16,7 +16,7 @@ def preset_url(preset: Preset) -> str:
     """Return the preset's address, which may still lack its placeholder. Raises ConfigError."""
     url = os.environ.get(preset.url_variable, "").strip()
     if url:
-        problem = url_fault(url)
+        problem = url_problem(url)
         if problem:
             raise ConfigError(f"{preset.url_variable}: {problem}")
         return with_path(preset, url)

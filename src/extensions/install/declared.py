@@ -18,11 +18,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ...base.installation import venv_words
-from ...config.extension_sources import GROUP, MAIN, ExtensionSource, entry_points
+from ...config.extension_sources import ENTRY_POINT_GROUP, MAIN_FILE, ExtensionSource, entry_points
 from ...config.keys import without_secrets
 from ...config.settings import Settings
-from .packages import uv_tool_words
-from .requirements import installed, is_path, name_of, was_installed_from
+from .packages import uv_tool_command
+from .requirements import installed_package, is_path, package_name, was_installed_from
 
 RequirementState = Literal["ok", "missing", "mismatch", "undeclared", "not understood", "broken"]
 
@@ -42,14 +42,20 @@ class RequirementStatus(NamedTuple):
     uv_tool: str | None = None  # the one that does so under `uv tool`
 
 
-def survey(settings: Settings, sources: Sequence[ExtensionSource]) -> list[RequirementStatus]:
+def requirement_statuses(
+    settings: Settings, sources: Sequence[ExtensionSource]
+) -> list[RequirementStatus]:
     """Return the status of every declared package and every extension. No extension is run."""
     with_entry_point: set[str] = {canonicalize_name(source.origin) for source in entry_points()}
     rows = []
     for requirement in _declared_requirements(settings):
         row = _status_of(requirement)
-        if row.state == "ok" and installed(requirement) and row.name not in with_entry_point:
-            row = row._replace(detail=f"{row.detail}; it has no {GROUP} entry point")
+        if (
+            row.state == "ok"
+            and installed_package(requirement)
+            and row.name not in with_entry_point
+        ):
+            row = row._replace(detail=f"{row.detail}; it has no {ENTRY_POINT_GROUP} entry point")
         rows.append(row)
 
     undeclared = with_entry_point - {row.name for row in rows}
@@ -71,7 +77,7 @@ def _declared_requirements(settings: Settings) -> list[str]:
 
 
 def _status_of(text: str) -> RequirementStatus:
-    name = name_of(text)
+    name = package_name(text)
     origin = without_secrets(text) if "://" in text else text
     if not name and not is_path(text):
         advice = "write NAME, NAME==VERSION, NAME @ URL or a path"
@@ -82,10 +88,10 @@ def _status_of(text: str) -> RequirementStatus:
 
     def unmet(name: str, state: RequirementState, detail: str) -> RequirementStatus:
         pip = shlex.join(venv_words("install", [text]))
-        uv_tool = shlex.join(uv_tool_words([text]))
+        uv_tool = shlex.join(uv_tool_command([text]))
         return RequirementStatus(name, origin, state, detail, pip=pip, uv_tool=uv_tool)
 
-    package = installed(text)
+    package = installed_package(text)
     if package is None:
         return unmet(name or Path(text).name, "missing", "not installed")
     name = canonicalize_name(package.name)
@@ -104,7 +110,7 @@ def _undeclared_status(name: str) -> RequirementStatus:
         state="undeclared",
         detail=f"loaded, but not in config.toml. To keep it: oarlock ext install {name}",
         pip=shlex.join(venv_words("uninstall", [name])),
-        uv_tool=shlex.join(uv_tool_words(without=name)),
+        uv_tool=shlex.join(uv_tool_command(without=name)),
     )
 
 
@@ -124,8 +130,8 @@ def _folder_statuses(source: ExtensionSource) -> list[RequirementStatus]:
             unmet.append(row._replace(name=source.name, origin=source.origin, detail=detail))
     if unmet:
         return unmet
-    if source.fault:
-        return [RequirementStatus(source.name, source.origin, "broken", source.fault)]
+    if source.error:
+        return [RequirementStatus(source.name, source.origin, "broken", source.error)]
     return [RequirementStatus(source.name, source.origin, "ok")]
 
 
@@ -134,7 +140,7 @@ def _script_dependencies(source: ExtensionSource) -> list[str]:
     if not source.files:
         return []
     try:
-        code = decode_source(dict(source.files)[MAIN])  # as Python itself decodes it
+        code = decode_source(dict(source.files)[MAIN_FILE])  # as Python itself decodes it
     except SyntaxError as error:
         raise ValueError(f"{error.msg}; save the file as UTF-8") from None
     block = _SCRIPT_BLOCK.search(code)

@@ -7,25 +7,25 @@ from collections.abc import Sequence
 
 from ...base.errors import OarlockError
 from ...base.installation import is_uv_tool, uv_tool_install, uv_tool_requirements, venv_words
-from .requirements import name_of
+from .requirements import package_name
 
 _STDERR = 2
 
 
-def install_words(requirements: Sequence[str]) -> list[str]:
+def install_command(requirements: Sequence[str]) -> list[str]:
     """Return the command that installs them, for the way that this Oarlock was installed."""
     if is_uv_tool():
-        return uv_tool_words(requirements)
+        return uv_tool_command(requirements)
     return venv_words("install", requirements)
 
 
-def uninstall_words(name: str) -> list[str]:
+def uninstall_command(name: str) -> list[str]:
     if is_uv_tool():
-        return uv_tool_words(without=name)
+        return uv_tool_command(without=name)
     return venv_words("uninstall", [name])
 
 
-def uv_tool_words(adding: Sequence[str] = (), without: str = "") -> list[str]:
+def uv_tool_command(adding: Sequence[str] = (), without: str = "") -> list[str]:
     """Return a `uv tool install` that names every package to keep, since uv drops all others."""
     wanted = uv_tool_requirements()
     for requirement in adding:
@@ -33,12 +33,12 @@ def uv_tool_words(adding: Sequence[str] = (), without: str = "") -> list[str]:
             extra = requirement.removeprefix("oarlock[").removesuffix("]")
             wanted["oarlock"] = uv_tool_requirements(extra)["oarlock"]
         else:
-            wanted[name_of(requirement) or requirement] = [requirement]
+            wanted[package_name(requirement) or requirement] = [requirement]
     wanted.pop(without, None)
     return uv_tool_install(wanted)
 
 
-def run(command: Sequence[str], consequence: str) -> None:
+def run_installer(command: Sequence[str], consequence: str) -> None:
     """Run an installer, with its output on stderr.
 
     If it fails, this raises an OarlockError whose text ends with `consequence`.

@@ -30,7 +30,7 @@ def is_path(requirement: str) -> bool:
     return requirement.endswith(_ARCHIVE_SUFFIXES)
 
 
-def name_of(requirement: str) -> str | None:
+def package_name(requirement: str) -> str | None:
     """Return the normalised name of the package, if `requirement` gives one."""
     if is_path(requirement):
         return None
@@ -40,23 +40,23 @@ def name_of(requirement: str) -> str | None:
         return None
 
 
-def identity(requirement: str, file: str | Path) -> str:
+def package_identity(requirement: str, file: str | Path) -> str:
     """Return a text that is the same for all ways to write one package.
 
     A relative path starts at the folder of `file`.
     """
     if not is_path(requirement):
-        return name_of(requirement) or requirement
+        return package_name(requirement) or requirement
     path = os.path.abspath(Path(file).parent / os.path.expanduser(requirement))
-    package = installed(path)
+    package = installed_package(path)
     if package is None:
         return path
     return canonicalize_name(package.name)
 
 
-def installed(requirement: str) -> metadata.Distribution | None:
+def installed_package(requirement: str) -> metadata.Distribution | None:
     """Return the package that a name, or an absolute path, has been installed as."""
-    name = name_of(requirement)
+    name = package_name(requirement)
     if name:
         return next(iter(metadata.distributions(name=name)), None)
     if is_path(requirement):

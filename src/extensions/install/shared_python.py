@@ -22,7 +22,7 @@ from ...base.text import count, one_line
 from ...base.userfile import decode_prose, read_bytes
 from ...workspace.fs import remove_tree
 from ..mounts import python_link
-from .packages import run
+from .packages import run_installer
 
 PINS = Path(__file__).with_name("python_pins.txt")
 
@@ -102,10 +102,10 @@ def _replace_venv(link: Path, pins: dict[str, str]) -> Path:
 def _build(venv: Path, pins: dict[str, str]) -> None:
     # With the real path, a sandbox needs no link on the way to the interpreter.
     base_python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-    run([base_python, "-I", "-m", "venv", "--without-pip", str(venv)], _UNCHANGED)
+    run_installer([base_python, "-I", "-m", "venv", "--without-pip", str(venv)], _UNCHANGED)
     wanted = [f"{name}=={version}" for name, version in pins.items()]
     install = [*_pip_command(venv, "install"), "-q", "--no-deps", "--only-binary", ":all:"]
-    run([*install, *wanted], _UNCHANGED)
+    run_installer([*install, *wanted], _UNCHANGED)
     _make_scripts_movable(venv)
 
     problem = _find_problem(venv, pins)

@@ -218,7 +218,7 @@ async def _send_call(
         amount = f"{progress:g}"
         if total:
             amount += f" of {total:g}"
-        context.show("stderr", well_formed(one_line(message or amount)) + "\n", 0)
+        context.show_live_output("stderr", well_formed(one_line(message or amount)) + "\n", 0)
 
     sendable = finite_json(to_json(arguments))
     # This uses the session, because the client's own `call_tool` sends some calls twice.

@@ -46,7 +46,7 @@ def _convert(block: types.ContentBlock, image_store: ImageStore) -> tuple[str, I
 
 def _store_image(encoded: str, image_store: ImageStore) -> tuple[str, Image | None]:
     try:
-        return "[an image]", image_store.keep(io.BytesIO(base64.b64decode(encoded)))
+        return "[an image]", image_store.store(io.BytesIO(base64.b64decode(encoded)))
     except binascii.Error:
         return "[Left out: an image that is not valid base64.]", None
     except ValueError as error:

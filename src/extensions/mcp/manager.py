@@ -44,7 +44,9 @@ class McpManager:
         self._clients: dict[str, McpClient] = {}
         self._unusable: dict[str, str] = {}  # by a server's name: why it has no client
 
-    async def take(self, servers: Mapping[str, McpServer], notify: Callable[[str], None]) -> None:
+    async def set_servers(
+        self, servers: Mapping[str, McpServer], notify: Callable[[str], None]
+    ) -> None:
         """Use these servers from now on. Return once each has listed its tools or has failed."""
         try:  # the SDK is optional, and takes too long to import on the event loop
             await trio.to_thread.run_sync(importlib.import_module, ".client", __package__)
@@ -68,7 +70,7 @@ class McpManager:
             if client.failure:
                 notify(f"The MCP server {name} is left out: {client.failure}")
 
-    async def settle(self) -> None:
+    async def refresh_changed_tools(self) -> None:
         """List again the tools of each server that has said that they changed."""
         for client in self._clients.values():
             await client.refresh_changed_tools()
@@ -89,7 +91,7 @@ class McpManager:
                 sections.append(f"# From the MCP server {name}\n{instructions}")
         return sections
 
-    async def states(self) -> list[Json]:
+    async def probe_states(self) -> list[Json]:
         """Ask each connected server whether it still answers, and return every server's state."""
         async with trio.open_nursery() as nursery:
             for client in self._clients.values():

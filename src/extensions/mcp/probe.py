@@ -22,7 +22,7 @@ async def probe_servers(settings: Settings, workspace: str) -> list[Json]:
             states.append({"name": name, "error": str(error), "tools": []})
     async with trio.open_nursery() as nursery:
         manager = McpManager(nursery, settings.folders, workspace)
-        await manager.take(servers, lambda notice: None)  # the states have the errors too
-        states += await manager.states()
+        await manager.set_servers(servers, lambda notice: None)  # the states have the errors too
+        states += await manager.probe_states()
         nursery.cancel_scope.cancel()
     return states

@@ -15,7 +15,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from ...config.extension_sources import MAIN, ExtensionSource
+from ...config.extension_sources import MAIN_FILE, ExtensionSource
 from .calls import Function
 
 _package_numbers = itertools.count(1)
@@ -75,7 +75,7 @@ def remove_package(package: str) -> None:
 
 def import_from_folder(package: str) -> Function:
     """Return the `setup` in a package that `add_package` made. Raises what the extension does."""
-    return _setup_in(importlib.import_module(f"{package}.{MAIN.removesuffix('.py')}"))
+    return _setup_in(importlib.import_module(f"{package}.{MAIN_FILE.removesuffix('.py')}"))
 
 
 def import_from_entry_point(entry_point: str, again: bool) -> Function:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 import trio
 
 from ...base.errors import ConfigError
-from ...config.extension_sources import MAIN, ExtensionSource
-from ...config.settings import checked
+from ...config.extension_sources import MAIN_FILE, ExtensionSource
+from ...config.settings import load_layer
 from ...core.messages import Json
 from . import importer
 from .api import ExtensionAPI
@@ -58,8 +58,8 @@ class ExtensionRegistry:
             self.providers += providers
 
     async def _import_setup(self, source: ExtensionSource, again: bool) -> Function:
-        if source.fault:
-            raise ExtensionError(source.fault)
+        if source.error:
+            raise ExtensionError(source.error)
         if source.target:
             import_setup = partial(importer.import_from_entry_point, source.target, again)
         else:
@@ -77,7 +77,7 @@ LOADED = weakref.WeakValueDictionary[Sources, ExtensionRegistry]()
 _CACHE: dict[Sources, ExtensionRegistry] = {}
 
 
-async def load(
+async def load_extensions(
     sources: Sources, notify: Callable[[str], None], again: bool = False
 ) -> ExtensionRegistry:
     """Return what the extensions register. They are set up the first time, or with `again`.
@@ -149,8 +149,8 @@ def _as_config_layer(source: ExtensionSource, provider: Named[Json]) -> TomlFile
 
     path = Path("/", source.origin)  # an installed package has only a name
     if source.files:
-        path = Path(source.origin, MAIN)
+        path = Path(source.origin, MAIN_FILE)
     layer = TomlFile(path, b"")
     layer.data = {"providers": {provider.name: provider.value}}
-    checked(layer)
+    load_layer(layer)
     return layer

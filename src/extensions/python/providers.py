@@ -18,11 +18,11 @@ def with_extensions(settings: Settings, workspace: str, notify: Callable[[str], 
         return with_providers(settings, ())
     import trio
 
-    from .loader import LOADED, load
+    from .loader import LOADED, load_extensions
 
     registry = LOADED.get(sources)
     if registry is None:
-        registry = trio.run(load, sources, notify)
+        registry = trio.run(load_extensions, sources, notify)
     return with_providers(settings, registry.providers)
 
 

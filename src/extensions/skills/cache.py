@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...base.folders import private_folder
-from ...sandbox.paths import Finder
+from ...sandbox.paths import PathFinder
 from ...workspace.fs import remove_tree
 from .skill_file import Skill
 
@@ -35,8 +35,8 @@ class _Original(NamedTuple):
     ctime_ns: int
 
 
-def shelve(
-    skills: Sequence[Skill], hidden: Sequence[Finder], cache: Path, notices: list[str]
+def copy_skill_files(
+    skills: Sequence[Skill], hidden: Sequence[PathFinder], cache: Path, notices: list[str]
 ) -> Path:
     """Return a folder with a copy of each skill's files, but for the `hidden` ones.
 
@@ -59,7 +59,7 @@ def shelve(
     return copy
 
 
-def _files_of(skill: Skill, hidden: Sequence[Finder]) -> dict[str, _Original]:
+def _files_of(skill: Skill, hidden: Sequence[PathFinder]) -> dict[str, _Original]:
     if os.path.realpath(skill.folder) != skill.folder or not os.path.isdir(skill.folder):
         raise OSError("it has gone, or is on another machine")
     originals = {}

@@ -15,7 +15,7 @@ from ...config.settings import Settings
 from ...tools.tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 from ..skill_calls import SKILL_CALL_PREFIX
 from ..skill_folders import skill_folders
-from .skill_file import MAX_SKILL_BYTES, Skill, parse
+from .skill_file import MAX_SKILL_BYTES, Skill, parse_skill
 
 BUNDLED = Path(__file__).with_name("bundled")  # the skills that every notes folder gets
 
@@ -26,7 +26,7 @@ def find_skills(settings: Settings, workspace: str, notices: list[str]) -> tuple
     """Return the skills by order of name, and add a notice for any that is left out. Blocks."""
     folders = skill_folders(settings.folders, workspace)
     found = []
-    if is_notes(settings, workspace):
+    if is_notes_folder(settings, workspace):
         found += _skills_in(BUNDLED, _read, notices)
     found += _skills_in(folders.shared, _read, notices)
     found += _skills_in(folders.user, _read, notices)
@@ -40,7 +40,7 @@ def find_skills(settings: Settings, workspace: str, notices: list[str]) -> tuple
     return tuple(sorted(last_by_name.values()))
 
 
-def is_notes(settings: Settings, workspace: str) -> bool:
+def is_notes_folder(settings: Settings, workspace: str) -> bool:
     """Say whether the configuration lists `workspace` as a notes folder."""
     for path in settings.notes:
         if "\0" in path:
@@ -73,7 +73,7 @@ def _skills_in(parent: Path, read: Callable[[Path], bytes], notices: list[str]) 
         path = folder / "SKILL.md"
         try:
             data = read(path)
-            skills.append(parse(data, folder))
+            skills.append(parse_skill(data, folder))
         except OSError as error:
             notices.append(f"{path} is left out: {error.strerror}. Check that file.")
         except ValueError as error:
@@ -101,7 +101,7 @@ class Skills:
         self.section = "\n".join(["# Skills", _SECTION_LEAD, *listing])
         self.tool = self._make_tool()
 
-    def expanded(self, message: str) -> str:
+    def expand_call(self, message: str) -> str:
         """Return a message that calls a skill, followed by that skill. Raises RefusedError."""
         call, *request = message.split(maxsplit=1)
         name = call.removeprefix(SKILL_CALL_PREFIX)

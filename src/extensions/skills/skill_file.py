@@ -33,7 +33,7 @@ class Skill(NamedTuple):
     folder: str  # its real path, with no link in it
 
 
-def parse(data: bytes, folder: Path) -> Skill:
+def parse_skill(data: bytes, folder: Path) -> Skill:
     """Return the skill in `folder`, whose SKILL.md holds `data`. Raises ValueError."""
     if len(data) > MAX_SKILL_BYTES:
         raise ValueError(f"it is over {MAX_SKILL_BYTES:,} bytes. Move the details to other files")

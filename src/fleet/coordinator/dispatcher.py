@@ -96,12 +96,12 @@ class Dispatcher:
         all_runs.cancel()
 
     async def _dispatch(self, run: TaskRun) -> None:
-        self._listener.started(run.id)
+        self._listener.on_run_start(run.id)
         result = await self._get_result(run)
         if result:
             self._results.append(result)
             self._schedule.mark_ended(run)
-        self._listener.ended(run.id, result)
+        self._listener.on_run_end(run.id, result)
         self._running -= 1
         self._run_ended.notify()
 

@@ -13,7 +13,7 @@ from attrs import evolve
 
 from ...base.errors import ConfigError
 from ...config.models.endpoints import with_sampling
-from ...config.options import Options, for_repeat, to_keep
+from ...config.options import Options, for_repeat, options_to_store
 from ...config.roles import load_roles
 from ...config.settings import Settings
 from ...core.check import Check, PythonCheck
@@ -22,7 +22,7 @@ from ...extensions.discovery import DiscoveredPlugins, discover_plugins
 from ...runtime import choices
 from ...runtime.embedded import EmbeddedModel
 from ...runtime.spec import SessionSpec
-from ...sandbox.paths import ALIAS
+from ...sandbox.paths import WORKSPACE_ALIAS
 from ...sandbox.policy.definition import Policy
 from ...store.journal import StoredSession
 from ..errors import SetupError, copy_error
@@ -85,13 +85,15 @@ class Planner:
         # The cached endpoint serves every repeat, but each repeat has its own sampling.
         endpoint = with_sampling(endpoint, options)
 
-        workspace = task.original_folder(self._workspace) or ALIAS
+        workspace = task.original_folder(self._workspace) or WORKSPACE_ALIAS
         spec = SessionSpec(
             options=options,
             endpoint=endpoint,
             policy=self._policy(options),
             instructions=self._settings.instructions,
-            stored=StoredSession.new(None, workspace, to_keep(options, endpoint.reference)),
+            stored=StoredSession.new(
+                None, workspace, options_to_store(options, endpoint.reference)
+            ),
             plugins=self._plugins,
             roles=self._roles,
         )

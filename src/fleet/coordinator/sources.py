@@ -19,7 +19,7 @@ import trio
 
 from ...base.git import Git, GitError, user_environment
 from ...base.text import one_line
-from ...sandbox.paths import ALIAS
+from ...sandbox.paths import WORKSPACE_ALIAS
 from ...workspace.fs import copy_tree
 from ..directory_cache import DirectoryCache, remove_folder
 from ..errors import SetupError
@@ -81,7 +81,7 @@ class Sources:
             raise SetupError(
                 f"git failed: {one_line(error.output, 300)} Check repo, then use --retry-errors."
             ) from None
-        return TaskSource(str(folder), _digest([commit]), at=ALIAS)
+        return TaskSource(str(folder), _digest([commit]), at=WORKSPACE_ALIAS)
 
     async def _mirror(self, repo: str) -> Path:
         """Return a local mirror of a repository, which is cloned once for the whole batch."""
@@ -133,7 +133,7 @@ async def _fetch_commit(mirror: Path, commit: str, folder: Path) -> None:
 
 async def _from_inputs(inputs: dict[str, str], digest: str, folder: Path) -> TaskSource:
     await trio.to_thread.run_sync(_write_files, inputs, folder)
-    return TaskSource(str(folder), digest, at=ALIAS)
+    return TaskSource(str(folder), digest, at=WORKSPACE_ALIAS)
 
 
 def _write_files(files: dict[str, str], folder: Path) -> None:

@@ -14,7 +14,7 @@ from attrs import Attribute, Factory, asdict, frozen
 
 from ...base.errors import suggest
 from ...base.userfile import without_duplicates
-from ...sandbox.policy.definition import BUILT_IN
+from ...sandbox.policy.definition import BUILT_IN_POLICIES
 from . import values
 from .taskfile import TaskRow, field_name
 
@@ -170,7 +170,7 @@ class TaskParser:
 
     def _read_policy(self, value: object) -> str:
         name = values.read_word(value)
-        if name in BUILT_IN:
+        if name in BUILT_IN_POLICIES:
             return name
         return self._read_path(name)
 

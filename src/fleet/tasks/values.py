@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from ...base.globs import compile_glob
+from ...base.patterns.globs import compile_glob
 from ...base.text import well_formed
 from ...core.check import path_fault
 from ..layout import BATCH_FILES

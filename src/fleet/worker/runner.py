@@ -21,7 +21,7 @@ from ...runtime.services import RuntimeServices
 from ...runtime.session import Result, Session
 from ...sandbox.mounts.mapping import WorkspaceMapping
 from ...workspace.fs import remove_tree
-from ...workspace.patch import Trees, write_patch
+from ...workspace.patch import TaskFolders, write_patch
 from ..directory_cache import remove_folder
 from ..errors import copy_error, writing
 from ..layout import KEPT_WORKSPACE, PATCH_FILE, scratch_folder
@@ -63,9 +63,11 @@ class TaskRunner:
         copy = str(scratch_folder(self._out) / job.session_id)
         try:
             async with self._setups.copy_to(copy, source, job.setup) as prepared:
-                trees = Trees(source.folder, prepared.workspace, copy, _file_system_time(copy))
+                trees = TaskFolders(
+                    source.folder, prepared.workspace, copy, _file_system_time(copy)
+                )
                 path_in_sandbox = source.at if self._isolates else copy
-                mapping = prepared.view(copy, path_in_sandbox, job.secrets)
+                mapping = prepared.mapping_for(copy, path_in_sandbox, job.secrets)
                 finished = await self._run_session(job, mapping, on_event, began)
                 await trio.to_thread.run_sync(self._save, job, finished, trees, limiter=self._disk)
                 return finished
@@ -87,7 +89,7 @@ class TaskRunner:
         result = _result_line(job, outcome, entries, seconds=time.monotonic() - began)
         return FinishedJob(result, entries, live.plugins.last_request)
 
-    def _save(self, job: Job, finished: FinishedJob, trees: Trees) -> None:
+    def _save(self, job: Job, finished: FinishedJob, trees: TaskFolders) -> None:
         """Write the run's files, and note in its result any paths that the patch leaves out."""
         folder = self._out / job.id
         write_run_files(

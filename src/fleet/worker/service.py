@@ -11,7 +11,7 @@ import trio
 
 from ...base.errors import RefusedError
 from ...base.folders import private_folder
-from ...control.lines import reply_to
+from ...control.lines import await_reply
 from ...core.events import Event
 from ...core.messages import Json
 from ...runtime.commands import CommandHandler
@@ -123,7 +123,7 @@ class Worker:
         self._outbox.is_enabled = True
 
     async def handle_command(self, message: Json) -> Json:
-        return await reply_to(await self._commands.handle(message))
+        return await await_reply(await self._commands.handle(message))
 
     async def open_watcher(self, session_id: str, message: Json) -> int:
         reply = await self._commands.handle(message)

@@ -28,7 +28,7 @@ from ...sandbox.mounts.mapping import WorkspaceMapping
 from ...sandbox.mounts.mount import Mount
 from ...sandbox.paths import within
 from ...tools.capture import Capture
-from ...workspace.fs import built_in_place_of, copy_tree, remove_tree
+from ...workspace.fs import building_folder, copy_tree, remove_tree
 from ..directory_cache import DirectoryCache, remove_folder
 from ..errors import SetupError
 from ..transport.job import TaskSetup, TaskSource
@@ -47,7 +47,7 @@ class PreparedWorkspace(NamedTuple):
     is_set_up: bool = False
     home: str = ""  # the folder with what setup left in HOME
 
-    def view(self, copy: str, at: str, secrets: tuple[str, ...]) -> WorkspaceMapping:
+    def mapping_for(self, copy: str, at: str, secrets: tuple[str, ...]) -> WorkspaceMapping:
         """Return the mapping that shows `copy` at the path `at` in a sandbox.
 
         Only what setup installed goes on PATH, and nothing that an agent makes later.
@@ -124,7 +124,7 @@ class SetupCache:
         return PreparedWorkspace(f"{folder}/workspace", is_set_up=True, home=f"{folder}/home")
 
     async def _build(self, folder: Path, source: TaskSource, setup: TaskSetup) -> None:
-        with built_in_place_of(folder) as draft:
+        with building_folder(folder) as draft:
             workspace = f"{draft}/workspace"
             await self._copy(source.folder, workspace)
             home = Mount("rw", _SAVED_HOME, str(private_folder(draft / "home")))

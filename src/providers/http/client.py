@@ -115,7 +115,7 @@ class Client:
         return ModelError("network", f"{cause} {remedy}", retryable=True)
 
 
-class WholeAnswer:
+class BufferedResponse:
     """This receiver keeps the body, until it is over `limit` bytes."""
 
     def __init__(self, limit: int) -> None:
@@ -131,9 +131,9 @@ class WholeAnswer:
         return len(self.body) > self._limit
 
 
-async def get(url: str, headers: Mapping[str, str], seconds: float, limit: int) -> WholeAnswer:
+async def get(url: str, headers: Mapping[str, str], seconds: float, limit: int) -> BufferedResponse:
     """Fetch `url`. A ModelError has the kind "tls" for an untrusted certificate, or "network"."""
-    answer = WholeAnswer(limit)
+    answer = BufferedResponse(limit)
     try:
         async with aclosing(Client(url, None)) as client:
             with trio.fail_after(seconds):

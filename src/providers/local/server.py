@@ -19,7 +19,7 @@ from ...config.tables import LocalSettings
 from ...core.messages import Json
 from ...core.model import Endpoint, ModelError
 
-INSTALL = f"run `{extra_command('local')}`"
+INSTALL_HINT = f"run `{extra_command('local')}`"
 
 _NEEDED_MODULES = ("huggingface_hub", "gguf", "numpy")
 _EXIT_SECONDS = 5

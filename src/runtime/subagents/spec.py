@@ -9,7 +9,7 @@ from attrs import evolve
 
 from ...base.errors import ConfigError, suggest
 from ...config.models.endpoints import with_other_id
-from ...config.options import Options, to_keep
+from ...config.options import Options, options_to_store
 from ...config.settings import load_settings
 from ...core import records as r
 from ...core.messages import Json
@@ -48,7 +48,7 @@ async def subagent_spec(
     if last_end:
         resumed_id = await services.journal.use(partial(_session_at, start.session, last_end.tip))
 
-    settings = to_keep(options, endpoint.reference) | {"parent": parent.id}
+    settings = options_to_store(options, endpoint.reference) | {"parent": parent.id}
     stored = StoredSession.new(None, parent.stored.workspace, settings)
     policy = parent.spec.policy
     roles = parent.spec.roles

@@ -11,7 +11,7 @@ from ...base.errors import ConfigError, SandboxError, suggest
 from ..mounts.mount import Mount
 
 ENTRY_POINT_GROUP = "oarlock.sandbox_backends"
-ISOLATING = ("namespaces", "bubblewrap")  # in the order that `auto` tries them
+ISOLATING_BACKENDS = ("namespaces", "bubblewrap")  # in the order that `auto` tries them
 # Each has its module and class here. Only the one that is used gets imported.
 _BUILT_IN = {
     "namespaces": (".namespaces", "Namespaces"),
@@ -75,7 +75,7 @@ def _load_installed(name: str) -> Backend:
 
 async def choose_backend(name: str) -> Backend:
     """Return the named backend if it works here. `auto` is the first isolating one that does."""
-    candidates = ISOLATING if name == "auto" else (name,)
+    candidates = ISOLATING_BACKENDS if name == "auto" else (name,)
     failures = []
     for candidate in candidates:
         backend = load_backend(candidate)

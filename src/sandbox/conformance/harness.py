@@ -26,7 +26,7 @@ from ...base.text import one_line
 from ..api import Completed, Sandbox
 from ..backends.registry import Backend, load_backend
 from ..policy.definition import Filesystem, Network, Policy
-from ..warm import WarmSandbox, open_warm
+from ..warm import WarmSandbox, open_warm_sandbox
 from . import probe
 
 _PYTHON = os.path.realpath(sys.executable)
@@ -130,7 +130,7 @@ class Harness:
         backend = self._backend
         if setup.backend:
             backend = load_backend(setup.backend)
-        async with open_warm(
+        async with open_warm_sandbox(
             backend,
             evolve(setup.policy, filesystem=filesystem),
             str(setup.workspace or self._workspace),

@@ -40,7 +40,7 @@ _MAKE_CERTIFICATE = (
 )
 
 
-class Resolver(trio.abc.HostnameResolver):
+class LoopbackResolver(trio.abc.HostnameResolver):
     """This stands in for DNS, so that no check sends a packet off this machine."""
 
     async def getaddrinfo(self, host: bytes | None, port: Any, *_: Any, **__: Any) -> Any:

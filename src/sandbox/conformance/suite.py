@@ -21,7 +21,7 @@ from ...base.text import one_line
 from ..backends.registry import Backend
 from ..policy.definition import Policy, PolicyTest
 from ..report.policy_test import try_command
-from ..warm import open_warm
+from ..warm import open_warm_sandbox
 from . import filesystem, network, processes
 from .checks import ConformanceCheck
 from .harness import FailedError, Harness, SkippedError
@@ -43,7 +43,7 @@ class CheckResult(NamedTuple):
 
 
 @contextmanager
-def planted() -> Iterator[None]:
+def planted_secrets() -> Iterator[None]:
     """Give this process a secret and a descriptor that no backend may pass on.
 
     Enter this before the fork server or any sandbox has started. It also raises the limit on
@@ -62,7 +62,7 @@ async def run_suite(
 ) -> list[CheckResult]:
     """Return the results of the built-in checks, and then those of the policy's tests."""
     checks = [check for check in BUILT_IN if full or not check.slow]
-    trio.socket.set_custom_hostname_resolver(network.Resolver())
+    trio.socket.set_custom_hostname_resolver(network.LoopbackResolver())
     with tempfile.TemporaryDirectory(prefix="oarlock-check-") as scratch:
         results = await _run_checks(checks, backends, Path(scratch).resolve())
     trio.socket.set_custom_hostname_resolver(None)
@@ -109,7 +109,7 @@ async def _run_policy_test(
     test: PolicyTest, backend: Backend, policy: Policy, workspace: str
 ) -> str | None:
     """Return the cause of an expected denial, so that a person can see it is the right one."""
-    async with open_warm(backend, policy, workspace, Folders.find()) as warm:
+    async with open_warm_sandbox(backend, policy, workspace, Folders.find()) as warm:
         outcome, detail = await try_command(warm, test.run)
     if outcome == "error":
         raise ValueError(detail)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from ...base.errors import SandboxError
 from ...base.folders import private_folder
-from ..paths import Finder, ancestors, trace, within
+from ..paths import PathFinder, ancestors, trace, within
 from . import git, reasons, system
 from .inputs import PlanInputs
 from .layout import Layout
@@ -115,9 +115,9 @@ class GuardPlanner:
 
     # Guarding one path
 
-    def _unsearched_folders(self, finder: Finder) -> list[str]:
+    def _unsearched_folders(self, finder: PathFinder) -> list[str]:
         """Return the folders to guard whole, because the last `find` could not look into them."""
-        closed = finder.closed
+        closed = finder.unsearched_folders
         above_workspace = [folder for folder in closed if within(self._inputs.workspace, folder)]
         if above_workspace:
             raise SandboxError(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from ...base.folders import Folders
-from ..paths import Finder, within_any
+from ..paths import PathFinder, within_any
 from ..policy.definition import Policy
 from .mapping import WorkspaceMapping
 from .system import SYSTEM_FOLDERS
@@ -43,23 +43,23 @@ class PlanInputs:
         """Return the words that tell a user where `filesystem.hide` is set."""
         return self.policy.cite("filesystem", "hide")
 
-    def make_finder(self, key: str, text: str) -> Finder:
+    def make_finder(self, key: str, text: str) -> PathFinder:
         """Return a finder of the host's paths for one entry of `filesystem.KEY`."""
         try:
-            finder = Finder(text, self.workspace)
+            finder = PathFinder(text, self.workspace)
         except ValueError as error:
             raise self.policy.error(("filesystem", key), f"{error}; split it up") from None
         finder.base = self.mapping.outside(finder.base)
         return finder
 
-    def hidden_by(self, path: str) -> Finder | None:
+    def hidden_by(self, path: str) -> PathFinder | None:
         """Return the first entry of `filesystem.hide` that covers `path`."""
         for finder in self.hide_finders:
             if finder.matches(path):
                 return finder
         return None
 
-    def why_hidden(self, finder: Finder) -> str:
+    def why_hidden(self, finder: PathFinder) -> str:
         return f"it matches {finder.text!r}, {self.hide_setting}"
 
     def is_own(self, real_path: str) -> bool:

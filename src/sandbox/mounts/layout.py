@@ -9,7 +9,7 @@ from typing import Literal
 
 from ...base.errors import ConfigError
 from ...base.folders import private_folder
-from ..paths import ALIAS, Traced, trace, within, within_any
+from ..paths import WORKSPACE_ALIAS, Traced, trace, within, within_any
 from . import git, reasons, system, toolchains
 from .inputs import PlanInputs
 from .mount import Mount
@@ -194,6 +194,6 @@ class Layout:
             if os.path.exists(path):
                 self.table.put(Mount("ro", path, os.path.realpath(path), why="name lookup"))
         taken = {mount.target for mount in self.table}
-        taken |= {ALIAS, *git.folders(self._workspace)}
+        taken |= {WORKSPACE_ALIAS, *git.folders(self._workspace)}
         for mount in system.image_mounts(image, taken, self._policy.cite("filesystem", "root")):
             self.table.put(mount)

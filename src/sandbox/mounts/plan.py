@@ -14,7 +14,15 @@ from typing import Literal, NamedTuple, assert_never
 from ...base.folders import Folders
 from ...base.git import as_variables
 from ..environment import command_environment
-from ..paths import ALIAS, ancestors, in_workspace, trace, within, within_any, workspace_key
+from ..paths import (
+    WORKSPACE_ALIAS,
+    ancestors,
+    in_workspace,
+    trace,
+    within,
+    within_any,
+    workspace_key,
+)
 from ..policy.definition import Policy
 from . import git, reasons, system
 from .guards import GuardPlanner
@@ -24,7 +32,7 @@ from .mapping import WorkspaceMapping
 from .mount import Mount, in_order
 from .table import MountTable
 
-GIT = reasons.GIT_FOLDER
+GIT_REASON = reasons.GIT_FOLDER
 # A path that is read-only for one of these reasons stays so if it is added to `filesystem.write`.
 NOT_WRITABLE_BY_LISTING = (
     reasons.GIT_FOLDER,
@@ -57,14 +65,14 @@ class MountPlan:
         folders: Folders,
         shown: Sequence[str] = (),
         environ: Mapping[str, str] = os.environ,
-        view: WorkspaceMapping | None = None,
+        mapping: WorkspaceMapping | None = None,
     ) -> None:
         """`shown` are folders of Oarlock's own that are mounted, read-only, all the same."""
         self.policy = policy
         self.workspace = workspace
-        self.view = view or WorkspaceMapping(workspace, workspace)
-        self.key = workspace_key(self.view.at)
-        self._inputs = PlanInputs(policy, workspace, folders, environ, self.view)
+        self.mapping = mapping or WorkspaceMapping(workspace, workspace)
+        self.key = workspace_key(self.mapping.at)
+        self._inputs = PlanInputs(policy, workspace, folders, environ, self.mapping)
         self.home = self._inputs.home
 
         self._layout = Layout(self._inputs, shown, f"{folders.cache}/workspaces/{self.key}")
@@ -76,7 +84,7 @@ class MountPlan:
         if policy.filesystem.git == "commit":
             git_variables = self._prepare_commits(environ)
         self.environment = command_environment(policy, environ, self.home, git_variables)
-        self.environment["PATH"] = ":".join([*self.view.programs, self.environment["PATH"]])
+        self.environment["PATH"] = ":".join([*self.mapping.programs, self.environment["PATH"]])
 
         self._guard_planner = GuardPlanner(self._inputs, self._layout)
         # This is one value, since threads may call `mounts` at once.
@@ -141,10 +149,10 @@ class MountPlan:
     def writable_roots(self) -> dict[str, bool]:
         """Return, for Landlock, each writable root and whether the policy itself lists it."""
         roots = ["/dev", "/proc"]
-        for mount in self.view.moved(self.mounts()):
+        for mount in self.mapping.moved(self.mounts()):
             if mount.kind in ("rw", "tmpfs"):
                 roots.append(mount.target)
-        roots += [mount.target for mount in self.view.extra if mount.kind == "rw"]
+        roots += [mount.target for mount in self.mapping.extra if mount.kind == "rw"]
         return {root: root in self.listed for root in roots}
 
     def _repository_mounts(self) -> Iterator[Mount]:
@@ -157,15 +165,15 @@ class MountPlan:
             common = git_folders[-1]
             if not within(common, self.workspace) and common not in self.listed:
                 yield Mount("ro", common, common, why=reasons.GIT_FOLDER)
-        elif self.view.at != self.workspace:
+        elif self.mapping.at != self.workspace:
             # The copy of a linked worktree needs its original's common folder.
-            for common in git.folders(self.view.at)[1:]:
+            for common in git.folders(self.mapping.at)[1:]:
                 yield Mount("ro", common, common, why=reasons.GIT_FOLDER)
 
     def _combine_with_layout(self, repository: list[Mount]) -> list[Mount]:
         table = MountTable([*self._layout.table, *repository])
-        if not any(within(mount.target, ALIAS) for mount in table):
-            table.put(Mount("link", ALIAS, self.workspace, why="the workspace's alias"))
+        if not any(within(mount.target, WORKSPACE_ALIAS) for mount in table):
+            table.put(Mount("link", WORKSPACE_ALIAS, self.workspace, why="the workspace's alias"))
         needed = []
         for mount in table:
             # Within a folder of the host, a link is there already.
@@ -179,7 +187,7 @@ class MountPlan:
         The mount would otherwise land where the link leads, and no guard names that path.
         """
         parents: set[str] = set()
-        for mount in (*self.view.moved(mounts), *self.view.extra):
+        for mount in (*self.mapping.moved(mounts), *self.mapping.extra):
             parents.update(ancestors(os.path.dirname(mount.target)))
         return [mount for mount in mounts if mount.kind != "link" or mount.target not in parents]
 
@@ -190,8 +198,8 @@ class MountPlan:
 
     def real_path(self, path: str) -> str:
         """Return where on the host `path` leads, giving away no link that a sandbox cannot see."""
-        path = in_workspace(os.path.join(self.view.start, path), self.view.at)
-        path = self.view.outside(os.path.normpath(path))
+        path = in_workspace(os.path.join(self.mapping.start, path), self.mapping.at)
+        path = self.mapping.outside(os.path.normpath(path))
         try:
             links = trace(path).links
         except OSError:
@@ -202,7 +210,7 @@ class MountPlan:
                 return link
         return os.path.realpath(path)
 
-    def judge(self) -> Callable[[str], PathAccess]:
+    def access_checker(self) -> Callable[[str], PathAccess]:
         """Return a function that says what a sandbox made now could do at a real path."""
         everything = [*self.mounts(), *self.guards()]
         table = MountTable(mount for mount in everything if mount.kind != "pin")

@@ -12,7 +12,14 @@ import trio
 
 from ...base.folders import private_folder
 from ..policy.definition import Network
-from ..policy.hosts import WEB_PORTS, Address, HostRule, address_of, is_loopback, join
+from ..policy.hosts import (
+    WEB_PORTS,
+    Address,
+    HostRule,
+    is_loopback,
+    join_host_and_port,
+    parse_address,
+)
 
 # This asks a person about HOST:PORT. It returns None if no one can be asked just now.
 AskHost = Callable[[str], Awaitable[bool | None]]
@@ -30,23 +37,23 @@ class HostAllowList:
 
     def __init__(self, network: Network, approvals_file: Path) -> None:
         self.rules = {HostRule.parse(entry): entry for entry in network.allow}
-        self.memory = approvals_file
-        self.remembered: set[str] = set()  # each approved HOST:PORT
+        self.approvals_file = approvals_file
+        self.approved: set[str] = set()  # each approved HOST:PORT
         self.ask: AskHost | None = None  # is set by whoever can reach a person
         self._rejected: set[str] = set()
         self._denials: deque[str] = deque(maxlen=_MAX_DENIALS)
         self._asking = trio.Lock()
         if network.ask:
             with contextlib.suppress(FileNotFoundError):
-                self.remembered = set(approvals_file.read_text().split())
+                self.approved = set(approvals_file.read_text().split())
 
     def allowed_by(self, host: str, port: int) -> str | None:
         """Return the entry that allows this host, if one does."""
         for rule, entry in self.rules.items():
             if rule.matches(host, port):
                 return entry
-        target = join(host, port)
-        if target in self.remembered:
+        target = join_host_and_port(host, port)
+        if target in self.approved:
             return target
         return None
 
@@ -58,7 +65,9 @@ class HostAllowList:
 
     async def connect(self, host: str, port: int) -> trio.SocketStream:
         """Connect to a host. Raises DeniedError, or OSError if an allowed one cannot be reached."""
-        await self._require(host, port, f"{join(host, port)} is not on the allow-list")
+        await self._require(
+            host, port, f"{join_host_and_port(host, port)} is not on the allow-list"
+        )
         if is_loopback(host):
             return await _connect_to_first(["127.0.0.1", "::1"], port)
         # This connects to the very addresses that were checked, as a second look-up could differ.
@@ -80,7 +89,7 @@ class HostAllowList:
     async def _require(self, host: str, port: int, cause_of_denial: str) -> None:
         """Raise DeniedError unless the host is allowed already, or a person approves it now."""
         if self.ask and not self.allowed_by(host, port):
-            await self._ask_once(self.ask, join(host, port))
+            await self._ask_once(self.ask, join_host_and_port(host, port))
         if self.allowed_by(host, port) is None:
             denial = f"{cause_of_denial}. {remedy(host, port)}"
             if denial not in self._denials:
@@ -89,7 +98,7 @@ class HostAllowList:
 
     async def _ask_once(self, ask: AskHost, target: str) -> None:
         async with self._asking:  # a package manager opens many connections at once
-            if target in self.remembered or target in self._rejected:
+            if target in self.approved or target in self._rejected:
                 return
             approved = await ask(target)
             if approved:
@@ -98,15 +107,15 @@ class HostAllowList:
                 self._rejected.add(target)
 
     def _remember(self, target: str) -> None:
-        self.remembered.add(target)
-        private_folder(self.memory.parent)
-        with self.memory.open("a") as file:
+        self.approved.add(target)
+        private_folder(self.approvals_file.parent)
+        with self.approvals_file.open("a") as file:
             file.write(f"{target}\n")
 
 
 def remedy(host: str, port: int) -> str:
     """Return a sentence with the policy line that would allow this host."""
-    entry = join(host, port)
+    entry = join_host_and_port(host, port)
     if port in WEB_PORTS and ":" not in host and not is_loopback(host):
         entry = host
     return f'To allow it: [network] mode = "allow-list", allow = ["{entry}"]'
@@ -115,7 +124,7 @@ def remedy(host: str, port: int) -> str:
 async def _resolve(host: str, port: int) -> list[Address]:
     addresses = []
     for *_, socket_address in await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
-        address = address_of(str(socket_address[0]))
+        address = parse_address(str(socket_address[0]))
         if address:
             addresses.append(address)
     return addresses

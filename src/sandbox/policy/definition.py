@@ -1,7 +1,7 @@
 """This module defines a sandbox policy, loads one from its file, and checks it.
 
-docs/reference/policy.md is the reference. The `repr` of a policy is part of the setup cache's key, so the
-names, order and defaults of these fields must not change.
+docs/reference/policy.md is the reference. The `repr` of a policy is part of the setup cache's key,
+so the names, order and defaults of these fields must not change.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple, Protocol
 from attrs import Factory, evolve, field
 
 from ...base.errors import ConfigError, suggest
-from ...base.globs import compile_glob, is_glob
+from ...base.patterns.globs import compile_glob, is_glob
 from ...base.startup import lazy_regex
 from ...base.values import frozen
 from .hosts import HostRule, is_loopback, is_port
@@ -174,7 +174,7 @@ class Policy:
         return evolve(self, network=network)
 
 
-BUILT_IN = {
+BUILT_IN_POLICIES = {
     "default": Policy(),
     "read-only": Policy(Filesystem(workspace="read"), Network("off"), name="read-only"),
     "develop": Policy(
@@ -193,13 +193,13 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
 
 def load_policy_content(source: str | os.PathLike[str], content: bytes | None) -> Policy:
     """Do as `load_policy` does. If `content` is given, the file is not read again."""
-    if isinstance(source, str) and source in BUILT_IN:
-        return BUILT_IN[source]
+    if isinstance(source, str) and source in BUILT_IN_POLICIES:
+        return BUILT_IN_POLICIES[source]
     path = Path(os.path.abspath(os.path.expanduser(source)))
     name = str(source)
     looks_like_a_path = "." in name or "/" in name
     if not looks_like_a_path and not os.path.exists(path):
-        remedy = suggest(name, BUILT_IN)
+        remedy = suggest(name, BUILT_IN_POLICIES)
         raise ConfigError(f"there is no policy file or built-in policy {name!r}; {remedy}")
 
     from ...base.tomlfile import TomlFile

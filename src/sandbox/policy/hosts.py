@@ -21,7 +21,7 @@ _HOST_AND_PORT = lazy_regex(
 _NAME_OR_WILDCARD = lazy_regex(r"\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
-def address_of(host: str) -> Address | None:
+def parse_address(host: str) -> Address | None:
     """Return the IP address that `host` spells, or None if it is a name."""
     try:
         address = ipaddress.ip_address(host)
@@ -40,7 +40,7 @@ def is_port(number: int) -> bool:
     return 1 <= number <= _MAX_PORT
 
 
-def join(host: str, port: int | str) -> str:
+def join_host_and_port(host: str, port: int | str) -> str:
     """Return `host:port`, with brackets around an IPv6 address."""
     if ":" in host:
         return f"[{host}]:{port}"
@@ -85,13 +85,13 @@ class HostRule(NamedTuple):
         if is_loopback(host):
             return is_loopback(self.host)
         if self.host.startswith("*"):  # a wildcard matches only names, never an address
-            return host.endswith(self.host.removeprefix("*")) and address_of(host) is None
+            return host.endswith(self.host.removeprefix("*")) and parse_address(host) is None
         return host == self.host
 
 
 def _normal_spelling(host: str) -> str | None:
     """Return an address in its short form, a name in lower-case ASCII, or None for neither."""
-    address = address_of(host)
+    address = parse_address(host)
     if address is not None:
         return str(address)
     try:

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 
 from ...base.startup import lazy_regex
-from ..mounts.plan import GIT, NOT_WRITABLE_BY_LISTING, MountPlan, PathAccess
+from ..mounts.plan import GIT_REASON, NOT_WRITABLE_BY_LISTING, MountPlan, PathAccess
 from ..network.allow_list import remedy
 from ..paths import ancestors, within, within_any
 from ..policy.definition import Policy, size_text
@@ -44,7 +44,7 @@ def path_denial(plan: MountPlan, path: str, verdict: PathAccess, changing: bool)
     if access == "private" and within(path, plan.home):
         access = "unseen"
         why = "the sandbox has a home folder of its own"
-    shown_path = plan.view.inside(path)
+    shown_path = plan.mapping.inside(path)
 
     if access == "hidden":
         return f"{shown_path} is hidden: {why}."
@@ -59,7 +59,7 @@ def path_denial(plan: MountPlan, path: str, verdict: PathAccess, changing: bool)
 
 
 def _read_only_hint(policy: Policy, path: str, why: str) -> str:
-    if why == GIT and policy.filesystem.git == "read":
+    if why == GIT_REASON and policy.filesystem.git == "read":
         return 'To allow commits: [filesystem] git = "commit"'
     if why in NOT_WRITABLE_BY_LISTING:
         return ""
@@ -81,7 +81,7 @@ def path_denials(plan: MountPlan, output: str) -> list[str]:
     refusals = [line for line in output.splitlines() if _is_refusal(line)]
     if not refusals:
         return []
-    judge = plan.judge()
+    judge = plan.access_checker()
     denials = []
     for line in refusals:
         changing = _WRITE_REFUSED.search(line) is not None
@@ -106,7 +106,7 @@ def _named_paths(line: str) -> list[str]:
     return [name for name in names if "\0" not in name]
 
 
-def network_denial(policy: Policy, output: str) -> Iterator[str]:
+def network_denials(policy: Policy, output: str) -> Iterator[str]:
     """Yield an explanation for each kind of network error in a command's output."""
     if policy.network.mode == "host":
         return

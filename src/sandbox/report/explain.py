@@ -16,7 +16,7 @@ from ..backends import seccomp
 from ..inside.confine import landlock_version
 from ..network.allow_list import remedy
 from ..policy.definition import Policy, size_text
-from ..policy.hosts import HostRule, address_of, is_loopback, join
+from ..policy.hosts import HostRule, is_loopback, join_host_and_port, parse_address
 from ..policy.rules import CommandVerdict, judge_command
 from ..warm import WarmSandbox
 from .denials import path_denial
@@ -45,7 +45,7 @@ _HOST_PHRASES: dict[_HostVerdict, str] = {
 # The whole sandbox
 
 
-async def describe(warm: WarmSandbox) -> Json:
+async def describe_sandbox(warm: WarmSandbox) -> Json:
     """Describe the sandbox. This starts it, to read its links and routes from the kernel."""
     plan = warm.plan
     instance = await warm.instance()
@@ -111,7 +111,7 @@ async def _describe_network(warm: WarmSandbox, control: socket.socket) -> Json:
     _, (netlink,) = await channel.ask(control, "socket", family_and_type)
     return {
         "mode": mode,
-        "allow": [*network.allow, *sorted(warm.gate.remembered)],
+        "allow": [*network.allow, *sorted(warm.allow_list.approved)],
         "publish": list(network.publish),
         **await trio.to_thread.run_sync(_read_links_and_routes, netlink),
     }
@@ -141,7 +141,7 @@ def _read_links_and_routes(netlink: int) -> Json:
 # One path, host or command
 
 
-def verdicts(warm: WarmSandbox, subject: str) -> list[Json]:
+def subject_verdicts(warm: WarmSandbox, subject: str) -> list[Json]:
     """Return one verdict, or two for a word such as `notes.md` that may be a host or a path."""
     url = _URL.match(subject)
     if url:
@@ -157,7 +157,7 @@ def verdicts(warm: WarmSandbox, subject: str) -> list[Json]:
         return [_path_verdict(warm, path)]
 
     host_verdict = _host_verdict(warm, host, port or _DEFAULT_PORTS["https"])
-    if port or address_of(host) or is_loopback(host):
+    if port or parse_address(host) or is_loopback(host):
         return [host_verdict]
     if os.path.lexists(path) or "." not in host:
         return [_path_verdict(warm, path)]
@@ -179,7 +179,7 @@ def _parse_host(text: str) -> HostRule:
 
 def _path_verdict(warm: WarmSandbox, path: str) -> Json:
     real_path = warm.plan.real_path(path)
-    judge = warm.plan.judge()
+    judge = warm.plan.access_checker()
     verdict = judge(real_path)
     text = path_denial(warm.plan, real_path, verdict, changing=verdict.access == "read")
     if text is None:
@@ -191,7 +191,7 @@ def _path_verdict(warm: WarmSandbox, path: str) -> Json:
 
 def _host_verdict(warm: WarmSandbox, host: str, port: int) -> Json:
     verdict, why = _judge_host(warm, host, port)
-    target = join(host, port)
+    target = join_host_and_port(host, port)
     text = f"{target} {_HOST_PHRASES[verdict]}: {why}."
     if verdict == "denied":
         text += f" {remedy(host, port)}"
@@ -205,11 +205,11 @@ def _judge_host(warm: WarmSandbox, host: str, port: int) -> tuple[_HostVerdict, 
             return "allowed", "there is no sandbox"
         return "allowed", policy.cite("network", "mode")
 
-    entry = warm.gate.allowed_by(host, port)
+    entry = warm.allow_list.allowed_by(host, port)
     if entry in policy.network.allow:
         return "allowed", f"it matches {entry!r}, {policy.cite('network', 'allow')}"
     if entry:  # a person approved it earlier
-        return "allowed", f"it matches {entry!r}, {warm.gate.memory}"
+        return "allowed", f"it matches {entry!r}, {warm.allow_list.approvals_file}"
     if policy.network.ask and not is_loopback(host):
         return "ask", policy.cite("network", "ask")
     if policy.network.mode == "allow-list":

@@ -12,10 +12,10 @@ from attrs import evolve
 from ...base.errors import ConfigError, OarlockError, RefusedError, require_choice
 from ...base.folders import Folders
 from ...config.extension_sources import ExtensionSource
-from ...config.options import PERMISSIONS, Options, to_keep
+from ...config.options import PERMISSIONS, Options, options_to_store
 from ...config.settings import load_settings
 from ...core.messages import Json
-from ...extensions.discovery import discover_plugins, sources_for
+from ...extensions.discovery import discover_plugins, extension_sources_for
 from ...runtime.choices import (
     backend_for,
     endpoint_for,
@@ -78,7 +78,8 @@ class ServerLimits:
             for mode in filter(self._permits, PERMISSIONS)
         }
         self._extensions = {
-            folder: sources_for(options, Folders.find(), folder) for folder in self._folders
+            folder: extension_sources_for(options, Folders.find(), folder)
+            for folder in self._folders
         }
 
     async def check(self, notify: Callable[[str], None]) -> None:
@@ -103,7 +104,7 @@ class ServerLimits:
             raise ForbiddenError(
                 f"this server's permission is {self._max_permission}. Ask for no more."
             )
-        sources = sources_for(self._options, Folders.find(), folder)
+        sources = extension_sources_for(self._options, Folders.find(), folder)
         self._require_unchanged(folder, mode, self._policy(folder, mode), sources)
         return evolve(self._options, workspace=folder, permission=mode, name=name)
 
@@ -144,7 +145,7 @@ class ServerLimits:
         return (
             stored.workspace in self._folders
             and self._permits(permission_of(stored))
-            and _powers(stored.settings) == _powers(to_keep(self._options, ""))
+            and _powers(stored.settings) == _powers(options_to_store(self._options, ""))
         )
 
     def _permits(self, mode: str) -> bool:

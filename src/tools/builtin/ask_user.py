@@ -23,7 +23,7 @@ async def request_human_input(
     raise AssertionError("the turn machine answers this call")
 
 
-def form_of(arguments: Json) -> tuple[Json, ...]:
+def form_fields(arguments: Json) -> tuple[Json, ...]:
     """Return the fields of a call, with their defaults filled in. Raises ToolError."""
     fields = arguments.get("fields") or [{"name": "answer", "type": "multiline"}]
     names = [field["name"] for field in fields]

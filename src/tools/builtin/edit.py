@@ -11,13 +11,13 @@ from ...base.text import count, unified_diff
 from ...sandbox.files import Files
 from ..files.new_content import encode_for, plan_edit, read_whole
 from ..files.replace import MAX_REPORTED_MATCHES
-from ..files.textfile import Text
+from ..files.textfile import DecodedFile
 from ..files.versions import CHANGED_NOTE
 from ..tool import ToolContext, ToolError, ToolKind, tool
 
 
 def _refuse_unread_changes(context: ToolContext, files: Files, path: str) -> None:
-    if context.known.has_unread_changes(files, path):
+    if context.known_files.has_unread_changes(files, path):
         raise ToolError(
             f"{path} has changed since you last read or wrote it, and this call would lose that "
             "change. Read all of it again first, or change a part of it with edit."
@@ -25,8 +25,8 @@ def _refuse_unread_changes(context: ToolContext, files: Files, path: str) -> Non
 
 
 def _refuse_unapproved_changes(context: ToolContext, files: Files, path: str) -> None:
-    if context.known.has_changed_since_preview(files, path, context.call_id):
-        context.known.require_read(files, path, context.call_id)
+    if context.known_files.has_changed_since_preview(files, path, context.call_id):
+        context.known_files.require_read(files, path, context.call_id)
         raise ToolError(
             f"{path} changed while this call waited for approval, so nothing was done. "
             "Read all of it again first."
@@ -36,12 +36,12 @@ def _refuse_unapproved_changes(context: ToolContext, files: Files, path: str) ->
 def _diff(files: Files, path: str, before: bytes | None, after: bytes) -> str:
     """Return the change for a person to approve. `before` is None for a new file."""
     title = _title(files, path)
-    new_text = Text.decode(after).text
+    new_text = DecodedFile.decode(after).text
     if before is None:
         if not new_text:
             return f"create the empty file {title}"
         return unified_diff("", new_text, "/dev/null", title)
-    old_text = Text.decode(before).text
+    old_text = DecodedFile.decode(before).text
     if new_text == old_text:
         return f"no change to {title}"
     return unified_diff(old_text, new_text, title, title)
@@ -57,7 +57,7 @@ def _title(files: Files, path: str) -> str:
 
 async def _preview_write(context: ToolContext, path: str, content: str) -> str:
     def work(files: Files, path: str) -> str:
-        context.known.record_preview(files, path, context.call_id)
+        context.known_files.record_preview(files, path, context.call_id)
         _refuse_unread_changes(context, files, path)
         try:
             before = read_whole(files, path)
@@ -78,7 +78,7 @@ async def write(context: ToolContext, path: str, content: str) -> str:
         _refuse_unapproved_changes(context, files, path)
         _refuse_unread_changes(context, files, path)
         files.write(path, data)
-        context.known.record_write(files, path)
+        context.known_files.record_write(files, path)
 
     await context.on_path(path, work, changing=True)
     lines = content.count("\n")
@@ -91,7 +91,7 @@ async def _preview_edit(
     context: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False
 ) -> str:
     def work(files: Files, path: str) -> str:
-        context.known.record_preview(files, path, context.call_id)
+        context.known_files.record_preview(files, path, context.call_id)
         edited = plan_edit(files, path, old_string, new_string, replace_all)
         return _diff(files, path, edited.before, edited.after)
 
@@ -112,14 +112,14 @@ async def edit(
     def work(files: Files, stored_path: str) -> str:
         if replace_all:  # there may be matches by now that the approved diff did not show
             _refuse_unapproved_changes(context, files, stored_path)
-        has_unread_changes = context.known.has_unread_changes(files, stored_path)
+        has_unread_changes = context.known_files.has_unread_changes(files, stored_path)
         edited = plan_edit(files, stored_path, old_string, new_string, replace_all)
         files.write(stored_path, edited.after)
 
         report = f"Edited {path} at {_describe_lines(edited.lines)}."
         if has_unread_changes:  # an edit keeps what others have saved, but does not show it
             return f"{report}\n{CHANGED_NOTE}"
-        context.known.record_write(files, stored_path)
+        context.known_files.record_write(files, stored_path)
         return report
 
     return await context.on_path(path, work, changing=True)
@@ -147,7 +147,7 @@ def _is_regular_file(files: Files, path: str) -> bool:
 async def _preview_delete(context: ToolContext, path: str) -> str:
     def work(files: Files, path: str) -> None:
         if _is_regular_file(files, path):
-            context.known.record_preview(files, path, context.call_id)
+            context.known_files.record_preview(files, path, context.call_id)
             _refuse_unread_changes(context, files, path)
 
     await context.on_path(path, work)

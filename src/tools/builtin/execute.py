@@ -48,7 +48,7 @@ async def execute(
     limits = sandbox.plan.policy.limits
     seconds = _time_limit(timeout, limits.seconds)
     capture = Capture(context.limit, context.logs, limits.log_bytes, as_screen=True)
-    live = LiveOutput(context.show)
+    live = LiveOutput(context.show_live_output)
 
     async def on_output(stream: str, data: bytes) -> None:
         capture.add(data)
@@ -61,10 +61,12 @@ async def execute(
                 [*sandbox.shell, command], on_output, timeout=seconds, host_network=network
             )
         except trio.Cancelled:
-            context.keep(ToolOutput(_text_of(capture, remarks=[]), capture.details()))
+            context.keep_partial_output(
+                ToolOutput(_text_of(capture, remarks=[]), capture.details())
+            )
             raise
         finally:
-            context.known.record_command(command, began)
+            context.known_files.record_command(command, began)
     failure = _failure_of(outcome, capture, seconds, asked_seconds=timeout)
     return _report(outcome, capture, failure)
 

@@ -17,7 +17,7 @@ from ...store.images import media_type
 from ..files.textfile import (
     MAX_WIDE_BYTES,
     SNIFF_BYTES,
-    Text,
+    DecodedFile,
     declared_encoding,
     has_undecoded_bytes,
     is_binary,
@@ -62,7 +62,7 @@ async def read(
         with files.open(path) as file:
             version = version_of(file)  # first, so that a save during the read counts as unread
             page = _read_page(context, file, path, max(offset, 1), limit)
-        context.known.record_read(files, path, version, page.lines, page.reached_end)
+        context.known_files.record_read(files, path, version, page.lines, page.reached_end)
         return page.output
 
     return await context.on_path(path, work)
@@ -83,7 +83,7 @@ def _read_page(context: ToolContext, file: BinaryIO, path: str, offset: int, lim
 
     encoding_note = ""
     if is_wide(head):
-        file = io.BytesIO(Text.decode(file.read()).text.encode())
+        file = io.BytesIO(DecodedFile.decode(file.read()).text.encode())
         encoding_note = f"[This file is {encoding.upper()}. write and edit keep it so.]"
     else:
         file.seek(len(mark))
@@ -92,7 +92,7 @@ def _read_page(context: ToolContext, file: BinaryIO, path: str, offset: int, lim
 
 def _read_image(context: ToolContext, file: BinaryIO, path: str) -> ToolOutput:
     try:
-        image = context.images.keep(file)
+        image = context.images.store(file)
     except ValueError as error:
         raise ToolError(f"{path} {error}") from None
     return ToolOutput(f"{path} is an image.", {}, (image,))

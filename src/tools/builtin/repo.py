@@ -81,7 +81,7 @@ def _skip_hidden(context: ToolContext) -> list[str]:
     for guard in plan.guards():
         if guard.kind != "hide":
             continue
-        path = plan.view.outside(guard.target)
+        path = plan.mapping.outside(guard.target)
         if within(path, plan.workspace):
             patterns.append(glob.escape(path))
     return [f"--skip={pattern}" for pattern in patterns]
@@ -89,7 +89,7 @@ def _skip_hidden(context: ToolContext) -> list[str]:
 
 def _folder_on_host(context: ToolContext, folder: str) -> str:
     plan = context.sandbox.plan
-    path = plan.real_path(os.path.normpath(os.path.join(plan.view.at, folder)))
+    path = plan.real_path(os.path.normpath(os.path.join(plan.mapping.at, folder)))
     if not within(os.path.realpath(path), plan.workspace):
         raise ToolError(f"{folder} is outside the workspace. Name a folder in it.", "denied")
     return path

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import trio
 
-from ...base.globs import compile_glob, is_glob
+from ...base.patterns.globs import compile_glob, is_glob
 from ...base.text import count
 from ...sandbox.files import Files
-from ...sandbox.walk import Found, Walk
+from ...sandbox.walk import Walk, WalkEntry
 from ..files.matching import matching_lines, text_blocks
 from ..files.names import composed
 from ..files.textfile import has_undecoded_bytes
@@ -94,7 +94,7 @@ class _Search:
             )
         return ToolOutput("\n".join(lines), {"truncated": bool(why_partial or unreadable)})
 
-    def _entries(self, top: str, glob: str) -> Iterator[Found]:
+    def _entries(self, top: str, glob: str) -> Iterator[WalkEntry]:
         """Yield what matches `glob`, or with a leading `!` what does not."""
         try:
             pattern = compile_glob(composed(glob).removeprefix("!").removeprefix("./"))

@@ -13,11 +13,11 @@ import trio
 from ... import __version__
 from ...base.errors import ConfigError, OarlockError
 from ...base.text import one_line, to_json, well_formed
-from ...config.urls import url_fault
+from ...config.urls import url_problem
 from ...core.messages import Json
 from ...core.model import Endpoint
 from ...providers.failures import classify
-from ...providers.http.client import Client, WholeAnswer
+from ...providers.http.client import BufferedResponse, Client
 from ..tool import Tool, ToolContext, ToolError, ToolKind, ToolOutput
 
 _URL_VARIABLE = "TAVILY_BASE_URL"
@@ -38,7 +38,7 @@ _QUOTA_SPENT = (432, 433)
 def search_tool(key: str, key_source: str) -> Tool:
     """Return the tool. `key_source` says where the key came from. Raises ConfigError."""
     url = os.environ.get(_URL_VARIABLE) or "https://api.tavily.com"
-    problem = url_fault(url)
+    problem = url_problem(url)
     if problem:
         raise ConfigError(f"{_URL_VARIABLE}: {problem}")
     tavily = Endpoint(provider="", id="Tavily", base_url=url, key=key, key_source=key_source)
@@ -83,7 +83,7 @@ async def _post(tavily: Endpoint, request: Json) -> str:
         "content-type": "application/json",
         "user-agent": f"oarlock/{__version__}",
     }
-    answer = WholeAnswer(_MAX_REPLY_BYTES)
+    answer = BufferedResponse(_MAX_REPLY_BYTES)
     try:
         with trio.fail_after(_TIMEOUT_SECONDS):
             async with aclosing(Client(url, None)) as client:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from .textfile import MAX_WIDE_BYTES, Text, declared_encoding, is_binary, is_wide
+from .textfile import MAX_WIDE_BYTES, DecodedFile, declared_encoding, is_binary, is_wide
 
 if TYPE_CHECKING:
     import regex
@@ -30,7 +30,7 @@ def text_blocks(descriptor: int) -> Iterator[TextBlock]:
     if is_wide(data):
         if os.fstat(descriptor).st_size <= MAX_WIDE_BYTES:
             data += os.read(descriptor, MAX_WIDE_BYTES)
-            yield TextBlock(_with_lf(Text.decode(data).text), first_line=1)
+            yield TextBlock(_with_lf(DecodedFile.decode(data).text), first_line=1)
         return
 
     _, mark = declared_encoding(data)

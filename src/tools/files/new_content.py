@@ -14,7 +14,7 @@ from ...base.text import human_size
 from ...sandbox.files import Files
 from ..tool import ToolError
 from .replace import replace
-from .textfile import Text, is_binary, with_line_ends_of
+from .textfile import DecodedFile, is_binary, with_line_ends_of
 
 _MAX_FILE_BYTES = 64 << 20
 _BYTE_ORDER_MARK = "\ufeff"
@@ -50,7 +50,7 @@ def encode_for(files: Files, path: str, content: str) -> bytes:
         return content.encode()  # if the path is at fault, the write itself will say so
     if is_binary(before):
         return content.encode()
-    original = Text.decode(before)
+    original = DecodedFile.decode(before)
     if original.has_unknown_encoding:
         _refuse_second_encoding(path, "", content)
     if original.mark:
@@ -63,7 +63,7 @@ def plan_edit(files: Files, path: str, old: str, new: str, everywhere: bool) -> 
     before = read_whole(files, path)
     if is_binary(before):
         raise ToolError(f"{path} is a binary file, and edit changes only text.")
-    original = Text.decode(before)
+    original = DecodedFile.decode(before)
     if original.encode(original.text) != before:
         raise ToolError(f"{path} is not valid {original.encoding}. Change it with execute.")
     if original.has_unknown_encoding:

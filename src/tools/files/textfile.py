@@ -45,7 +45,7 @@ def has_undecoded_bytes(text: str) -> bool:
     return not text.isascii() and _UNDECODED_BYTE.search(text) is not None
 
 
-class Text(NamedTuple):
+class DecodedFile(NamedTuple):
     """This is a decoded file. A byte that is not UTF-8 is kept in it as a lone surrogate."""
 
     text: str
@@ -53,7 +53,7 @@ class Text(NamedTuple):
     mark: bytes  # its byte order mark, if it has one
 
     @classmethod
-    def decode(cls, data: bytes) -> Text:
+    def decode(cls, data: bytes) -> DecodedFile:
         encoding, mark = declared_encoding(data)
         errors = "surrogateescape" if encoding == "utf-8" else "replace"
         return cls(data[len(mark) :].decode(encoding, errors), encoding, mark)

@@ -15,7 +15,7 @@ from ...base.text import count
 from ...base.userfile import read_text
 from ...config.models.catalogue import ListedModel, list_models
 from ...config.options import PERMISSIONS, Options, without_model
-from ...config.settings import Settings, model_fault
+from ...config.settings import Settings, model_problem
 from ...core.model import THINKING_LEVELS
 from ..input.panels import Picker, PickerItem, checkbox
 from ..render.styles import SEPARATOR
@@ -133,7 +133,7 @@ async def cycle_model(context: CommandContext) -> None:
 def _options_for_model(context: CommandContext, reference: str) -> Options:
     """Return the options with this model. An unknown one is taken for an id at --base-url."""
     options = context.conversation.options
-    problem = model_fault(reference, context.load_settings())
+    problem = model_problem(reference, context.load_settings())
     if not problem:
         return evolve(without_model(options), model=reference)
     for endpoint in (options, context.flags):

@@ -15,7 +15,7 @@ from rich.text import Text
 from ...base.errors import OarlockError, RefusedError
 from ...base.text import one_line, printable
 from ...config.options import require_name
-from ...control.lookup import Located
+from ...control.lookup import SessionLocation
 from ...core.messages import Json
 from ...store import maintenance
 from ...store.journal import Journal, StoredSession
@@ -126,8 +126,8 @@ class _SessionBrowser:
         name = await ask(self._display, "Its new name:", session["name"] or "")
         if not name:
             return
-        location = await in_background(Located, session["id"])
-        if location.live:
+        location = await in_background(SessionLocation, session["id"])
+        if location.ps_entry:
             await RemoteConnection(location).send("rename", name=name)
         else:
             await in_background(_rename_stored, self._state_folder, session["id"], name)

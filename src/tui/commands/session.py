@@ -8,7 +8,7 @@ from attrs import evolve
 
 from ...base.errors import RefusedError
 from ...config.options import Options, require_name
-from ...control.lookup import Located
+from ...control.lookup import SessionLocation
 from ...store.journal import Journal
 from ..session.threads import in_background
 from .context import CommandContext
@@ -60,8 +60,8 @@ async def resume(context: CommandContext, reference: str) -> None:
 async def switch_to(context: CommandContext, reference: str, flags: Options) -> None:
     """Attach to the session if it is live, and else open it here."""
     conversation = context.conversation
-    location = await in_background(Located, reference)
-    if location.live:
+    location = await in_background(SessionLocation, reference)
+    if location.ps_entry:
         if location.id == conversation.id:
             context.display.notify("That is this session.")
         else:
@@ -111,6 +111,6 @@ def _flags_for_another_session(context: CommandContext) -> Options:
     return evolve(context.flags, workspace=None, name=None)
 
 
-def _stored_permission(location: Located) -> str:
-    with closing(Journal(location.state)) as journal:
+def _stored_permission(location: SessionLocation) -> str:
+    with closing(Journal(location.state_folder)) as journal:
         return str(journal.find(location.id).settings.get("permission", "ask"))

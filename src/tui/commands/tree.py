@@ -45,7 +45,7 @@ async def show_tree(context: CommandContext, _: str) -> None:
         if point is None:
             return
         if point["kind"] == "user":  # a prompt is taken back, so that it can be edited
-            stored.go_back(stored.before(point["seq"]))
+            stored.go_back(stored.point_before(point["seq"]))
         else:
             stored.go_back(point["seq"])
 

@@ -19,7 +19,7 @@ from ...base.errors import OarlockError, RefusedError
 from ...base.threaded import Caller
 from ...config.options import Options
 from ...control.client import ControlClient
-from ...control.lookup import Located
+from ...control.lookup import SessionLocation
 from ...core.events import Event
 from ...core.messages import Json
 from ...runtime.commands import CommandHandler
@@ -121,7 +121,7 @@ class LocalConnection:
 class RemoteConnection:
     """This connection is to a session in another process, which continues when it is closed."""
 
-    def __init__(self, location: Located) -> None:
+    def __init__(self, location: SessionLocation) -> None:
         self._location = location
         self._event_client: ControlClient | None = None
 
@@ -168,7 +168,7 @@ class RemoteConnection:
         for session in self._ask("ps", {})["sessions"]:
             if session.get("parent") != self._location.id or not session["request"]:
                 continue
-            with reading(self._location.state, session["id"]) as stored:
+            with reading(self._location.state_folder, session["id"]) as stored:
                 events = stored.events()
             for event in events:
                 if event.kind.endswith("_request") and event.data["id"] == session["request"]["id"]:

@@ -11,8 +11,8 @@ from attrs import evolve
 
 from ...base.errors import OarlockError, RefusedError
 from ...base.folders import Folders
-from ...config.options import Options, resumed, without_model
-from ...control.lookup import Located
+from ...config.options import Options, with_kept_options, without_model
+from ...control.lookup import SessionLocation
 from ...core.events import Event
 from ...core.messages import Json
 from ...store.offline import OfflineSession, reading
@@ -131,18 +131,18 @@ class SessionController:
             self.state_folder = Folders.find().state
             await self._connect(connection, options, replay=True)
 
-    async def attach(self, location: Located) -> None:
+    async def attach(self, location: SessionLocation) -> None:
         """Join a session that is live in another process."""
-        assert location.live is not None
-        state = location.live["state"]
+        assert location.ps_entry is not None
+        state = location.ps_entry["state"]
         if state == "batch":
             raise RefusedError("that is a whole batch. Give one task's id, from `oarlock ps`.")
         if state == "preparing":
             raise RefusedError("the task has not begun. Try again in a moment.")
         async with self._lock:
             await self.close()
-            self.info = location.live
-            self.state_folder = location.state
+            self.info = location.ps_entry
+            self.state_folder = location.state_folder
             self._connection = RemoteConnection(location)
             self._opened_options = self.options
             await self._replay()
@@ -306,4 +306,4 @@ class SessionController:
 
 
 def _with_stored_settings(options: Options, stored: OfflineSession) -> Options:
-    return resumed(options, stored.session.settings, lambda model: True)
+    return with_kept_options(options, stored.session.settings, lambda model: True)

@@ -27,14 +27,14 @@ async def run_acceptance(context: RepoContext, project: RepoProject) -> list[dic
 
     if not project.commands:
         raise ConfigError(f"{project.name} has no command. Add test to {context.settings.path}.")
-    with context.working(f"check {project.name}") as run:
+    with context.recorded_run(f"check {project.name}") as run:
         if project.folder:
             results = await run_on_folder(run, project, project.folder)
         else:
             site = context.settings.site(project.forge)
-            async with context.reader(site) as forge:
+            async with context.open_reader(site) as forge:
                 repository = await forge.repository(project.name)
-                store = await context.store(site, project.name).create()
+                store = await context.bare_repository(site, project.name).create()
                 remote = site.remote(project.name)
                 commit = await store.fetch(remote, forge.token, repository.branch)
             results = await run_on_commit(run, project, store.path, commit)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...base.errors import ConfigError
 from ...sandbox.paths import within
-from .manifest import ManifestDiff, Tree, compare, load
+from .manifest import ManifestDiff, ProjectFolder, compare, load
 
 
 def compare_copy(
@@ -18,14 +18,14 @@ def compare_copy(
     must_be_inside: bool,
 ) -> ManifestDiff:
     """Compare a folder with a stored manifest, or else with the workspace as it is now."""
-    copy = Tree(copy_folder, workspace, skip)
+    copy = ProjectFolder(copy_folder, workspace, skip)
     is_inside = within(copy.folder, workspace)
     if must_be_inside and not is_inside:
         raise ConfigError(f"{copy_folder} is outside the workspace. Name a folder in it.")
     if manifest_file:
         return compare(load(manifest_file), copy)
 
-    expected = Tree(workspace, workspace, skip).manifest()
+    expected = ProjectFolder(workspace, workspace, skip).manifest()
     if is_inside and copy.folder != workspace:  # a copy need not contain itself
         expected = {
             path: digest

@@ -54,13 +54,13 @@ async def fix(
             f'a fix must pass tests. Add test = "COMMAND" under [projects."{repo}"] '
             f"in {context.settings.path}."
         )
-    with context.working(f"fix {repo}#{number}") as run:
+    with context.recorded_run(f"fix {repo}#{number}") as run:
         require_known_outcomes(context, site, repo, topic)
-        async with context.reader(site) as forge:
+        async with context.open_reader(site) as forge:
             issue = await fetch_open_issue(forge, repo, number)
             thread = await fetch_thread(forge, repo, issue)
             repository = await forge.repository(repo)
-            store = await context.store(site, repo).create()
+            store = await context.bare_repository(site, repo).create()
             base = await store.fetch(site.remote(repo), forge.token, repository.branch)
 
         report = RunReport(run, f"{repo}#{number}: {inert_line(issue.title)}")

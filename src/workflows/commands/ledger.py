@@ -50,8 +50,8 @@ def ledger(context: RepoContext, today: date, since: date | None = None) -> Ledg
 
     Without `since`, the trial ends today, or yesterday while today has had no finished run.
     """
-    runs = context.book.runs()
-    events = context.book.events()
+    runs = context.database.runs()
+    events = context.database.events()
     faults = [*_run_faults(context), *_request_faults(context)]
     worked_days = {day_of(run.began) for run in runs if run.outcome in _FINISHED_OUTCOMES}
 
@@ -95,7 +95,7 @@ def _summarize_day(
 
 def _run_faults(context: RepoContext) -> Iterator[_LedgerFault]:
     orphan_ids = {run.id for run in context.orphans()}
-    for run in context.book.runs():
+    for run in context.database.runs():
         if run.id in orphan_ids or run.outcome in _FAULTY_OUTCOMES:
             outcome = run.outcome or "died"
             yield _LedgerFault(run.began, f"the run {run.id} ({run.command}) {outcome}")
@@ -103,7 +103,7 @@ def _run_faults(context: RepoContext) -> Iterator[_LedgerFault]:
 
 def _request_faults(context: RepoContext) -> Iterator[_LedgerFault]:
     """Replay the log, and yield each breach of the gate's rules and each unknown outcome."""
-    requests = {request.id: request for request in context.book.requests()}
+    requests = {request.id: request for request in context.database.requests()}
     approved_at: dict[tuple[str, str], float] = {}  # by id and digest
     written: set[str] = set()
     changed: set[str] = set()
@@ -113,7 +113,7 @@ def _request_faults(context: RepoContext) -> Iterator[_LedgerFault]:
             return False
         return (request.id, request.digest) in approved_at
 
-    for event in context.book.events():
+    for event in context.database.events():
         id = event.about
         if event.kind == "approved":
             approved_at[id, event.detail] = event.at

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...base.errors import ConfigError, OarlockError
 from ...base.folders import Folders
 from ...base.userfile import parse_json, read_text
-from ...sandbox.paths import Finder, within
+from ...sandbox.paths import PathFinder, within
 from ...workspace import diff
 from ...workspace.scan import FolderTree, is_plain_path
 
@@ -28,7 +28,7 @@ class ManifestDiff(NamedTuple):
     extra: list[str]
 
 
-class Tree:
+class ProjectFolder:
     """This is a project's folder, without the files that no manifest has.
 
     Those are what .gitignore or `skip` names, caches, virtual environments, and Oarlock's own.
@@ -39,8 +39,8 @@ class Tree:
         if not os.path.isdir(folder):
             raise ConfigError(f"{folder} is not a folder. Check the path.")
         self.folder = os.path.realpath(folder)
-        self._skipped = [Finder(glob, self.folder) for glob in skip]
-        self._skipped += [Finder(glob, workspace) for glob in skip]
+        self._skipped = [PathFinder(glob, self.folder) for glob in skip]
+        self._skipped += [PathFinder(glob, workspace) for glob in skip]
         own_folders = map(os.path.realpath, (*Folders.find(), *Folders.usual()))
         self._own_folders = [own for own in own_folders if not within(workspace, own)]
 
@@ -74,7 +74,7 @@ class _ManifestTree(FolderTree):
         return self.digest(path)
 
 
-def compare(wanted: dict[str, str], copy: Tree) -> ManifestDiff:
+def compare(wanted: dict[str, str], copy: ProjectFolder) -> ManifestDiff:
     """Compare a copy with a manifest. The copy's own .gitignore cannot hide a wanted file."""
     states = {
         path: diff.FileState(digest=digest)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...base.errors import ConfigError, OarlockError
 from ...base.text import one_line, unified_diff, visible
-from ...workspace.fs import built_in_place_of
+from ...workspace.fs import building_folder
 from ..build_step import BuildResult, BuildStep, build
 from ..context import RepoContext, RepoRun
 from ..gate.actions import CreateRepository, Push
@@ -52,7 +52,7 @@ def require_free(path: Path) -> None:
 async def check_out_whole(store: BareRepository, commit: str, folder: Path, branch: str) -> None:
     """Check a commit out for the user. The folder appears complete, or not at all."""
     try:
-        with built_in_place_of(folder.absolute()) as draft:
+        with building_folder(folder.absolute()) as draft:
             await store.check_out(commit, draft, branch)
             mode_by_umask = (draft / ".git").stat().st_mode
             draft.chmod(mode_by_umask)
@@ -71,10 +71,10 @@ async def new(
 ) -> RunOutcome:
     """Build a project into `folder`. With a destination, propose to publish it there."""
     require_free(folder)
-    with context.working(f"new {spec.name}") as run:
+    with context.recorded_run(f"new {spec.name}") as run:
         if destination:
             await _require_unpublished(context, destination)
-            store = context.store(destination.site, destination.repo)
+            store = context.bare_repository(destination.site, destination.repo)
         else:
             store = BareRepository(run.folder.absolute() / "project.git")
         project = RepoProject(
@@ -107,7 +107,7 @@ async def new(
 
 async def _require_unpublished(context: RepoContext, destination: ProjectDestination) -> None:
     require_known_outcomes(context, destination.site, destination.repo, _TOPIC)
-    async with context.reader(destination.site) as forge:
+    async with context.open_reader(destination.site) as forge:
         if await forge.find_repository(destination.repo):
             raise ConfigError(f"{destination.repo} exists already. Choose another --publish.")
 

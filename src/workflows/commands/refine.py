@@ -77,7 +77,7 @@ async def refine(
             raise RefusedError("no question about this idea is open. Run it without --answer.")
         interview.record_answer(given_answer)
 
-    with context.working("refine") as run:
+    with context.recorded_run("refine") as run:
         async with open_structured_model(run) as model:
             while not interview.spec:
                 if interview.question:
@@ -100,7 +100,7 @@ class _Interview:
         self._context = context
         self._idea = idea
         self._note_key = f"refine {digest_of(idea)}"
-        note = context.book.load_note(self._note_key) or {}
+        note = context.database.load_note(self._note_key) or {}
         self.answers: list[list[str]] = note.get("answers", [])
         self.question: str | None = note.get("question")
         self.is_enough: bool = note.get("is_enough", False)
@@ -137,4 +137,4 @@ class _Interview:
         }
         if self.spec:
             note["spec"] = self.spec
-        self._context.book.save_note(self._note_key, note)
+        self._context.database.save_note(self._note_key, note)

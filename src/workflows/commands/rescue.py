@@ -13,7 +13,7 @@ from ..database import GateRequest, RunRecord
 from ..gate import proposals
 from ..pausing import set_run_paused
 
-PATIENCE_HOURS = 72
+OVERDUE_HOURS = 72
 _SECONDS_PER_HOUR = 3600
 
 RepairVerb = Literal["look-up", "clear", "reject", "continue"]
@@ -28,13 +28,13 @@ class Repair(NamedTuple):
 
 def overdue(context: RepoContext) -> list[GateRequest]:
     """Return the requests that have waited too long for a decision."""
-    cutoff = time.time() - PATIENCE_HOURS * _SECONDS_PER_HOUR
-    return [request for request in context.book.requests(["waiting"]) if request.made < cutoff]
+    cutoff = time.time() - OVERDUE_HOURS * _SECONDS_PER_HOUR
+    return [request for request in context.database.requests(["waiting"]) if request.made < cutoff]
 
 
 def in_doubt(context: RepoContext) -> list[GateRequest]:
     """Return the requests that may have been sent, and that no process is working on."""
-    sending = context.book.requests(["sending"])
+    sending = context.database.requests(["sending"])
     return [request for request in sending if not context.is_held(request.id)]
 
 
@@ -51,7 +51,7 @@ def pause_all(context: RepoContext) -> list[RunRecord]:
     return runs
 
 
-def mends(context: RepoContext) -> Iterator[Repair]:
+def offered_repairs(context: RepoContext) -> Iterator[Repair]:
     """Yield the repairs that are possible now."""
     for request in in_doubt(context):
         yield Repair(f"look-up:{request.id}", f"Look on the forge for: {request.summary}")
@@ -64,9 +64,9 @@ def mends(context: RepoContext) -> Iterator[Repair]:
             yield Repair(f"continue:{run.id}", f"Let `{run.command}` continue")
 
 
-async def mend(context: RepoContext, repair_id: str) -> str:
+async def apply_repair(context: RepoContext, repair_id: str) -> str:
     """Make a repair that is on offer, and return a sentence that says what was done."""
-    offered = {offer.id for offer in mends(context)}
+    offered = {offer.id for offer in offered_repairs(context)}
     if repair_id not in offered:
         raise ConfigError(f"{repair_id!r:.60} is not on offer. See `oarlock repo rescue`.")
     prefix, _, id = repair_id.partition(":")
@@ -76,7 +76,7 @@ async def mend(context: RepoContext, repair_id: str) -> str:
             request = await proposals.look_up(context, id)
             return f"{id} is {request.state}: {request.note}"
         case "reject":
-            proposals.reject(context, id, f"it waited over {PATIENCE_HOURS} hours")
+            proposals.reject(context, id, f"it waited over {OVERDUE_HOURS} hours")
             return f"{id} is rejected."
         case "clear":
             _clear_dead_run(context, id)
@@ -93,7 +93,7 @@ def _clear_dead_run(context: RepoContext, run_id: str) -> None:
     batch_scratch_folders = list(folder.glob("*/.*/scratch"))
     for scratch in (folder / "scratch", *batch_scratch_folders):
         remove_tree(scratch)
-    context.book.end_run(run_id, "died")
+    context.database.end_run(run_id, "died")
 
 
 def _continue_run(context: RepoContext, run_id: str) -> None:

@@ -28,7 +28,15 @@ from ..structured_answers import (
 from ..testgate import is_test_file, tests_among
 from .new import check_out_whole, require_free
 
-PERMISSIVE = ("MIT", "Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "ISC", "0BSD", "Unlicense")
+PERMISSIVE_LICENCES = (
+    "MIT",
+    "Apache-2.0",
+    "BSD-2-Clause",
+    "BSD-3-Clause",
+    "ISC",
+    "0BSD",
+    "Unlicense",
+)
 _MAX_SCORED = 5
 _MIN_FIT = 3
 _MAX_EXCERPTS = 6
@@ -55,7 +63,7 @@ _SCORE_SCHEMA = object_schema(fit=_GRADE_SCHEMA, quality=_GRADE_SCHEMA, reason=t
 class Filters(NamedTuple):
     """A repository must pass these before a model reads it."""
 
-    licences: Sequence[str] = PERMISSIVE
+    licences: Sequence[str] = PERMISSIVE_LICENCES
     language: str | None = None
     max_idle_days: int = 730
 
@@ -104,8 +112,8 @@ async def scout(
         raise ConfigError("the need is empty. Say in a sentence what you look for.")
     if out:
         require_free(out)
-    with context.working("scout") as run:
-        async with context.reader(site) as forge, open_structured_model(run) as model:
+    with context.recorded_run("scout") as run:
+        async with context.open_reader(site) as forge, open_structured_model(run) as model:
             repositories = await _search(model, forge, need, filters)
             store = await BareRepository(run.scratch.absolute() / "all.git").create()
             scorer = _CandidateScorer(run, model=model, forge=forge, store=store, need=need)

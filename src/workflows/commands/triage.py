@@ -10,7 +10,7 @@ from ...base.errors import RefusedError
 from ...base.text import one_line
 from ...core.messages import Json
 from ..context import RepoContext, RepoRun
-from ..embeddings import threshold
+from ..embeddings import duplicate_threshold
 from ..forge.client import Forge, Issue
 from ..gate.actions import Close, Comment, Label, displaced_label
 from ..gate.proposals import Proposal, propose, require_known_outcomes
@@ -63,8 +63,8 @@ async def triage(
     site = context.settings.site(project.forge)
     repo = project.name
     command = f"triage {repo}#{number}" if number else f"triage {repo}"
-    with context.working(command) as run:
-        async with context.reader(site) as forge:
+    with context.recorded_run(command) as run:
+        async with context.open_reader(site) as forge:
             wanted = []
             if number:
                 wanted = [await fetch_open_issue(forge, repo, number)]
@@ -178,7 +178,7 @@ class _Triager:
         """
         note = self._load_note(number)
         closing = note.get("closing")
-        if not closing or self._context.book.request(closing).state in ("rejected", "void"):
+        if not closing or self._context.database.request(closing).state in ("rejected", "void"):
             return number
         return int(note["duplicate_of"])
 
@@ -187,7 +187,7 @@ class _Triager:
         settings = self._context.settings
         evidence = (
             f"\nIts cosine with #{other.number}, {one_line(other.title)!r}, is {match.cosine:.2f} "
-            f"by {settings.embeddings.model}, whose threshold is {threshold(settings)}."
+            f"by {settings.embeddings.model}, whose threshold is {duplicate_threshold(settings)}."
         )
         if original != other.number:
             evidence += f"\n#{other.number} was itself judged a duplicate of #{original}."
@@ -198,16 +198,16 @@ class _Triager:
     ) -> list[str]:
         """Store the requests and the note of the judgement together. Return the requests' ids."""
         site = self._forge.site
-        with self._context.book.transaction():
+        with self._context.database.transaction():
             requests = propose(self._context, site, self._repo, _topic(issue), proposals)
             note = {"digest": issue.digest, "duplicate_of": original, "closing": None}
             if original:
                 note["closing"] = requests[-1].id
-            self._context.book.save_note(self._note_key(issue.number), note)
+            self._context.database.save_note(self._note_key(issue.number), note)
         return [request.id for request in requests]
 
     def _load_note(self, number: int) -> Json:
-        return self._context.book.load_note(self._note_key(number)) or {}
+        return self._context.database.load_note(self._note_key(number)) or {}
 
     def _note_key(self, number: int) -> str:
         return f"triage {self._forge.site.remote(self._repo)} {number}"

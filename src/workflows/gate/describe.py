@@ -34,7 +34,7 @@ def is_ready_to_decide(context: RepoContext, request: GateRequest) -> bool:
     """Say whether the request waits, and any request that it needs has been carried out."""
     if request.state != "waiting":
         return False
-    return not request.needs or context.book.request(request.needs).state == "done"
+    return not request.needs or context.database.request(request.needs).state == "done"
 
 
 def request_as_json(context: RepoContext, request: GateRequest) -> dict[str, Any]:

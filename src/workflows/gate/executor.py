@@ -45,7 +45,7 @@ async def carry_out(
 
 def _is_approved(context: RepoContext, request: GateRequest) -> bool:
     """Say whether the last thing logged for the request is an approval of this very content."""
-    events = context.book.events(request.id)
+    events = context.database.events(request.id)
     if not request.is_intact or not events:
         return False
     last = events[-1]

@@ -50,15 +50,15 @@ def propose(
     """Store all the proposals or none. They replace the requests on `topic` that still wait."""
     subject = _subject(site, repo, topic)
     requests: list[GateRequest] = []
-    with context.book.transaction():
+    with context.database.transaction():
         require_known_outcomes(context, site, repo, topic)
-        for old in context.book.requests(["waiting"]):
+        for old in context.database.requests(["waiting"]):
             if old.subject == subject:
-                context.book.move(old, "void", event="void", detail="a later run replaced it")
+                context.database.move(old, "void", event="void", detail="a later run replaced it")
         for proposal in proposals:
             needs = requests[-1].id if proposal.follows else None
             content = _content(proposal, site, repo, needs)
-            requests.append(context.book.add_request(content, subject))
+            requests.append(context.database.add_request(content, subject))
     return requests
 
 
@@ -68,7 +68,7 @@ def require_known_outcomes(context: RepoContext, site: Site, repo: str, topic: s
     To propose the same thing again could then write it twice.
     """
     subject = _subject(site, repo, topic)
-    for old in context.book.requests(["sending", "waiting"]):
+    for old in context.database.requests(["sending", "waiting"]):
         if old.subject != subject:
             continue
         if old.state == "sending":
@@ -83,12 +83,12 @@ def require_known_outcomes(context: RepoContext, site: Site, repo: str, topic: s
 
 def reject(context: RepoContext, reference: str, reason: str) -> GateRequest:
     """Reject a waiting request. Those that need it become void."""
-    request = context.book.request(reference)
+    request = context.database.request(reference)
     _require_waiting(request)
-    moved = context.book.move(request, "rejected", event="rejected", detail=well_formed(reason))
+    moved = context.database.move(request, "rejected", event="rejected", detail=well_formed(reason))
     if not moved:  # another process decided it meanwhile
-        _require_waiting(context.book.request(reference))
-    return context.book.request(request.id)
+        _require_waiting(context.database.request(reference))
+    return context.database.request(request.id)
 
 
 async def approve(context: RepoContext, reference: str) -> GateRequest:
@@ -105,7 +105,7 @@ async def approve(context: RepoContext, reference: str) -> GateRequest:
         require_token(context.folders, _site(request), "write")
         async with _open_action(context, request) as (action, target):
             await _check_and_send(context, request, action, target)
-    return context.book.request(request.id)
+    return context.database.request(request.id)
 
 
 async def look_up(context: RepoContext, reference: str) -> GateRequest:
@@ -127,9 +127,9 @@ async def _check_and_send(
             return
     obstacle = await action.obstacle(target)
     if obstacle:
-        context.book.move(request, "void", event="void", detail=obstacle)
+        context.database.move(request, "void", event="void", detail=obstacle)
         raise RefusedError(f"{obstacle}, so nothing was sent. Have it proposed anew.")
-    moved = context.book.move(request, "sending", event="approved", detail=request.digest)
+    moved = context.database.move(request, "sending", event="approved", detail=request.digest)
     if not moved:
         raise RefusedError(f"{request.id} was decided meanwhile, so nothing was sent.")
     await _send(context, request._replace(state="sending"), action, target)
@@ -143,10 +143,10 @@ async def _send(
 
     try:
         written_url = await carry_out(context, request, action, target)
-        context.book.move(request, "done", event="written", detail=written_url)
+        context.database.move(request, "done", event="written", detail=written_url)
     except OarlockError as error:
         if _proves_nothing_was_written(error):
-            context.book.move(request, "waiting", event="turned_down", detail=str(error))
+            context.database.move(request, "waiting", event="turned_down", detail=str(error))
             raise OarlockError(f"{error}\nNothing was written; {request.id} still waits.") from None
         with contextlib.suppress(OarlockError):
             found_url = await action.look_up(target)
@@ -173,29 +173,29 @@ async def _settle(context: RepoContext, request: GateRequest) -> GateRequest:
             _mark_found(context, request, url)
         else:
             detail = "the last attempt is not on the forge"
-            context.book.move(request, "waiting", event="absent", detail=detail)
-    return context.book.request(request.id)
+            context.database.move(request, "waiting", event="absent", detail=detail)
+    return context.database.request(request.id)
 
 
 def _mark_found(context: RepoContext, request: GateRequest, url: str) -> None:
-    context.book.move(request, "done", event="found", detail=url)
+    context.database.move(request, "done", event="found", detail=url)
 
 
 def _may_arrive_late(context: RepoContext, request: GateRequest) -> bool:
     """Say whether the request was once sent, and then not found on the forge."""
-    return any(event.kind == "absent" for event in context.book.events(request.id))
+    return any(event.kind == "absent" for event in context.database.events(request.id))
 
 
 @contextlib.contextmanager
 def _locked_request(context: RepoContext, reference: str) -> Iterator[GateRequest]:
     """Lock a request against other processes, and yield it as it is once the lock is held."""
-    id = context.book.request(reference).id
+    id = context.database.request(reference).id
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(context.hold(id))
         except ConfigError:
             raise RefusedError(f"{id} is being carried out just now. Wait for that.") from None
-        yield context.book.request(reference)
+        yield context.database.request(reference)
 
 
 @contextlib.asynccontextmanager
@@ -206,8 +206,8 @@ async def _open_action(
     content = request.content
     site = _site(request)
     repo = content["repo"]
-    async with context.reader(site) as forge:
-        target = ActionTarget(forge, repo, context.store(site, repo))
+    async with context.open_reader(site) as forge:
+        target = ActionTarget(forge, repo, context.bare_repository(site, repo))
         action_class = KINDS[content["kind"]]
         yield action_class(**content["action"]), target
 
@@ -248,7 +248,7 @@ def _require_waiting(request: GateRequest) -> None:
 
 def _require_prerequisite(context: RepoContext, request: GateRequest) -> None:
     needs = request.content["needs"]  # not the column of that name, which no digest covers
-    if needs and context.book.request(needs).state != "done":
+    if needs and context.database.request(needs).state != "done":
         raise RefusedError(f"{request.id} needs {needs} to be done. Decide that one first.")
 
 
@@ -257,8 +257,8 @@ def _void_if_changed(context: RepoContext, request: GateRequest) -> None:
     if request.is_intact:
         return
     detail = "its content no longer has its digest"
-    context.book.move(request, "void", event="changed", detail=detail)
+    context.database.move(request, "void", event="changed", detail=detail)
     raise RefusedError(
         f"the content of {request.id} was changed after it was stored, so nothing was sent. "
-        f"Find out what wrote to {context.book.path}."
+        f"Find out what wrote to {context.database.path}."
     )

@@ -37,9 +37,9 @@ def list_(
 
     with open_context() as context:
         if with_decided:
-            requests = context.book.requests(())  # no states means every state
+            requests = context.database.requests(())  # no states means every state
         else:
-            requests = context.book.requests(["waiting", "sending"])
+            requests = context.database.requests(["waiting", "sending"])
         if as_json:
             print_json([request_as_json(context, request) for request in requests])
         elif requests:
@@ -56,7 +56,7 @@ def show(id: RequestId, as_json: AsJson = False) -> int:
     from ....workflows.gate.describe import request_as_json
 
     with open_context() as context:
-        request = context.book.request(id)
+        request = context.database.request(id)
         if as_json:
             print_json(request_as_json(context, request))
         else:
@@ -103,11 +103,11 @@ def review(context: RepoContext, ids: Sequence[str]) -> None:
     # A request that was printed to a file or a pipe may not have been seen.
     if is_at_terminal() and os.isatty(STDOUT):
         for id in ids:
-            request = context.book.request(id)
+            request = context.database.request(id)
             if is_ready_to_decide(context, request):
                 _ask_about(context, request)
 
-    requests = [context.book.request(id) for id in ids]
+    requests = [context.database.request(id) for id in ids]
     waiting = [request for request in requests if request.state == "waiting"]
     if waiting:
         print_line(f"\n{count(len(waiting), 'request')} to decide:")

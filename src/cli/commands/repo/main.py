@@ -190,9 +190,9 @@ def scout(
     as_json: AsJson = False,
 ) -> int:
     """Find and score existing projects, and fetch the best. Exit 3: none fits."""
-    from ....workflows.commands.scout import PERMISSIVE, Filters, scout
+    from ....workflows.commands.scout import PERMISSIVE_LICENCES, Filters, scout
 
-    filters = Filters(licence or PERMISSIVE, language, active_days)
+    filters = Filters(licence or PERMISSIVE_LICENCES, language, active_days)
     folder = Path(out) if out else None
     with open_context() as context:
         site = context.settings.site(forge)

@@ -177,7 +177,7 @@ def rescue(
         if not as_json and is_at_terminal():
             _offer_repairs(context)
             findings = _diagnose(context, quiet=True)
-        repairs = list(rescue.mends(context))
+        repairs = list(rescue.offered_repairs(context))
 
     if as_json:
         paused_ids = [run.id for run in paused]
@@ -206,8 +206,8 @@ def _repair_one(repair_id: str, as_json: bool) -> None:
 def _offer_repairs(context: RepoContext) -> None:
     from ....workflows.commands import rescue
 
-    for repair in list(rescue.mends(context)):
-        if repair not in rescue.mends(context):  # an earlier repair has made it needless
+    for repair in list(rescue.offered_repairs(context)):
+        if repair not in rescue.offered_repairs(context):  # an earlier repair has made it needless
             continue
         discard_typed_ahead()
         if ask_one_of(f"{repair.text}?", "yes", "no") != "yes":
@@ -221,16 +221,16 @@ def _offer_repairs(context: RepoContext) -> None:
 def _carry_out_repair(context: RepoContext, repair_id: str) -> str:
     from ....workflows.commands import rescue
 
-    return run_async(lambda: rescue.mend(context, repair_id))
+    return run_async(lambda: rescue.apply_repair(context, repair_id))
 
 
 def manifest(skip: SkipGlobs = None, workspace: Workspace = None, as_json: AsJson = False) -> None:
     """Print the sha256 of each file that is not ignored."""
-    from ....workflows.commands.manifest import Tree, dumps
+    from ....workflows.commands.manifest import ProjectFolder, dumps
     from ...settings import resolve_workspace
 
     folder = resolve_workspace(workspace)
-    digests = Tree(folder, folder, skip or ()).manifest()
+    digests = ProjectFolder(folder, folder, skip or ()).manifest()
     if as_json:
         text = dumps(digests) + "\n"
     else:

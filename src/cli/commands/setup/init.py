@@ -11,8 +11,8 @@ from ....base.folders import Folders
 from ....config.apis import APIS
 from ....config.models.model_config import ModelConfig
 from ....config.models.presets import PRESETS, Preset
-from ....config.settings import Settings, name_fault
-from ....config.urls import url_fault
+from ....config.settings import Settings, provider_name_problem
+from ....config.urls import url_problem
 from ....providers.onboarding import CUSTOM, EMBEDDED, Onboarding, SetupChoices, SetupResult
 from ...output.console import STDIN, print_json, print_line, print_notice, print_table
 from ...parsing import AsJson, new_app, option, switch
@@ -69,11 +69,11 @@ class TerminalSetupQuestions:
         if answer != _OTHER_SERVER:
             return SetupChoices(provider=answer)
 
-        base_url = _ask_until_valid("Base URL", url_fault)
+        base_url = _ask_until_valid("Base URL", url_problem)
         api = None
         while api not in APIS:
             api = ask_from_menu("API", dict.fromkeys(APIS, ""), default=APIS[0])
-        name = _ask_until_valid("A name for it", name_fault, default=CUSTOM)
+        name = _ask_until_valid("A name for it", provider_name_problem, default=CUSTOM)
         return SetupChoices(provider=name, base_url=base_url, api=api)
 
     def ask_key(self, provider: str) -> str:

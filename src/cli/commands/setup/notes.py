@@ -2,7 +2,7 @@
 
 from ....base.folders import Folders
 from ....base.text import count
-from ....config.settings import layered
+from ....config.settings import load_layers
 from ....extensions.notes import NotesStatus, bundled_skill_names, inspect_notes, set_up_notes
 from ...output.console import exit_status_for, print_json, print_line, print_notice, print_table
 from ...parsing import AsJson, Workspace, new_app
@@ -15,7 +15,7 @@ app = new_app("Set up a folder for research and long-running work.")
 def init(workspace: Workspace = None, as_json: AsJson = False) -> None:
     """Create what is missing of the layout, and turn on the bundled skills here."""
     folder = resolve_workspace(workspace)
-    created = set_up_notes(layered(Folders.find(), None), folder)
+    created = set_up_notes(load_layers(Folders.find(), None), folder)
     skills = bundled_skill_names()
     if as_json:
         print_json({"workspace": folder, "created": created, "skills": skills})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .startup import lazy_regex
+from ..startup import lazy_regex
 
 _TOKEN = lazy_regex(
     r"""

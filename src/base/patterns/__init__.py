@@ -1,0 +1,1 @@
+"""These modules match paths against globs and .gitignore rules."""
