@@ -34,6 +34,7 @@ class Instance:
         self.control = control
         self.root = root
         self.pidfd = pidfd
+        self._guard_checker = placement.GuardChecker(root)
 
     @property
     def pid(self) -> int:
@@ -83,7 +84,7 @@ class Instance:
         os.close(self.pidfd)
 
     def _missing_guards(self, guards: Sequence[Mount]) -> list[Mount]:
-        return [guard for guard in guards if placement.lacks_guard(self.root, guard)]
+        return [guard for guard in guards if self._guard_checker.lacks(guard)]
 
     async def _in_mount_namespace(
         self, operation: str, arguments: object, *descriptors: int

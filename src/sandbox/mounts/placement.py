@@ -1,7 +1,7 @@
 """These functions look into a live sandbox from the host, to see that its mounts are in place.
 
-`root` is a descriptor of the sandbox's root folder. A mount's target is a real path, so no
-lookup here follows a symlink.
+`root` is a descriptor of the sandbox's root folder. A mount's target is a real path, so a full
+check follows no symlink.
 """
 
 from __future__ import annotations
@@ -50,7 +50,56 @@ def file_id(root: int, path: str) -> FileId | None:
     return status.st_dev, status.st_ino
 
 
-def lacks_guard(root: int, guard: Mount) -> bool:
+class GuardChecker:
+    """This looks for missing guards in one sandbox, before each of its commands.
+
+    A hidden path shows /dev/null or an empty folder in place of the host's file. As long as it
+    shows the same one as at its last full check it is still hidden, and one `stat` proves that.
+    """
+
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._covers: dict[str, FileId] = {}  # by the path that each one hides
+
+    def lacks(self, guard: Mount) -> bool:
+        """Say whether the guard must be placed. Raises SandboxError if that cannot be known."""
+        if guard.kind != "hide":
+            return _lacks_guard(self._root, guard)
+        shown = self._shown_at(guard.target)
+        if shown and shown == self._covers.get(guard.target):
+            return False
+        self._covers.pop(guard.target, None)
+        if _lacks_guard(self._root, guard):
+            return True
+        # The full check also passes when nothing is there, and a file may come or go meanwhile.
+        if shown and shown == _cover_at(self._root, guard.target):
+            self._covers[guard.target] = shown
+        return False
+
+    def _shown_at(self, path: str) -> FileId | None:
+        try:
+            status = os.stat(f".{path}", dir_fd=self._root, follow_symlinks=False)
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino
+
+
+def _cover_at(root: int, path: str) -> FileId | None:
+    """Identify what hides `path`, or return None if nothing does."""
+    try:
+        handle = _open(root, path)
+    except OSError:
+        return None
+    try:
+        if not _is_guarded(handle, "hide"):
+            return None
+        status = os.fstat(handle)
+        return status.st_dev, status.st_ino
+    finally:
+        os.close(handle)
+
+
+def _lacks_guard(root: int, guard: Mount) -> bool:
     """Say whether the sandbox has a file at the guard's path that the guard does not cover.
 
     Raises SandboxError if a command could reach that file but Oarlock cannot.
