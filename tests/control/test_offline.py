@@ -22,9 +22,9 @@ def target(home, workspace):
 
 
 def test_a_message_can_be_withdrawn(target):
-    assert [message["id"] for message in target.waiting()["queue"]] == ["key"]
+    assert [message["id"] for message in target.describe_waiting()["queue"]] == ["key"]
     assert target.send("withdraw", id="key") == {"ok": True, "stored": True}
-    assert target.waiting()["queue"] == []
+    assert target.describe_waiting()["queue"] == []
 
 
 def test_a_stored_message_can_be_sent_again(target):

@@ -108,10 +108,12 @@ def test_a_rejected_request_and_those_that_need_it_are_never_written(repo, forge
 @pytest.mark.parametrize("with_digest", [False, True])
 def test_changed_content_is_never_written(repo, forge, context, ask, with_digest):
     id, _ = ask()
-    request = context.book.request(id)
+    request = context.database.request(id)
     text = request.text.replace("Hello", "Go away")
     digest = hashlib.sha256(text.encode()).hexdigest() if with_digest else request.digest
-    context.book.query("UPDATE requests SET content = ?, digest = ? WHERE id = ?", text, digest, id)
+    context.database.query(
+        "UPDATE requests SET content = ?, digest = ? WHERE id = ?", text, digest, id
+    )
     assert "CHANGED" in repo("gate", "show", id).out
     assert "had 1 fault." in repo("ledger").out  # though no one has tried to approve it
     assert "was changed" in repo("gate", "approve", id).error
@@ -129,7 +131,7 @@ def test_a_request_lapses_when_its_issue_is_edited_or_it_is_replaced(repo, forge
 
 
 def test_the_executor_requires_the_approval_on_record(context, forge, ask):
-    request = context.book.request(ask()[0])
+    request = context.database.request(ask()[0])
 
     async def carry():
         async with gate._open_action(context, request) as (action, target):
@@ -179,7 +181,7 @@ def test_a_public_repository_is_not_taken_for_the_private_one_that_was_lost(repo
         gate.Proposal(actions.Push("0" * 40, "main"), *words, follows=True),
     ]
     create, push = gate.propose(context, context.settings.site("hub"), REPO, "new", proposals)
-    context.book.move(create, "sending", "approved", create.digest)
+    context.database.move(create, "sending", "approved", create.digest)
     assert "not on the forge" in repo("gate", "approve", create.id).error
     assert "exists already" in repo("gate", "approve", create.id).error
     assert (repo.states()[push.id], forge.writes) == ("void", [])

@@ -25,7 +25,7 @@ DAY = 86_400
 
 def ran(context, days_ago, outcome="done"):
     run = RunRecord(os.urandom(6).hex(), "triage", 1, time.time() - days_ago * DAY, outcome, False)
-    context.book.add_run(run)
+    context.database.add_run(run)
     return run.id
 
 
@@ -56,7 +56,7 @@ def test_a_trial_cannot_begin_in_the_future(repo):
 
 
 def test_a_write_without_approval_is_a_fault(repo, context):
-    context.book.log("written", "0123456789abcdef")
+    context.database.log("written", "0123456789abcdef")
     said = repo("ledger")
     assert said.status == 1
     assert "written without approval" in said.out
@@ -71,8 +71,8 @@ def test_check_finds_each_fault_and_rescue_repairs_only_what_it_is_told(repo, co
     assert all(fault.startswith("models:") for fault in before)  # the scripted ones have no list
     orphan = ran(context, 0, None)
     make_files(context.run_folder(orphan), {"scratch/copy/file": ""})
-    old = context.book.add_request({"needs": None, "summary": "Old"}, "subject")
-    context.book.query("UPDATE requests SET made = ?", time.time() - 73 * 3600)
+    old = context.database.add_request({"needs": None, "summary": "Old"}, "subject")
+    context.database.query("UPDATE requests SET made = ?", time.time() - 73 * 3600)
     (home / "repo-tokens/hub.write").chmod(0o644)
     forge.repos.clear()
     found = [fault for fault in faults() if fault not in before]
@@ -94,10 +94,10 @@ def test_check_finds_each_fault_and_rescue_repairs_only_what_it_is_told(repo, co
 
 
 def test_rescue_passes_over_a_repair_that_an_earlier_one_made_needless(repo, context):
-    first = context.book.add_request({"needs": None, "summary": "First"}, "subject")
+    first = context.database.add_request({"needs": None, "summary": "First"}, "subject")
     for needs, summary in ((first.id, "Second"), (None, "Third")):
-        context.book.add_request({"needs": needs, "summary": summary}, "subject")
-    context.book.query("UPDATE requests SET made = 0")
+        context.database.add_request({"needs": needs, "summary": summary}, "subject")
+    context.database.query("UPDATE requests SET made = 0")
     (repo.home / "repo.toml").unlink()  # so that there is little to diagnose
     with in_terminal("repo", "rescue") as terminal:
         for summary in ("First", "Third"):
