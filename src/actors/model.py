@@ -129,7 +129,7 @@ class ModelActor:
             return {}
         wanted: set[Image] = set()
         for message in job.messages:
-            if not isinstance(message, AssistantMessage):
+            if not isinstance(message, AssistantMessage) and message.images:
                 wanted.update(message.images)
         images = {}
         for image in wanted:

@@ -58,12 +58,13 @@ class ToolCall:
 def finite_json(text: str) -> Json:
     """Parse a JSON object that can be written again, as NaN and 1e999 cannot. Raises ValueError."""
     try:
-        value = json.loads(text, parse_constant=_refuse, parse_float=_finite)
+        value = _FINITE_DECODER.decode(text)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(value, dict):
         raise ValueError(f"expected an object, not {type(value).__name__}")
-    if _is_deeper_than(value, _MAX_DEPTH):
+    has_many_brackets = text.count("{") + text.count("[") >= _MAX_DEPTH
+    if has_many_brackets and _is_deeper_than(value, _MAX_DEPTH):
         raise ValueError("it is nested too deeply")
     return value
 
@@ -85,6 +86,9 @@ def _finite(number: str) -> float:
     if math.isinf(float(number)):
         _refuse(number)
     return float(number)
+
+
+_FINITE_DECODER = json.JSONDecoder(parse_constant=_refuse, parse_float=_finite)
 
 
 @frozen

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import pairwise
 
 from attrs import evolve
 
@@ -35,7 +34,7 @@ def repaired(messages: Sequence[Message]) -> Iterator[Message]:
     results = {message.call_id: message for message in messages if isinstance(message, ToolResult)}
     for message in messages:
         if isinstance(message, AssistantMessage):
-            if not _is_empty(message):
+            if message.calls or message.text.strip():
                 yield message
             for call in message.calls:
                 yield results.get(call.id) or ToolResult(call.id, call.name, "No result.", "lost")
@@ -50,11 +49,12 @@ def _is_empty(reply: AssistantMessage) -> bool:
 def with_empty_replies_filled(messages: Sequence[Message]) -> list[Message]:
     """Put words in each empty reply that the user answered. Many templates demand alternation."""
     filled = list(messages)
-    for index, (message, following) in enumerate(pairwise(messages)):
-        if not isinstance(message, AssistantMessage) or message.stop == "interrupted":
+    for index, message in enumerate(messages):
+        if index == 0 or not isinstance(message, UserMessage):
             continue
-        if isinstance(following, UserMessage) and _is_empty(message):
-            filled[index] = _NO_ANSWER
+        reply = messages[index - 1]
+        if isinstance(reply, AssistantMessage) and reply.stop != "interrupted" and _is_empty(reply):
+            filled[index - 1] = _NO_ANSWER
     return filled
 
 
