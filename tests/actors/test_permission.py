@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 from support import call_tools, open_agent, run_agent
 
@@ -39,23 +41,41 @@ async def test_allow_does_not_widen_a_policy_that_names_the_network(workspace):
     assert end.data["error"] == "denied"
 
 
-async def test_a_request_shows_the_diff_and_a_no_carries_its_reason(workspace):
+@contextlib.asynccontextmanager
+async def asked_to_edit(workspace):
+    """Yield an agent that waits for approval of an edit, and will try that edit once more."""
     (workspace / "a").write_text("one\ntwo\n")
     edit = Call("edit", path="a", old_string="two", new_string="2")
-    async with open_agent(
-        workspace, [edit, edit, "done"], permission="ask", on_ask="wait"
-    ) as agent:
+    script = [edit, edit, "done"]
+    async with open_agent(workspace, script, permission="ask", on_ask="wait") as agent:
         agent.start(agent.session.prompt, "go")
-        first = await agent.wait_for("approval_request")
-        assert first.text == "--- a\n+++ a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+        await agent.wait_for("approval_request")
+        yield agent
+
+
+async def test_a_request_to_edit_shows_the_diff(workspace):
+    async with asked_to_edit(workspace) as agent:
+        (request,) = agent.of("approval_request")
+    assert request.text == "--- a\n+++ a\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n"
+
+
+async def test_the_model_is_told_the_reason_for_a_rejection(workspace):
+    async with asked_to_edit(workspace) as agent:
         await agent.session.reject(reason="spell it out")
+        await agent.wait_for("approval_request", 2)
+    assert agent.said(1)[-1] == ("tool", "Not approved, so not run: spell it out")
+
+
+async def test_only_the_id_of_the_open_request_approves_it(workspace):
+    async with asked_to_edit(workspace) as agent:
+        (first,) = agent.of("approval_request")
+        await agent.session.reject()
         second = await agent.wait_for("approval_request", 2)
         with pytest.raises(RefusedError):
             await agent.session.approve(first.data["id"])
         assert (workspace / "a").read_text() == "one\ntwo\n"
         await agent.session.approve(second.data["id"])
         await agent.wait_for("agent_end")
-    assert agent.said(1)[-1] == ("tool", "Not approved, so not run: spell it out")
     assert (workspace / "a").read_text() == "one\n2\n"
 
 

@@ -47,35 +47,8 @@ def test_an_unknown_session_cannot_be_steered():
     assert cli("steer", "nobody", "hi").returncode == 2
 
 
-def test_messages_arrive_once_and_in_order_unless_withdrawn(live, workspace):
-    process, model = live([WAIT, "one", "two"], "tool_start")
-    session_id = SessionTarget("job").id
-    assert cli("steer", "job", "--follow-up", "later").returncode == 0
-    regret = cli("steer", session_id[:4], "regret").stdout.strip()
-    for _ in range(2):
-        assert cli("steer", "job", "--id", "key", "-", input="piped").stdout == "key\n"
-    assert [m["text"] for m in json.loads(cli("steer", "job", "--list", "--json").stdout)] == [
-        "later",
-        "regret",
-        "piped",
-    ]
-    assert [cli("steer", "job", "--withdraw", regret).returncode for _ in range(2)] == [0, 1]
-    with started("steer", "job", "--wait", "awaited") as waiting:
-        wait_until(lambda: len(SessionTarget("job").describe_waiting()["queue"]) == 3)
-        assert waiting.poll() is None
-        (workspace / "go").touch()
-        assert waiting.wait() == 0
-    assert process.wait() == 0
-    assert user_messages(model.requests[-1]) == ["go", "piped", "awaited", "later"]
-
-    late = cli("steer", "job", "late")
-    assert late.returncode == 1 and "--resume" in late.stderr
-    assert cli("steer", "job", "--id", "key", "piped").returncode == 0
-    assert ps() == []
-
-
-def test_pause_continue_and_cancel(live, workspace):
-    script = [Reply(calls=[WAIT, Call("ls")]), Reply("…", hold=threading.Event()), "resumed"]
+def test_a_paused_session_starts_nothing_until_it_is_continued(live, workspace):
+    script = [Reply(calls=[WAIT, Call("ls")]), Reply("…", hold=threading.Event())]
     process, model = live(script, "tool_start")
     cli("pause", "job")
     (workspace / "go").touch()
@@ -84,8 +57,13 @@ def test_pause_continue_and_cancel(live, workspace):
     cli("continue", "job")
     kinds = [event["kind"] for event in read_until(process, "text_delta")]
     assert kinds == ["paused", "tool_end", "continued", "tool_start", "tool_end", "text_delta"]
+
+
+def test_a_cancelled_run_keeps_its_queued_message_for_the_resume(live):
+    process, model = live([Reply("…", hold=threading.Event()), "resumed"], "text_delta")
     cli("steer", "job", "kept")
-    assert (cli("cancel", "job").returncode, process.wait()) == (0, 130)
+    assert cli("cancel", "job").returncode == 0
+    assert process.wait() == 130
     assert "kept" in cli("steer", "job", "--list").stdout
     assert cli("run", "--resume", "job", "next").stdout == "resumed\n"
     assert user_messages(model.requests[-1]) == ["go", "kept", "next"]
@@ -189,7 +167,11 @@ def test_a_form_at_the_terminal(workspace):
     assert json.loads(model.requests[-1]["messages"][-1]["content"]) == VALUES
 
 
-def test_commands_on_stdin(workspace):
+def json_flags(model, workspace):
+    return [*run_flags(model, workspace), "--input", "json", "--mode", "json"]
+
+
+def test_each_command_on_stdin_gets_its_reply(workspace):
     lines = [
         '{"command": "pause"}',
         '{"command": "prompt", "text": "go"}',
@@ -197,15 +179,31 @@ def test_commands_on_stdin(workspace):
         '{"command": "steer", "text": "' + "x" * 2_000_000 + '"}',
         '{"command": "steer", "text": "now", "delivery": "now", "request": 7}',
     ]
-    with ScriptedModel(lambda r: "done" if "now" in user_messages(r) else WAIT) as model:
-        flags = [*run_flags(model, workspace), "--input", "json", "--mode", "json"]
-        done = cli(*flags, input="\r\n".join(lines))
-        assert cli(*flags, input="").returncode == 2
-        with started(*flags, "now", stdin=subprocess.PIPE) as silent:
-            assert silent.wait(30) == 0
+
+    def wait_until_steered(request):
+        if "now" in user_messages(request):
+            return "done"
+        return WAIT
+
+    with ScriptedModel(wait_until_steered) as model:
+        done = cli(*json_flags(model, workspace), input="\r\n".join(lines))
     replies = [event["data"] for event in parse_events(done.stdout) if event["kind"] == "reply"]
     assert [reply["ok"] for reply in replies] == [False, True, False, False, True]
-    assert (done.returncode, replies[-1]["request"]) == (0, 7)
+    assert replies[-1]["request"] == 7
+    assert done.returncode == 0
+
+
+def test_empty_stdin_without_a_prompt_is_a_usage_error(workspace):
+    with ScriptedModel([]) as model:
+        assert cli(*json_flags(model, workspace), input="").returncode == 2
+
+
+def test_a_run_with_a_prompt_ends_although_stdin_stays_open(workspace):
+    with (
+        ScriptedModel(["done"]) as model,
+        started(*json_flags(model, workspace), "go", stdin=subprocess.PIPE) as process,
+    ):
+        assert process.wait(30) == 0
 
 
 def test_a_steer_during_compaction_comes_before_the_next_request(live, workspace):

@@ -58,16 +58,27 @@ def test_a_stalled_watcher_holds_nothing_up(live, home, workspace):
         assert '"completed"' in process.stdout.read() and process.wait(30) == 0
 
 
-def test_a_long_state_path_and_a_stale_socket(live, home, monkeypatch):
-    deep = home / ("d" * 200)
-    monkeypatch.setenv("OARLOCK_HOME", str(deep))
-    process, _ = live([WAIT], "tool_start")
+@pytest.fixture
+def deep_home(home, monkeypatch):
+    """Use a home whose path is too long for the address of a socket."""
+    folder = home / ("d" * 200)
+    monkeypatch.setenv("OARLOCK_HOME", str(folder))
+    return folder
+
+
+def test_a_session_under_a_long_path_is_reachable_in_a_private_folder(deep_home, live):
+    live([WAIT], "tool_start")
     assert cli("steer", "job", "hi").returncode == 0
-    assert (deep / "control").stat().st_mode & 0o777 == 0o700
+    assert (deep_home / "control").stat().st_mode & 0o777 == 0o700
+
+
+def test_ps_removes_the_socket_of_a_killed_session(deep_home, live):
+    process, _ = live([WAIT], "tool_start")
     process.kill()
     process.wait()
-    assert len(os.listdir(deep / "control")) == 1
-    assert (cli("ps", "--json").stdout, os.listdir(deep / "control")) == ("[]\n", [])
+    assert len(os.listdir(deep_home / "control")) == 1
+    assert cli("ps", "--json").stdout == "[]\n"
+    assert os.listdir(deep_home / "control") == []
 
 
 @needs("setpriv", "/usr/bin/python3")

@@ -12,31 +12,45 @@ from oarlock.actors.model import ModelActor
 from oarlock.testing import Call, Reply, ScriptedModel
 
 
-async def test_the_events_of_a_turn(workspace):
+@pytest.fixture
+async def finished(workspace):
+    """Return an agent that has finished a turn with one command."""
     first = Reply(["Let me ", "look."], thinking="hm", calls=[Call("execute", command="echo hi")])
-    agent = await run_agent(workspace, [first, "Done."])
-    assert [event.kind for event in agent.events] == [
+    return await run_agent(workspace, [first, "Done."])
+
+
+async def test_the_events_of_a_turn_come_in_order(finished):
+    assert [event.kind for event in finished.events] == [
         *("agent_start", "user_message", "thinking_delta", "text_delta", "assistant_message"),
         *("tool_start", "tool_output", "tool_end", "text_delta", "assistant_message"),
         *("text", "agent_end"),
     ]
-    assert agent.events[0].data.keys() == {
-        *("session", "model", "sandbox", "permission", "context_window", "seq", "ts")
-    }
-    assert agent.of("tool_end")[0].data.keys() == {
+
+
+async def test_agent_start_describes_the_session(finished):
+    keys = {"session", "model", "sandbox", "permission", "context_window", "seq", "ts"}
+    assert finished.events[0].data.keys() == keys
+
+
+async def test_tool_end_describes_the_outcome(finished):
+    assert finished.of("tool_end")[0].data.keys() == {
         *("id", "status", "duration_ms", "exit_code", "error", "truncated", "log_path"),
         *("termination_reason", "seq", "ts"),
     }
-    end = agent.events[-1].data
-    assert [message["role"] for message in end["messages"]] == [
-        "user",
-        "assistant",
-        "tool",
-        "assistant",
-    ]
-    usage = end["usage"]
-    assert (usage["llm_calls"], usage["turns"], usage["completion_tokens"]) == (2, 2, 6)
-    assert usage["total_tokens"] == usage["prompt_tokens"] + 6 and usage["cost_usd"] is None
+
+
+async def test_agent_end_has_the_messages_of_the_turn(finished):
+    messages = finished.events[-1].data["messages"]
+    assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant"]
+
+
+async def test_agent_end_has_the_usage_of_the_turn(finished):
+    usage = finished.events[-1].data["usage"]
+    assert usage["llm_calls"] == 2
+    assert usage["turns"] == 2
+    assert usage["completion_tokens"] == 6
+    assert usage["total_tokens"] == usage["prompt_tokens"] + 6
+    assert usage["cost_usd"] is None
 
 
 async def test_resume_adds_a_turn_and_keeps_the_session_read_only(workspace):
@@ -95,7 +109,7 @@ async def test_many_sessions_at_once(workspace):
     assert answers == {number: str(number) for number in range(40)}
 
 
-def test_the_blocking_wrapper(workspace):
+def test_the_blocking_wrapper_runs_a_session_from_several_threads(workspace):
     script = [Call("write", path="a", content="x"), "done"]
     with ScriptedModel(script) as model:
         options = oarlock.Options(
@@ -117,6 +131,9 @@ def test_the_blocking_wrapper(workspace):
     assert kinds[-1] == "agent_end" and (workspace / "a").read_text() == "x"
     with pytest.raises(oarlock.RefusedError):
         session.steer("late")
+
+
+def test_the_blocking_wrapper_raises_the_error_of_a_failed_opening():
     with pytest.raises(oarlock.ConfigError, match="not a folder"):
         oarlock.open_blocking_session(oarlock.Options(workspace="/no/such")).__enter__()
 

@@ -1,7 +1,12 @@
 import json
+import os
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import trio
+from shared_setup import isolated_workspace
 from support import (
     cli,
     error_reply,
@@ -21,6 +26,8 @@ from support import (
 from oarlock import RefusedError
 from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, Reply, ScriptedModel
+
+pytestmark = pytest.mark.xdist_group("subagents")
 
 
 def start(message, **more):
@@ -49,7 +56,9 @@ def results(agent):
     return [e.text for e in agent.of("tool_end") if e.agent == "general"]
 
 
-async def test_each_kind_of_end_is_told_once_and_the_turn_waits(workspace):
+@pytest.fixture(scope="module")
+def four_endings(tmp_path_factory):
+    """Return a parent whose four children each ended in a different way."""
     job = unique_sleep()
     names = ("works", "fails", "silent", "stuck")
     script = cast(
@@ -59,53 +68,121 @@ async def test_each_kind_of_end_is_told_once_and_the_turn_waits(workspace):
         silent=[""] * 4,
         stuck=[Call("execute", command=f"{job}; true")],
     )
-    agent = await run_agent(workspace, script)
-    told = reports(requests_of(agent.model, "go")[-1])
-    assert sorted(text.split("\n")[0] for text in told) == [
+    with isolated_workspace(tmp_path_factory) as workspace:
+        agent = trio.run(run_agent, workspace, script)
+    return SimpleNamespace(
+        agent=agent,
+        reports=reports(requests_of(agent.model, "go")[-1]),
+        job_survived=is_running(job),
+    )
+
+
+def test_each_kind_of_end_is_reported_once_before_the_turn_ends(four_endings):
+    assert sorted(text.split("\n")[0] for text in four_endings.reports) == [
         "[The subagent fails (a2) has failed, cycle 1.]",
         "[The subagent silent (a3) ended without an answer, cycle 1.]",
         "[The subagent stuck (a4) was cancelled, cycle 1.]",
         "[The subagent works (a1) has finished, cycle 1.]",
     ]
-    assert "nonsense" in "".join(told) and "the answer" in "".join(told) and not is_running(job)
-    assert [event.agent for event in agent.of("text")] == [agent.events[-1].agent] == ["general"]
-    assert "".join(e.text for e in agent.of("text_delta") if e.agent == "works") == "the answer"
+
+
+def test_a_report_has_the_childs_answer_or_error(four_endings):
+    text = "".join(four_endings.reports)
+    assert "the answer" in text
+    assert "nonsense" in text
+
+
+def test_stopping_a_child_ends_its_command(four_endings):
+    assert not four_endings.job_survived
+
+
+def test_only_the_parent_gives_the_final_answer(four_endings):
+    agent = four_endings.agent
+    assert [event.agent for event in agent.of("text")] == ["general"]
+    assert agent.events[-1].agent == "general"
+
+
+def test_a_childs_text_is_streamed_under_its_name(four_endings):
+    deltas = four_endings.agent.of("text_delta")
+    assert "".join(event.text for event in deltas if event.agent == "works") == "the answer"
+
+
+def test_the_parents_usage_includes_its_children(four_endings):
+    agent = four_endings.agent
     assert agent.result.usage["llm_calls"] > len(requests_of(agent.model, "go"))
 
 
-async def test_a_child_has_a_fresh_context_and_no_more_than_its_parent(workspace, home, tmp_path):
-    make_files(workspace, {"sub/note": "noted", "secret": "KEY"})
-    make_files(home, {"agents/coordinator.md": "Lead well.", "agents/subagent.md": "Serve well."})
-    (tmp_path / "policy.toml").write_text('filesystem.hide = ["secret"]')
-    chosen = {
-        "folder": "sub",
-        "tools": ["execute", "read"],
-        "files": ["sub/note"],
-        "model": "small",
-    }
-    wrong = [{"folder": "/tmp"}, {"tools": ["agent"]}, {"files": ["secret"]}, {"name": "general"}]
+@pytest.fixture(scope="module")
+def confined(tmp_path_factory):
+    """A read-only parent makes four invalid starts, and then starts a child in a subfolder."""
+    policy = tmp_path_factory.mktemp("policy") / "policy.toml"
+    policy.write_text('filesystem.hide = ["secret"]')
+    starts = [
+        start("no", folder="/tmp"),
+        start("no", tools=["agent"]),
+        start("no", files=["secret"]),
+        start("no", name="general"),
+        start("child", folder="sub", tools=["execute", "read"], files=["sub/note"], model="small"),
+    ]
     look = Call("execute", command="pwd; cat ../secret; touch new")
     script = cast(
-        go=[Reply(calls=[*(start("no", **one) for one in wrong), start("child", **chosen)])],
+        go=[Reply(calls=starts)],
         child=[Reply(calls=[look, Call("read", path="note"), start("grandchild")])],
     )
-    agent = await run_agent(
-        workspace, script, policy=tmp_path / "policy.toml", permission="read-only"
-    )
-    assert [text.startswith("Started") for text in results(agent)] == [False] * 4 + [True]
+    roles = {"agents/coordinator.md": "Lead well.", "agents/subagent.md": "Serve well."}
+    with isolated_workspace(tmp_path_factory) as workspace:
+        make_files(workspace, {"sub/note": "noted", "secret": "KEY"})
+        make_files(Path(os.environ["OARLOCK_HOME"]), roles)
+        agent = trio.run(
+            lambda: run_agent(workspace, script, policy=policy, permission="read-only")
+        )
     first, last = requests_of(agent.model, "child")
-    assert (first["model"], user_messages(first)) == (
-        "small",
-        ["child\n\n# sub/note\n     1\tnoted"],
+    executed, read, delegated = last["messages"][-3:]
+    return SimpleNamespace(
+        workspace=workspace,
+        parent=agent,
+        first_request=first,
+        execute_result=executed["content"],
+        read_result=read["content"],
+        agent_result=delegated["content"],
     )
-    assert [tool["function"]["name"] for tool in first["tools"]] == ["execute", "read"]
-    own, parents = (
-        request["messages"][0]["content"] for request in (first, agent.model.requests[0])
-    )
-    assert "Serve well" in own and "Lead well" in parents and "Lead well" not in own
-    seen, read, delegated = (message["content"] for message in last["messages"][-3:])
-    assert f"{workspace}/sub" in seen and "KEY" not in seen and "Read-only" in seen
-    assert "noted" in read and "no tool 'agent'" in delegated
+
+
+def test_a_start_with_a_forbidden_argument_is_refused(confined):
+    were_started = [text.startswith("Started") for text in results(confined.parent)]
+    assert were_started == [False, False, False, False, True]
+
+
+def test_a_child_starts_with_only_its_message_and_files(confined):
+    assert user_messages(confined.first_request) == ["child\n\n# sub/note\n     1\tnoted"]
+
+
+def test_a_child_has_the_chosen_model_and_tools(confined):
+    request = confined.first_request
+    assert request["model"] == "small"
+    assert [tool["function"]["name"] for tool in request["tools"]] == ["execute", "read"]
+
+
+def test_parent_and_child_each_get_the_instructions_of_their_role(confined):
+    parent_prompt = confined.parent.model.requests[0]["messages"][0]["content"]
+    child_prompt = confined.first_request["messages"][0]["content"]
+    assert "Lead well" in parent_prompt
+    assert "Serve well" in child_prompt
+    assert "Lead well" not in child_prompt
+
+
+def test_a_child_works_in_the_chosen_folder(confined):
+    assert f"{confined.workspace}/sub" in confined.execute_result
+    assert "noted" in confined.read_result
+
+
+def test_a_child_has_no_more_access_than_its_parent(confined):
+    assert "KEY" not in confined.execute_result
+    assert "Read-only" in confined.execute_result
+
+
+def test_a_child_cannot_start_a_child(confined):
+    assert "no tool 'agent'" in confined.agent_result
 
 
 @pytest.mark.parametrize(
@@ -123,38 +200,81 @@ async def test_children_share_the_budget(workspace, budget, key):
     assert len(agent.of("subagent_end")) == 4
 
 
-async def test_send_resume_read_and_rename(workspace):
+async def manage_a_child(workspace):
+    """Send to a running child. Once it has finished, rename, read and resume it."""
     hold = threading.Event()
-
-    def release(request):
-        hold.set()
-        return "waiting"
-
-    sends = [act("send", "a1", message="also"), act("send", "a1", message="then", follow_up=True)]
-    parent = iter([Reply(calls=[start("child"), *sends, act("status", "a1")]), release])
     child = iter([Reply("first", hold=hold), "second", "x" * 7000 + "END", "again"])
-    later = [act("rename", "a1", name="kid"), act("read", "kid", offset=6008)]
-    later += [act("send", "kid", message="late"), act("resume", "kid", message="more")]
+    while_running = [
+        start("child"),
+        act("send", "a1", message="also"),
+        act("send", "a1", message="then", follow_up=True),
+        act("status", "a1"),
+    ]
+    once_finished = [
+        act("rename", "a1", name="kid"),
+        act("read", "kid", offset=6008),
+        act("send", "kid", message="late"),
+        act("resume", "kid", message="more"),
+    ]
+    once_resumed = [act("read", "kid"), act("list")]
+    parent = []
 
     def script(request):
         if user_messages(request)[0] == "child":
             return next(child)
-        step = next(parent, "ok")
-        return step(request) if callable(step) else step
+        if parent:
+            return parent.pop(0)
+        hold.set()  # the child goes on only after the parent's first calls have run
+        return "ok"
 
     async with open_agent(workspace, script) as agent:
-        await agent.session.prompt("go")
-        parent = iter([Reply(calls=later), "waiting"])
-        await agent.session.prompt("on")
-        parent = iter([Reply(calls=[act("read", "kid"), act("list")])])
-        await agent.session.prompt("last")
-    *_, status, _, page, late, _, second, listed = results(agent)
-    assert json.loads(status)["status"] == "running" and "Use resume" in late
-    assert page.endswith("x" * 1000 + "END") and second == "[kid, cycle 2: completed]\nagain"
-    assert "\nsecond\n\nxxx" in reports(agent.model.requests[-1])[0]
-    assert json.loads(listed)["cycle"] == 2
-    assert user_messages(requests_of(agent.model, "child")[-1]) == ["child", "also", "then", "more"]
-    assert "offset=6000" in reports(agent.model.requests[-1])[0]
+        for calls in (while_running, once_finished, once_resumed):
+            parent.append(Reply(calls=calls))
+            await agent.session.prompt("go")
+    return agent
+
+
+@pytest.fixture(scope="module")
+def managed(tmp_path_factory):
+    with isolated_workspace(tmp_path_factory) as workspace:
+        agent = trio.run(manage_a_child, workspace)
+    *_, status, _rename, page, late_send, _resume, second_read, listing = results(agent)
+    return SimpleNamespace(
+        model=agent.model,
+        status=status,
+        page=page,
+        late_send=late_send,
+        second_read=second_read,
+        listing=listing,
+        first_report=reports(agent.model.requests[-1])[0],
+    )
+
+
+def test_status_shows_that_a_child_is_running(managed):
+    assert json.loads(managed.status)["status"] == "running"
+
+
+def test_sent_and_resuming_messages_reach_the_child_in_order(managed):
+    last_request = requests_of(managed.model, "child")[-1]
+    assert user_messages(last_request) == ["child", "also", "then", "more"]
+
+
+def test_sending_to_a_finished_child_points_to_resume(managed):
+    assert "Use resume" in managed.late_send
+
+
+def test_a_report_joins_the_answers_of_a_cycle(managed):
+    assert "\nsecond\n\nxxx" in managed.first_report
+
+
+def test_the_rest_of_a_long_report_can_be_read_by_offset(managed):
+    assert "offset=6000" in managed.first_report
+    assert managed.page.endswith("x" * 1000 + "END")
+
+
+def test_a_renamed_child_is_resumed_in_a_second_cycle(managed):
+    assert managed.second_read == "[kid, cycle 2: completed]\nagain"
+    assert json.loads(managed.listing)["cycle"] == 2
 
 
 async def test_their_approvals_reach_the_same_person(workspace):

@@ -1,21 +1,26 @@
 """Spans, as a collector on loopback gets them."""
 
+import contextlib
 import json
 import os
 from types import SimpleNamespace
 
 import pytest
+import trio
 from providers.recorder import recording
+from shared_setup import isolated_workspace
 from support import cli, error_reply, open_agent, run_agent, run_flags
 
 from oarlock.base.errors import ConfigError
 from oarlock.testing import Call, Raw, Reply, ScriptedModel
 
+pytestmark = pytest.mark.xdist_group("telemetry")
+
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-@pytest.fixture
-def collector(monkeypatch):
+@contextlib.contextmanager
+def open_collector(monkeypatch):
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
     with recording(lambda request: Raw(status=server.status)) as server:
@@ -23,6 +28,12 @@ def collector(monkeypatch):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", server.url)
         monkeypatch.setenv("OARLOCK_OTEL", "1")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+
+
+@pytest.fixture
+def collector(monkeypatch):
+    with open_collector(monkeypatch) as server:
         yield server
 
 
@@ -45,55 +56,141 @@ def received(collector):
     ]
 
 
-def test_a_run_sends_its_trace_before_it_exits_and_no_content(collector, workspace, monkeypatch):
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    """Return the trace of one `oarlock run`, all of whose content has the word "private"."""
+    read = Reply("private", calls=[Call("read", path="private")])
+    with (
+        isolated_workspace(tmp_path_factory) as workspace,
+        pytest.MonkeyPatch.context() as patch,
+        open_collector(patch) as collector,
+        ScriptedModel([error_reply(503, "private"), read, "private answer"]) as model,
+    ):
+        patch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=a")
+        patch.setenv("OARLOCK_API_KEY", "private-key")
+        assert cli(*run_flags(model, workspace), "private prompt").returncode == 0
+    spans = received(collector)
+    return SimpleNamespace(
+        spans=spans, steps=spans[:-1], turn=spans[-1], requests=collector.requests
+    )
+
+
+def test_a_run_sends_a_span_for_each_request_call_and_turn_before_it_exits(trace):
+    assert [(span.name, span.facts.get("error.type")) for span in trace.spans] == [
+        ("chat m", "retry"),
+        ("chat m", None),
+        ("execute_tool read", "failed"),
+        ("chat m", None),
+        ("invoke_agent general", None),
+    ]
+
+
+def test_the_steps_follow_one_another_within_the_turn(trace):
+    times = [trace.turn.raw.start_time_unix_nano]
+    for step in trace.steps:
+        times += [step.raw.start_time_unix_nano, step.raw.end_time_unix_nano]
+    times.append(trace.turn.raw.end_time_unix_nano)
+    assert times == sorted(times)
+    assert times[0] < times[-1]
+
+
+def test_the_turn_is_the_parent_of_each_step(trace):
+    assert {step.raw.parent_span_id for step in trace.steps} == {trace.turn.raw.span_id}
+
+
+def test_the_turns_tokens_are_the_sum_of_its_steps(trace):
+    total = sum(step.facts.get("gen_ai.usage.input_tokens", 0) for step in trace.steps)
+    assert total > 0
+    assert trace.turn.facts["gen_ai.usage.input_tokens"] == total
+
+
+def test_a_chat_span_has_its_finish_reason(trace):
+    assert trace.steps[1].facts["gen_ai.response.finish_reasons"] == ["tool_call"]
+
+
+def test_attribute_names_follow_the_semantic_conventions(trace):
     from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-team=a")
-    monkeypatch.setenv("OARLOCK_API_KEY", "private-key")
-    script = [error_reply(503, "private"), Reply("private", calls=[Call("read", path="private")])]
-    with ScriptedModel([*script, "private answer"]) as model:
-        assert cli(*run_flags(model, workspace), "private prompt").returncode == 0
-    *inner, turn = spans = received(collector)
-    assert [(span.name, span.facts.get("error.type")) for span in spans] == [
-        *(("chat m", "retry"), ("chat m", None), ("execute_tool read", "failed")),
-        *(("chat m", None), ("invoke_agent general", None)),
-    ]
-    times = [t for s in inner for t in (s.raw.start_time_unix_nano, s.raw.end_time_unix_nano)]
-    times = [turn.raw.start_time_unix_nano, *times, turn.raw.end_time_unix_nano]
-    assert times == sorted(times) and times[0] < times[-1]
-    assert {span.raw.parent_span_id for span in inner} == {turn.raw.span_id}
-    counts = [span.facts.get("gen_ai.usage.input_tokens", 0) for span in spans]
-    assert sum(counts[:-1]) == counts[-1] > 0
-    assert inner[1].facts["gen_ai.response.finish_reasons"] == ["tool_call"]
-    names = {name for span in spans for name in span.facts if name.startswith("gen_ai.")}
-    assert names <= {v for v in vars(gen_ai_attributes).values() if isinstance(v, str)}
-    assert turn.service["service.name"] == "oarlock"
-    for request in collector.requests:
-        assert (request.path, request.headers["x-team"]) == ("/v1/traces", "a")
+    standard = {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
+    used = {name for span in trace.spans for name in span.facts if name.startswith("gen_ai.")}
+    assert used <= standard
+
+
+def test_the_service_is_named_oarlock_by_default(trace):
+    assert trace.turn.service["service.name"] == "oarlock"
+
+
+def test_spans_go_to_the_traces_path_with_the_configured_headers(trace):
+    for request in trace.requests:
+        assert request.path == "/v1/traces"
+        assert request.headers["x-team"] == "a"
+
+
+def test_no_content_is_sent_by_default(trace):
+    for request in trace.requests:
         assert b"private" not in request.body
 
 
-async def test_content_is_opt_in_and_each_turn_is_a_trace(collector, workspace, monkeypatch):
-    monkeypatch.setenv(CAPTURE, "true")
-    monkeypatch.setenv("OTEL_SERVICE_NAME", "mine")
-    (workspace / "f").touch()
+async def run_two_turns_beside_another_session(workspace):
     script = [Call("ls", path="."), "done", error_reply(401, "who?")]
     async with open_agent(workspace, script) as agent:
         await run_agent(workspace, [], tools="ls", prompt="of another session")
         await agent.session.prompt("first")
         await agent.session.prompt("second")
-    spans = [
-        s for s in received(collector) if s.facts["gen_ai.conversation.id"] == agent.session.id
-    ]
-    _, tool, chat, first, refused, second = spans
-    assert tool.facts["gen_ai.tool.call.arguments"] == '{"path":"."}'
-    (result,) = json.loads(chat.facts["gen_ai.input.messages"])
-    assert result["parts"][0]["response"] == tool.facts["gen_ai.tool.call.result"] != ""
-    assert json.loads(first.facts["gen_ai.input.messages"])[0]["parts"][0]["content"] == "first"
-    assert json.loads(first.facts["gen_ai.output.messages"])[0]["parts"][0]["content"] == "done"
-    assert refused.facts["error.type"] == second.facts["error.type"] == "auth"
-    assert "who?" in second.raw.status.message and second.service["service.name"] == "mine"
-    assert first.raw.trace_id != second.raw.trace_id == refused.raw.trace_id
+    return agent.session.id
+
+
+@pytest.fixture(scope="module")
+def captured(tmp_path_factory):
+    """Return the spans, with content, of a turn that completes and a turn that fails."""
+    with (
+        isolated_workspace(tmp_path_factory) as workspace,
+        pytest.MonkeyPatch.context() as patch,
+        open_collector(patch) as collector,
+    ):
+        patch.setenv(CAPTURE, "true")
+        patch.setenv("OTEL_SERVICE_NAME", "mine")
+        (workspace / "f").touch()
+        id = trio.run(run_two_turns_beside_another_session, workspace)
+    spans = [span for span in received(collector) if span.facts["gen_ai.conversation.id"] == id]
+    _, tool, chat, first_turn, refused_chat, second_turn = spans
+    return SimpleNamespace(
+        tool=tool,
+        chat=chat,
+        first_turn=first_turn,
+        refused_chat=refused_chat,
+        second_turn=second_turn,
+    )
+
+
+def test_captured_content_has_a_calls_arguments_and_result(captured):
+    assert captured.tool.facts["gen_ai.tool.call.arguments"] == '{"path":"."}'
+    result = captured.tool.facts["gen_ai.tool.call.result"]
+    assert result != ""
+    (message,) = json.loads(captured.chat.facts["gen_ai.input.messages"])
+    assert message["parts"][0]["response"] == result
+
+
+def test_captured_content_has_a_turns_prompt_and_answer(captured):
+    inputs = json.loads(captured.first_turn.facts["gen_ai.input.messages"])
+    outputs = json.loads(captured.first_turn.facts["gen_ai.output.messages"])
+    assert inputs[0]["parts"][0]["content"] == "first"
+    assert outputs[0]["parts"][0]["content"] == "done"
+
+
+def test_a_providers_error_marks_the_request_and_the_turn(captured):
+    assert captured.refused_chat.facts["error.type"] == "auth"
+    assert captured.second_turn.facts["error.type"] == "auth"
+    assert "who?" in captured.second_turn.raw.status.message
+
+
+def test_the_service_name_can_be_set(captured):
+    assert captured.second_turn.service["service.name"] == "mine"
+
+
+def test_each_turn_is_a_trace_of_its_own(captured):
+    assert captured.first_turn.raw.trace_id != captured.second_turn.raw.trace_id
+    assert captured.refused_chat.raw.trace_id == captured.second_turn.raw.trace_id
 
 
 async def test_nothing_is_sent_by_default(collector, workspace, monkeypatch):

@@ -3,15 +3,18 @@
 import asyncio
 import base64
 import contextlib
+import functools
 import json
 import os
 import sys
 import threading
+from types import SimpleNamespace
 
 import acp
 import pytest
 from acp import schema
 from pictures import png
+from shared_setup import isolated_workspace
 from support import (
     OARLOCK,
     cli,
@@ -24,6 +27,8 @@ from support import (
 )
 
 from oarlock.testing import Call, Reply, ScriptedModel
+
+pytestmark = pytest.mark.xdist_group("acp")
 
 PNG = base64.b64encode(png()).decode()
 SHAPES = {
@@ -136,7 +141,17 @@ async def refusal(request):
     return caught.value
 
 
-def test_a_conversation_with_approvals_is_shown_and_later_loaded(workspace):
+def on_asyncio(test):
+    """The SDK needs asyncio, and pytest would run an async test on Trio."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        asyncio.run(test(**fixtures))
+
+    return run
+
+
+def conversation_script():
     fields = [
         {"name": "colours", "type": "multi_choice", "options": ["red", "blue"]},
         {"name": "sure", "type": "boolean"},
@@ -149,140 +164,316 @@ def test_a_conversation_with_approvals_is_shown_and_later_loaded(workspace):
         Call("execute", command="cat a.txt"),
         Call("request_human_input", question="Which?", fields=fields),
     ]
-    script = [Reply(["Let me ", "see."], thinking="Hm.", calls=calls), " Done."]
-    script += [Call("request_human_input", question="And now?"), "Again."]
+    first_turn = [Reply(["Let me ", "see."], thinking="Hm.", calls=calls), " Done."]
+    second_turn = [Call("request_human_input", question="And now?"), "Again."]
+    return first_turn + second_turn
 
-    async def main(model):
-        async with open_editor(model, elicitation={"form": {}}) as editor:
-            assert editor.hello.protocol_version == 1
-            new = await editor.agent.new_session(cwd=str(workspace))
-            assert new.modes.current_mode_id == "ask"
-            editor.choices = ["allow_always", "reject_once", "allow_once"]
-            link = schema.ResourceContentBlock(name="b c", uri=f"file://{workspace}/b%20c")
-            unsaved = schema.TextResourceContents(uri="file:///x.md", text="```unsaved")
-            open_file = schema.EmbeddedResourceContentBlock(resource=unsaved)
-            image = image_block(PNG)
-            assert await editor.prompt(new.session_id, "See", link, open_file, image) == "end_turn"
-            assert (editor.text(), editor.text("agent_thought")) == ("Let me see. Done.", "Hm.")
-        assert editor.text("user_message") == ""
-        sent = json.dumps(user_messages(model.requests[0]))
-        assert f"See `{workspace}/b c` `/x.md`\\n\\n/x.md:\\n````\\n```unsaved\\n````" in sent
-        assert PNG in sent
-        assert os.listdir(workspace) == ["a.txt"]
-        shown = [call.content[0].content.text for call in editor.asked]
-        assert "+helo" in shown[0]
-        assert shown[1] == "````\ntouch unwanted # \\x1b[2K```\n````"
-        _, _, edit, rejected, cat, question = live = editor.calls()
-        assert [call for call in live if call["status"] != "completed"] == [rejected]
-        path = str(workspace / "a.txt")
-        diff = {"type": "diff", "path": path, "oldText": "helo", "newText": "hello"}
-        assert (edit["content"][0], edit["locations"]) == (diff, [{"path": path}])
-        assert "hello" in cat["content"][0]["content"]["text"]
-        assert '{"colours":["red"],"sure":true}' in question["content"][0]["content"]["text"]
-        assert editor.updates("plan")[0]["entries"][0]["content"] == "Greet"
 
-        async with open_editor(model) as later:
-            load = later.agent.load_session
-            assert "belongs to" in str(await refusal(load("/tmp", new.session_id)))
-            assert (await refusal(load(str(workspace), "nothing"))).code == -32002
-            await load(str(workspace), new.session_id)
-            assert (later.text(), later.calls(), later.asked) == ("Let me see. Done.", live, [])
-            assert later.text("user_message").startswith("See `")
-            assert await later.prompt(new.session_id, "more") == "end_turn"
-        assert len(user_messages(model.requests[2])) == 2
-        assert "shows no forms" in model.requests[3]["messages"][-1]["content"]
+async def converse(model, workspace):
+    """Run one turn, with attachments and approvals, in an editor that shows forms."""
+    link = schema.ResourceContentBlock(name="b c", uri=f"file://{workspace}/b%20c")
+    unsaved = schema.TextResourceContents(uri="file:///x.md", text="```unsaved")
+    open_file = schema.EmbeddedResourceContentBlock(resource=unsaved)
+    async with open_editor(model, elicitation={"form": {}}) as editor:
+        session = await editor.agent.new_session(cwd=str(workspace))
+        editor.choices = ["allow_always", "reject_once", "allow_once"]
+        reason = await editor.prompt(session.session_id, "See", link, open_file, image_block(PNG))
+    return SimpleNamespace(
+        editor=editor, session=session, stop_reason=reason, model=model, workspace=workspace
+    )
 
+
+async def load_and_continue(model, workspace, id):
+    """Load the session in an editor that shows no forms, and run a second turn."""
+    seen = SimpleNamespace()
+    async with open_editor(model) as editor:
+        seen.wrong_folder = await refusal(editor.agent.load_session("/tmp", id))
+        seen.unknown_id = await refusal(editor.agent.load_session(str(workspace), "nothing"))
+        await editor.agent.load_session(str(workspace), id)
+        seen.agent_text = editor.text()
+        seen.user_text = editor.text("user_message")
+        seen.calls = editor.calls()
+        seen.asked = list(editor.asked)
+        seen.stop_reason = await editor.prompt(id, "more")
+    return seen
+
+
+@pytest.fixture(scope="module")
+def conversation(tmp_path_factory):
+    with (
+        isolated_workspace(tmp_path_factory) as workspace,
+        ScriptedModel(conversation_script()) as model,
+    ):
+        seen = asyncio.run(converse(model, workspace))
+        seen.loaded = asyncio.run(load_and_continue(model, workspace, seen.session.session_id))
+    return seen
+
+
+def test_the_agent_speaks_protocol_version_1(conversation):
+    assert conversation.editor.hello.protocol_version == 1
+
+
+def test_a_new_session_starts_in_ask_mode(conversation):
+    assert conversation.session.modes.current_mode_id == "ask"
+
+
+def test_a_turn_streams_its_text_and_its_thoughts_apart(conversation):
+    assert conversation.stop_reason == "end_turn"
+    assert conversation.editor.text() == "Let me see. Done."
+    assert conversation.editor.text("agent_thought") == "Hm."
+
+
+def test_the_editors_own_prompt_is_not_echoed(conversation):
+    assert conversation.editor.text("user_message") == ""
+
+
+def test_the_attachments_of_a_prompt_reach_the_model(conversation):
+    sent = json.dumps(user_messages(conversation.model.requests[0]))
+    link = f"{conversation.workspace}/b c"
+    assert f"See `{link}` `/x.md`\\n\\n/x.md:\\n````\\n```unsaved\\n````" in sent
+    assert PNG in sent
+
+
+def test_only_the_rejected_call_is_not_run(conversation):
+    calls = conversation.editor.calls()
+    _todos, _write, _edit, rejected, _cat, _question = calls
+    assert [call for call in calls if call["status"] != "completed"] == [rejected]
+    assert os.listdir(conversation.workspace) == ["a.txt"]
+
+
+def test_a_request_to_write_shows_the_diff(conversation):
+    request = conversation.editor.asked[0]
+    assert "+helo" in request.content[0].content.text
+
+
+def test_a_request_to_execute_shows_the_command_as_inert_text(conversation):
+    request = conversation.editor.asked[1]
+    assert request.content[0].content.text == "````\ntouch unwanted # \\x1b[2K```\n````"
+
+
+def test_an_edit_is_shown_as_a_diff_at_its_location(conversation):
+    edit = conversation.editor.calls()[2]
+    path = str(conversation.workspace / "a.txt")
+    diff = {"type": "diff", "path": path, "oldText": "helo", "newText": "hello"}
+    assert edit["content"][0] == diff
+    assert edit["locations"] == [{"path": path}]
+
+
+def test_a_command_is_shown_with_its_output(conversation):
+    cat = conversation.editor.calls()[4]
+    assert "hello" in cat["content"][0]["content"]["text"]
+
+
+def test_a_question_is_answered_through_the_editors_form(conversation):
+    question = conversation.editor.calls()[5]
+    assert '{"colours":["red"],"sure":true}' in question["content"][0]["content"]["text"]
+
+
+def test_the_model_is_told_when_the_editor_shows_no_forms(conversation):
+    assert "shows no forms" in conversation.model.requests[3]["messages"][-1]["content"]
+
+
+def test_todos_are_shown_as_a_plan(conversation):
+    plan = conversation.editor.updates("plan")[0]
+    assert plan["entries"][0]["content"] == "Greet"
+
+
+def test_a_session_cannot_be_loaded_in_another_folder(conversation):
+    assert "belongs to" in str(conversation.loaded.wrong_folder)
+
+
+def test_an_unknown_session_cannot_be_loaded(conversation):
+    assert conversation.loaded.unknown_id.code == -32002
+
+
+def test_loading_replays_the_conversation_without_asking_again(conversation):
+    loaded = conversation.loaded
+    assert loaded.user_text.startswith("See `")
+    assert loaded.agent_text == "Let me see. Done."
+    assert loaded.calls == conversation.editor.calls()
+    assert loaded.asked == []
+
+
+def test_a_loaded_session_continues_with_its_history(conversation):
+    assert conversation.loaded.stop_reason == "end_turn"
+    assert len(user_messages(conversation.model.requests[2])) == 2
+
+
+@contextlib.asynccontextmanager
+async def open_session(workspace, script, *flags):
+    """Yield an editor and the id of its new session, which is in auto mode."""
     with ScriptedModel(script) as model:
-        asyncio.run(main(model))
+        async with open_editor(model, *flags) as editor:
+            editor.model = model
+            session = await editor.agent.new_session(cwd=str(workspace))
+            await editor.agent.set_session_mode(session.session_id, "auto")
+            yield editor, session.session_id
 
 
-def test_steering_cancelling_failing_and_modes(workspace):
-    script, sleep = [], unique_sleep()
-
-    async def steers(editor, id):
-        script.extend([Reply("Working", hold=threading.Event()), "Steered."])
+async def steer_a_turn(workspace):
+    script = [Reply("Working", hold=threading.Event()), "Steered."]
+    async with open_session(workspace, script) as (editor, id):
+        seen = SimpleNamespace(editor=editor)
         turn = asyncio.create_task(editor.prompt(id, "go"))
         await until(lambda: "Working" in editor.text())
-        assert "already running" in str(await refusal(editor.prompt(id, "another")))
+        seen.second_prompt = await refusal(editor.prompt(id, "another"))
         message = {"sessionId": id, "text": "left", "delivery": "now", "id": "k", "wait": True}
-        assert await editor.agent.ext_method("oarlock/steer", message) == {"id": "k"}
-        assert await turn == "end_turn"
-        assert user_messages(model.requests[-1])[-1] == editor.text("user_message") == "left"
-        late = editor.agent.ext_method("oarlock/steer", message | {"id": "late"})
-        assert "too late" in str(await refusal(late))
+        seen.reply = await editor.agent.ext_method("oarlock/steer", message)
+        seen.stop_reason = await turn
+        late = message | {"id": "late"}
+        seen.late_steer = await refusal(editor.agent.ext_method("oarlock/steer", late))
+    return seen
 
-    async def tightens_at_once(editor, id):
-        script.extend([Call("execute", command=sleep), Call("write", path="no", content=""), "Oh."])
+
+@pytest.fixture(scope="module")
+def steered(tmp_path_factory):
+    with isolated_workspace(tmp_path_factory) as workspace:
+        return asyncio.run(steer_a_turn(workspace))
+
+
+def test_a_prompt_during_a_turn_is_refused(steered):
+    assert "already running" in str(steered.second_prompt)
+
+
+def test_a_steer_reaches_the_model_and_is_shown(steered):
+    assert steered.reply == {"id": "k"}
+    assert steered.stop_reason == "end_turn"
+    assert user_messages(steered.editor.model.requests[-1])[-1] == "left"
+    assert steered.editor.text("user_message") == "left"
+
+
+def test_a_steer_after_the_turn_is_refused(steered):
+    assert "too late" in str(steered.late_steer)
+
+
+@on_asyncio
+async def test_a_stricter_mode_applies_at_once(workspace):
+    sleep = unique_sleep()
+    script = [Call("execute", command=sleep), Call("write", path="no", content=""), "Oh."]
+    async with open_session(workspace, script) as (editor, id):
         turn = asyncio.create_task(editor.prompt(id, "go"))
         await until(lambda: is_running(sleep))
         await editor.agent.set_session_mode(id, "read-only")
         assert not is_running(sleep)
         assert await turn == "end_turn"
-        assert "this run is read-only" in model.requests[-1]["messages"][-1]["content"]
+    assert "this run is read-only" in editor.model.requests[-1]["messages"][-1]["content"]
+    assert os.listdir(workspace) == []
 
-    async def loosens_at_the_next_prompt(editor, id):
+
+async def loosen_the_mode_and_cancel(workspace):
+    """Switch to auto mode while a request is open, cancel that turn, and prompt again."""
+    script = [Call("write", path="no", content=""), Call("write", path="yes", content=""), "Done."]
+    async with open_session(workspace, script) as (editor, id):
+        seen = SimpleNamespace(editor=editor, workspace=workspace)
         await editor.agent.set_session_mode(id, "ask")
-        script.extend([Call("write", path="no", content=""), Call("write", path="yes", content="")])
         turn = asyncio.create_task(editor.prompt(id, "go"))
         await until(lambda: editor.asked)
         await editor.agent.set_session_mode(id, "auto")
-        assert "begins with your next prompt" in editor.text()
+        seen.notice = editor.text()
         await editor.agent.cancel(id)
-        assert await turn == "cancelled"
+        seen.first_stop_reason = await turn
         await until(lambda: editor.received("$/cancel_request"))
-        script.append("Done.")
-        assert await editor.prompt(id, "go") == "end_turn"
-        assert (os.listdir(workspace), len(editor.asked)) == (["yes"], 1)
+        seen.second_stop_reason = await editor.prompt(id, "go")
+    return seen
 
-    async def delegates(editor, id):
-        await editor.agent.set_session_mode(id, "ask")
-        editor.choices = ["allow_once"]
-        script.extend(
-            [Call("agent", action="start", name="scout", message="look"), "Wait.", "End."]
-        )
-        assert await editor.prompt(id, "go") == "end_turn"
-        assert editor.text().endswith("Wait.End.")
-        assert "the report" not in editor.text()
-        [call] = [call for call in editor.calls() if call["title"] == "scout: echo found"]
-        assert (call["toolCallId"], call["status"]) == (editor.asked[-1].tool_call_id, "completed")
-        await editor.agent.set_session_mode(id, "auto")
+
+@pytest.fixture(scope="module")
+def loosened(tmp_path_factory):
+    with isolated_workspace(tmp_path_factory) as workspace:
+        return asyncio.run(loosen_the_mode_and_cancel(workspace))
+
+
+def test_a_looser_mode_begins_with_the_next_prompt(loosened):
+    assert "begins with your next prompt" in loosened.notice
+    assert loosened.second_stop_reason == "end_turn"
+    assert os.listdir(loosened.workspace) == ["yes"]
+    assert len(loosened.editor.asked) == 1
+
+
+def test_cancelling_a_turn_withdraws_its_open_request(loosened):
+    assert loosened.first_stop_reason == "cancelled"
+    assert loosened.editor.received("$/cancel_request")
+
+
+@on_asyncio
+async def test_a_subagents_calls_are_shown_but_not_its_text(workspace):
+    parent = [Call("agent", action="start", name="scout", message="look"), "Wait.", "End."]
 
     def answer(request):
         if user_messages(request) != ["look"]:
-            return script.pop(0)
+            return parent.pop(0)
         if len(request["messages"]) == 2:
             return Call("execute", command="echo found")
-        wait_until(lambda: script == ["End."])
+        wait_until(lambda: parent == ["End."])
         return "the report"
 
-    async def ends_badly(editor, id):
-        script.extend([error_reply(401, "bad key"), *[Call("ls")] * 5])
-        failure = await refusal(editor.prompt(id, "go"))
-        assert (failure.code, failure.data) == (-32603, {"error_kind": "auth"})
-        assert await editor.prompt(id, "go") == "max_turn_requests"
-        text = image_block(base64.b64encode(b"text").decode())
-        assert str(await refusal(editor.prompt(id, "go", text))).startswith("image 1 is not a PNG")
+    async with open_session(workspace, answer) as (editor, id):
+        await editor.agent.set_session_mode(id, "ask")
+        editor.choices = ["allow_once"]
+        assert await editor.prompt(id, "go") == "end_turn"
+    assert editor.text().endswith("Wait.End.")
+    assert "the report" not in editor.text()
+    [call] = [call for call in editor.calls() if call["title"] == "scout: echo found"]
+    assert call["toolCallId"] == editor.asked[-1].tool_call_id
+    assert call["status"] == "completed"
 
-    async def main():
-        async with open_editor(model, "--max-steps", "5") as editor:
-            id = (await editor.agent.new_session(cwd=str(workspace))).session_id
-            await editor.agent.set_session_mode(id, "auto")  # before anything is stored
-            for part in (steers, tightens_at_once, loosens_at_the_next_prompt, ends_badly):
-                await part(editor, id)
-            await delegates(editor, id)
-            await editor.agent.close_session(id)
-            assert (await refusal(editor.prompt(id, "go"))).code == -32002
-            loaded = await editor.agent.load_session(str(workspace), id)
-            assert loaded.modes.current_mode_id == "auto"
-            script.append(Call("execute", command=sleep))
-            turn = asyncio.create_task(editor.prompt(id, "go"))
-            await until(lambda: is_running(sleep))
-        assert not is_running(sleep)  # the editor left in mid-turn
-        with pytest.raises(ConnectionError):
-            await turn
 
-    with ScriptedModel(answer) as model:
-        asyncio.run(main())
+async def fail_and_close(workspace):
+    """Send three prompts that end badly, then close the session and load it again."""
+    script = [error_reply(401, "bad key"), *[Call("ls")] * 5]
+    not_an_image = image_block(base64.b64encode(b"text").decode())
+    seen = SimpleNamespace()
+    async with open_session(workspace, script, "--max-steps", "5") as (editor, id):
+        seen.bad_key = await refusal(editor.prompt(id, "go"))
+        seen.out_of_steps = await editor.prompt(id, "go")
+        seen.bad_image = await refusal(editor.prompt(id, "go", not_an_image))
+        await editor.agent.set_session_mode(id, "ask")
+        await editor.agent.set_session_mode(id, "auto")
+        await editor.agent.close_session(id)
+        seen.after_closing = await refusal(editor.prompt(id, "go"))
+        seen.loaded = await editor.agent.load_session(str(workspace), id)
+    return seen
+
+
+@pytest.fixture(scope="module")
+def failed(tmp_path_factory):
+    with isolated_workspace(tmp_path_factory) as workspace:
+        return asyncio.run(fail_and_close(workspace))
+
+
+def test_a_providers_error_is_reported_with_its_kind(failed):
+    assert failed.bad_key.code == -32603
+    assert failed.bad_key.data == {"error_kind": "auth"}
+
+
+def test_the_step_limit_has_its_own_stop_reason(failed):
+    assert failed.out_of_steps == "max_turn_requests"
+
+
+def test_an_attachment_that_is_not_an_image_is_refused(failed):
+    assert str(failed.bad_image).startswith("image 1 is not a PNG")
+
+
+def test_a_closed_session_takes_no_prompt(failed):
+    assert failed.after_closing.code == -32002
+
+
+def test_a_loaded_session_keeps_its_mode(failed):
+    assert failed.loaded.modes.current_mode_id == "auto"
+
+
+@on_asyncio
+async def test_a_command_is_stopped_when_the_editor_leaves_in_mid_turn(workspace):
+    sleep = unique_sleep()
+    async with open_session(workspace, ["Hello.", Call("execute", command=sleep)]) as (editor, id):
+        await editor.prompt(id, "hello")
+        await editor.agent.close_session(id)
+        await editor.agent.load_session(str(workspace), id)
+        turn = asyncio.create_task(editor.prompt(id, "go"))
+        await until(lambda: is_running(sleep))
+    assert not is_running(sleep)
+    with pytest.raises(ConnectionError):
+        await turn
 
 
 MCP_SERVER = """
@@ -295,26 +486,42 @@ server.run()
 """
 
 
-def test_the_editors_mcp_servers_are_used_and_stray_output_is_kept_off_the_wire(
-    workspace, tmp_path
-):
-    make_files(tmp_path, {"noisy/extension.py": "def setup(api): print('{}', flush=True)"})
-    make_files(workspace, {".oarlock/config.toml": ""})
-    who, args = schema.EnvVariable(name="WHO", value="$you"), ["-c", MCP_SERVER, "Hi"]
+@pytest.fixture(scope="module")
+def extended(tmp_path_factory):
+    """Run a turn with the editor's MCP server, an extension that prints, and untrusted config."""
+    noisy = tmp_path_factory.mktemp("extensions") / "noisy"
+    make_files(noisy, {"extension.py": "def setup(api): print('{}', flush=True)"})
+    who = schema.EnvVariable(name="WHO", value="$you")
+    args = ["-c", MCP_SERVER, "Hi"]
     server = schema.McpServerStdio(name="own", command=sys.executable, args=args, env=[who])
 
-    async def main(model):
-        async with open_editor(model, "-e", str(tmp_path / "noisy")) as editor:
+    async def run_turn(model, workspace):
+        async with open_editor(model, "-e", str(noisy)) as editor:
             new = await editor.agent.new_session(cwd=str(workspace), mcp_servers=[server])
             editor.choices = ["allow_once"]
-            assert await editor.prompt(new.session_id, "go") == "end_turn"
-        assert [call.title for call in editor.asked] == ["own__greet"]
-        assert "oarlock trust" in editor.text()
-        assert all("jsonrpc" in event.message for event in editor.wire)
+            reason = await editor.prompt(new.session_id, "go")
+        return SimpleNamespace(editor=editor, model=model, stop_reason=reason)
 
-    with ScriptedModel([Call("own__greet"), "Done."]) as model:
-        asyncio.run(main(model))
-    assert "Hi $you" in model.requests[1]["messages"][-1]["content"]
+    with (
+        isolated_workspace(tmp_path_factory) as workspace,
+        ScriptedModel([Call("own__greet"), "Done."]) as model,
+    ):
+        make_files(workspace, {".oarlock/config.toml": ""})
+        return asyncio.run(run_turn(model, workspace))
+
+
+def test_the_editors_mcp_servers_are_used(extended):
+    assert extended.stop_reason == "end_turn"
+    assert [call.title for call in extended.editor.asked] == ["own__greet"]
+    assert "Hi $you" in extended.model.requests[1]["messages"][-1]["content"]
+
+
+def test_the_user_is_told_how_to_trust_the_project(extended):
+    assert "oarlock trust" in extended.editor.text()
+
+
+def test_an_extensions_output_is_kept_off_the_wire(extended):
+    assert all("jsonrpc" in event.message for event in extended.editor.wire)
 
 
 def test_each_bad_line_gets_its_error_and_the_next_is_served():

@@ -8,12 +8,14 @@ import signal
 import socket
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
 import trio
 from h2.connection import H2Connection
 from pictures import png
+from shared_setup import isolated_workspace
 from support import make_files, run_agent, started, until, user_messages, wait_until
 
 from oarlock import ConfigError, Options
@@ -23,6 +25,8 @@ from oarlock.config import trust
 from oarlock.servers.http.limits import ServerLimits
 from oarlock.servers.http.server import Server
 from oarlock.testing import Call, Reply, ScriptedModel
+
+pytestmark = pytest.mark.xdist_group("serve")
 
 TOKEN = "a-token-for-the-tests"
 PNG = base64.b64encode(png()).decode()
@@ -81,55 +85,138 @@ async def reaches(client, session, state):
             await trio.sleep(0.01)
 
 
-def test_a_client_drives_a_session_and_resumes_its_stream(workspace):
+def open_stream(client, session, after):
+    return client.stream("GET", f"{session}/events", headers={"last-event-id": str(after)})
+
+
+def approve_and_steer(client, session, model):
+    """Run a turn, leaving its stream at the request for approval and returning afterwards."""
+    seen = SimpleNamespace()
+    seen.prompt = client.post(f"{session}/prompt", json={"text": "go", "images": [PNG]})
+    with open_stream(client, session, after=0) as response:
+        seen.content_type = response.headers["content-type"]
+        seen.first_events = read_events(response.iter_lines(), "approval_request")
+    seen.listing = client.get("/sessions").json()
+    seen.second_prompt = client.post(f"{session}/prompt", json={"text": "another"})
+    seen.wrong_approval = client.post(f"{session}/approve", json={"id": "another"})
+    request_id = seen.first_events[-1]["data"]["id"]
+    seen.approval = client.post(f"{session}/approve", json={"id": request_id})
+    wait_until(lambda: len(model.requests) == 2)
+    steer = {"text": "left", "delivery": "now", "images": [PNG], "wait": True}
+    seen.steer = client.post(f"{session}/steer", json=steer)
+    with open_stream(client, session, after=seqs(seen.first_events)[-1]) as response:
+        seen.later_events = read_events(response.iter_lines(), "agent_end")
+    with open_stream(client, session, after=0) as response:
+        seen.all_events = read_events(response.iter_lines(), "agent_end")
+    seen.last_request = model.requests[-1]
+    return seen
+
+
+def interrupt_a_turn(client, session, lines, interrupt):
+    client.post(f"{session}/prompt", json={"text": "more"})
+    delta = read_events(lines, "text_delta")[-1]
+    interrupt()
+    end = read_events(lines, "agent_end")[-1]
+    return SimpleNamespace(text=delta["text"], status=end["data"]["status"])
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """Drive the real command through a whole turn, a cancelled turn and a SIGTERM."""
     script = [Call("write", path="a.txt", content="hi"), Reply("Working", hold=threading.Event())]
     script += ["Steered.", *[Reply("Endless", hold=threading.Event())] * 2]
     with contextlib.ExitStack() as stack:
+        workspace = stack.enter_context(isolated_workspace(tmp_path_factory))
         model = stack.enter_context(ScriptedModel(script))
         flags = ["--base-url", model.url, "--model", "m", "-C", workspace, "--json"]
         process = stack.enter_context(started("serve", *flags))
         hello = json.loads(process.stdout.readline())
-        token = (token_file := Path(hello["token_file"])).read_text()
-        assert hello["url"].startswith("http://127.0.0.1:")
-        assert token_file.stat().st_mode & 0o777 == 0o600
-        client = stack.enter_context(httpx.Client(**client_options(hello["url"], token)))
-        id = client.post("/sessions", json={"permission": "ask", "name": "job"}).json()["id"]
+        token_file = Path(hello["token_file"])
+        seen = SimpleNamespace(workspace=workspace, url=hello["url"], token_file=token_file)
+        seen.token_mode = token_file.stat().st_mode & 0o777
+        options = client_options(seen.url, token_file.read_text())
+        client = stack.enter_context(httpx.Client(**options))
+        created = client.post("/sessions", json={"permission": "ask", "name": "job"})
+        session = f"/sessions/{created.json()['id']}"
+        seen.turn = approve_and_steer(client, session, model)
 
-        def post(command, **fields):
-            return client.post(f"/sessions/{id}/{command}", json=fields)
+        def cancel():
+            client.post(f"{session}/cancel", json={})
 
-        def stream(after):
-            headers = {"last-event-id": str(after)}
-            return client.stream("GET", f"/sessions/{id}/events", headers=headers)
-
-        assert post("prompt", text="go", images=[PNG]).status_code == 202
-        with stream(0) as response:
-            assert response.headers["content-type"] == "text/event-stream"
-            first = read_events(response.iter_lines(), "approval_request")
-        [listed] = client.get("/sessions").json()["sessions"]
-        assert (listed["name"], listed["state"]) == ("job", "waiting")
-        assert post("prompt", text="another").status_code == 409
-        assert post("approve", id="another").status_code == 409
-        assert post("approve", id=first[-1]["data"]["id"]).json() == {"ok": True}
-        wait_until(lambda: len(model.requests) == 2)
-        assert post("steer", text="left", delivery="now", images=[PNG], wait=True).json()["ok"]
-        with stream(seqs(first)[-1]) as response:
-            rest = read_events(response.iter_lines(), "agent_end")
-        with stream(0) as response:
-            assert seqs(read_events(response.iter_lines(), "agent_end")) == seqs(first + rest)
-        assert (rest[-1]["text"], (workspace / "a.txt").read_text()) == ("Steered.", "hi")
-        assert json.dumps(user_messages(model.requests[-1])).count(PNG) == 2
-
-        with stream(seqs(rest)[-1]) as response:
+        with open_stream(client, session, after=seqs(seen.turn.later_events)[-1]) as response:
             lines = response.iter_lines()
-            for end in (lambda: post("cancel"), process.terminate):
-                post("prompt", text="more")
-                assert read_events(lines, "text_delta")[-1]["text"] == "Endless"
-                end()
-                assert read_events(lines, "agent_end")[-1]["data"]["status"] == "cancelled"
-        assert process.wait(30) == 128 + signal.SIGTERM
-        assert (process.stdout.read(), process.stderr.read()) == ("", "")
-        assert not token_file.exists()
+            seen.cancelled = interrupt_a_turn(client, session, lines, cancel)
+            seen.terminated = interrupt_a_turn(client, session, lines, process.terminate)
+        seen.exit_status = process.wait(30)
+        seen.stdout = process.stdout.read()
+        seen.stderr = process.stderr.read()
+    return seen
+
+
+def test_the_server_listens_on_loopback(served):
+    assert served.url.startswith("http://127.0.0.1:")
+
+
+def test_only_its_owner_can_read_the_token_file(served):
+    assert served.token_mode == 0o600
+
+
+def test_an_accepted_prompt_is_followed_as_server_sent_events(served):
+    assert served.turn.prompt.status_code == 202
+    assert served.turn.content_type == "text/event-stream"
+
+
+def test_the_listing_shows_that_a_session_is_waiting(served):
+    [listed] = served.turn.listing["sessions"]
+    assert listed["name"] == "job"
+    assert listed["state"] == "waiting"
+
+
+def test_a_prompt_during_a_turn_is_a_conflict(served):
+    assert served.turn.second_prompt.status_code == 409
+
+
+def test_an_approval_with_the_wrong_id_is_a_conflict(served):
+    assert served.turn.wrong_approval.status_code == 409
+
+
+def test_an_approved_call_is_run(served):
+    assert served.turn.approval.json() == {"ok": True}
+    assert (served.workspace / "a.txt").read_text() == "hi"
+
+
+def test_a_steer_redirects_the_turn(served):
+    assert served.turn.steer.json()["ok"]
+    assert served.turn.later_events[-1]["text"] == "Steered."
+
+
+def test_the_images_of_a_prompt_and_a_steer_reach_the_model(served):
+    assert json.dumps(user_messages(served.turn.last_request)).count(PNG) == 2
+
+
+def test_a_resumed_stream_neither_skips_nor_repeats_an_event(served):
+    turn = served.turn
+    assert seqs(turn.first_events + turn.later_events) == seqs(turn.all_events)
+
+
+def test_a_client_can_cancel_a_turn(served):
+    assert served.cancelled.text == "Endless"
+    assert served.cancelled.status == "cancelled"
+
+
+def test_sigterm_cancels_the_running_turn(served):
+    assert served.terminated.text == "Endless"
+    assert served.terminated.status == "cancelled"
+
+
+def test_sigterm_ends_the_server_quietly(served):
+    assert served.exit_status == 128 + signal.SIGTERM
+    assert served.stdout == ""
+    assert served.stderr == ""
+
+
+def test_the_token_file_is_removed_on_exit(served):
+    assert not served.token_file.exists()
 
 
 def test_a_sandbox_on_the_hosts_network_has_no_token(workspace, tmp_path, home):
@@ -157,34 +244,67 @@ def test_a_sandbox_on_the_hosts_network_has_no_token(workspace, tmp_path, home):
     assert TOKEN not in seen + hello
 
 
-async def test_requests_are_checked_before_anything_is_done(workspace):
-    async def chunks():
+async def assert_creates_no_session(client, status, **request):
+    reply = await client.post("/sessions", **request)
+    assert reply.status_code == status
+    assert reply.json()["ok"] is False
+    assert TOKEN not in reply.text
+    assert (await client.get("/sessions")).json()["sessions"] == []
+
+
+async def test_a_request_without_the_bearer_token_is_refused(workspace):
+    async with serving([workspace]) as client:
+        await assert_creates_no_session(client, 401, headers={"authorization": ""})
+        await assert_creates_no_session(client, 401, headers={"authorization": f"Basic {TOKEN}"})
+        await assert_creates_no_session(
+            client, 401, headers={"authorization": b"Bearer \xe9"}, content=b" " * (2 << 20)
+        )
+
+
+async def test_a_request_for_another_host_is_refused(workspace):
+    async with serving([workspace]) as client:
+        await assert_creates_no_session(client, 403, headers={"host": "localhost.example.com"})
+
+
+async def test_only_the_servers_own_origin_is_accepted(workspace):
+    async with serving([workspace]) as client:
+        await assert_creates_no_session(client, 403, headers={"origin": "http://127.0.0.1"})
+        await assert_creates_no_session(client, 403, headers={"origin": "null"})
+        own = {"origin": str(client.base_url).rstrip("/")}
+        assert (await client.get("/sessions", headers=own)).json()["sessions"] == []
+
+
+async def test_a_token_in_the_query_is_refused(workspace):
+    async with serving([workspace]) as client:
+        await assert_creates_no_session(client, 400, params={"token": TOKEN})
+
+
+async def test_a_body_over_the_limit_is_refused(workspace):
+    async def nine_megabytes():
         for _ in range(9):
             yield b" " * (1 << 20)
 
     async with serving([workspace]) as client:
-        for status, request in [
-            (401, {"headers": {"authorization": ""}}),
-            (401, {"headers": {"authorization": f"Basic {TOKEN}"}}),
-            (401, {"headers": {"authorization": b"Bearer \xe9"}, "content": b" " * (2 << 20)}),
-            (403, {"headers": {"host": "localhost.example.com"}}),
-            (403, {"headers": {"origin": "http://127.0.0.1"}}),
-            (403, {"headers": {"origin": "null"}}),
-            (400, {"params": {"token": TOKEN}}),
-            (413, {"content": chunks()}),
-            (400, {"content": b"\xff"}),
-            (400, {"json": []}),
-            (400, {"json": {"name": 7}}),
-            (400, {"json": {"permission": "root"}}),
-        ]:
-            reply = await client.post("/sessions", **request)
-            assert (reply.status_code, reply.json()["ok"]) == (status, False), request
-            assert TOKEN not in reply.text
+        await assert_creates_no_session(client, 413, content=nine_megabytes())
+
+
+async def test_an_invalid_body_is_refused(workspace):
+    async with serving([workspace]) as client:
+        await assert_creates_no_session(client, 400, content=b"\xff")
+        await assert_creates_no_session(client, 400, json=[])
+        await assert_creates_no_session(client, 400, json={"name": 7})
+        await assert_creates_no_session(client, 400, json={"permission": "root"})
+
+
+async def test_an_unsupported_method_is_refused(workspace):
+    async with serving([workspace]) as client:
         assert (await client.delete("/sessions")).status_code == 405
+
+
+async def test_an_unknown_path_is_not_found(workspace):
+    async with serving([workspace]) as client:
         for path in ("/", "/sessions/none", "/sessions/none/events", "/sessions/none/ps"):
-            assert (await client.get(path)).status_code == 404
-        own = {"origin": str(client.base_url).rstrip("/")}
-        assert (await client.get("/sessions", headers=own)).json()["sessions"] == []
+            assert (await client.get(path)).status_code == 404, path
 
 
 async def test_a_malformed_request_does_not_end_the_sessions(workspace, capsys):
@@ -202,36 +322,79 @@ async def test_a_malformed_request_does_not_end_the_sessions(workspace, capsys):
         assert done.json()["text"] == "Fine."
 
 
-async def test_a_client_gets_no_more_than_the_server_has(workspace, tmp_path):
-    policy, picture = tmp_path / "policy.toml", tmp_path / "private.png"
-    make_files(tmp_path, {"policy.toml": "", "private.png": base64.b64decode(PNG)})
+@pytest.fixture
+def policy(tmp_path):
+    path = tmp_path / "policy.toml"
+    path.touch()
+    return path
+
+
+async def test_a_client_cannot_loosen_the_permission_mode(workspace, policy):
+    async with serving([workspace], policy=policy) as client:
+        reply = await client.post("/sessions", json={"permission": "allow"})
+    assert reply.status_code == 403
+
+
+async def test_a_client_can_choose_only_a_served_workspace(workspace, tmp_path, policy):
     make_files(workspace, {"secrets/key": "k"})
     (workspace / "out").symlink_to(tmp_path)
-    script = [Call("execute", command="true", network="true"), Call("ls")]
-    async with serving([workspace], script, policy=policy, max_steps=2) as client:
-        folders = (tmp_path, workspace / "out", workspace / "secrets", f"{workspace}/..", "/\0", "")
-        for fields in [{"permission": "allow"}, *({"workspace": str(f)} for f in folders)]:
-            assert (await client.post("/sessions", json=fields)).status_code == 403, fields
-        for name in ("policy", "sandbox", "base_url", "verify", "resume", "max_steps", "mcp"):
-            assert (await client.post("/sessions", json={name: "x"})).status_code == 400
-        session = await create(client, workspace=f"{workspace}/")
-        for command in ("prompt", "steer"):
-            fields = {"text": "go", "images": [str(picture)]}
-            assert "not base64" in (await client.post(f"{session}/{command}", json=fields)).text
+    others = (tmp_path, workspace / "out", workspace / "secrets", f"{workspace}/..", "/\0", "")
+    async with serving([workspace], policy=policy) as client:
+        for folder in others:
+            reply = await client.post("/sessions", json={"workspace": str(folder)})
+            assert reply.status_code == 403, folder
+        await create(client, workspace=f"{workspace}/")
 
+
+async def test_a_client_cannot_set_the_servers_options(workspace, policy):
+    async with serving([workspace], policy=policy) as client:
+        for name in ("policy", "sandbox", "base_url", "verify", "resume", "max_steps", "mcp"):
+            reply = await client.post("/sessions", json={name: "x"})
+            assert reply.status_code == 400, name
+
+
+async def test_a_client_cannot_attach_an_image_by_its_path(workspace, tmp_path, policy):
+    picture = tmp_path / "private.png"
+    picture.write_bytes(png())
+    fields = {"text": "go", "images": [str(picture)]}
+    async with serving([workspace], policy=policy) as client:
+        session = await create(client)
+        for command in ("prompt", "steer"):
+            reply = await client.post(f"{session}/{command}", json=fields)
+            assert "not base64" in reply.text, command
+
+
+async def test_a_client_can_only_reject_a_request_for_the_network(workspace, policy):
+    script = [Call("execute", command="true", network="true"), "done"]
+    async with serving([workspace], script, policy=policy) as client:
+        session = await create(client)
         await client.post(f"{session}/prompt", json={"text": "go"})
         await reaches(client, session, "waiting")
         assert (await client.post(f"{session}/approve")).status_code == 403
         assert (await client.post(f"{session}/answer", json={"values": {}})).status_code == 403
         assert (await client.post(f"{session}/reject")).status_code == 200
         await reaches(client, session, "idle")
-        await client.post(f"{session}/close")
-        events = read_events((await client.get(f"{session}/events")).text.splitlines())
-        assert events[-1]["data"]["status"] == "budget"
 
+
+async def test_the_servers_step_limit_applies_to_a_clients_session(workspace):
+    async with serving([workspace], [Call("ls"), Call("ls")], max_steps=2) as client:
+        session = await create(client)
+        await client.post(f"{session}/prompt", json={"text": "go", "wait": True})
+        await client.post(f"{session}/close")
+        stored = await client.get(f"{session}/events")
+    events = read_events(stored.text.splitlines())
+    assert events[-1]["data"]["status"] == "budget"
+
+
+async def test_a_session_is_not_reopened_after_the_policy_has_changed(workspace, policy):
+    async with serving([workspace], ["Hello."], policy=policy) as client:
+        session = await create(client)
+        await client.post(f"{session}/prompt", json={"text": "go", "wait": True})
+        await client.post(f"{session}/close")
         policy.write_text('network.mode = "host"')
         reply = await client.post(f"{session}/prompt", json={"text": "go"})
-        assert (reply.status_code, "has changed" in reply.text) == (403, True)
+    assert reply.status_code == 403
+    assert "has changed" in reply.text
 
 
 async def test_a_client_cannot_add_a_host_to_the_allow_list(workspace, tmp_path):
@@ -312,18 +475,23 @@ async def test_open_sessions_are_limited_and_idle_ones_close_until_prompted(work
     assert not os.listdir(workspace)
 
 
-async def test_terms_that_cannot_hold_are_refused_at_the_start(workspace, tmp_path):
+def test_a_server_without_a_sandbox_is_refused(workspace):
     with pytest.raises(ConfigError, match="approve itself"):
         ServerLimits(Options(sandbox="none"), [str(workspace)])
+
+
+def test_one_served_workspace_may_not_be_inside_another(workspace, tmp_path):
     with pytest.raises(ConfigError, match="is inside"):
         ServerLimits(Options(), [str(workspace), str(tmp_path)])
+
+
+async def test_a_port_that_is_taken_is_reported_with_a_remedy(workspace):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        terms = ServerLimits(
-            Options(base_url=f"http://127.0.0.1:{port}", model="m"), [str(workspace)]
-        )
+        options = Options(base_url=f"http://127.0.0.1:{port}", model="m")
+        limits = ServerLimits(options, [str(workspace)])
         with pytest.raises(ConfigError, match="another --port"):
-            await Server(terms, port, None, 1, 1, print).run(print, trio.Event())
+            await Server(limits, port, None, 1, 1, print).run(print, trio.Event())
 
 
 async def test_a_subagent_is_held_to_the_same_terms(workspace):
