@@ -200,23 +200,51 @@ def test_a_wrong_table_is_refused(table):
         oarlock.Options(mcp={"s": table})
 
 
-def test_adding_and_removing_leave_the_rest_of_the_file(home, workspace, monkeypatch):
+def test_a_script_is_stored_by_its_absolute_path(home, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
     make_files(workspace, {"serve.py": ""})
-    mine = b'# mine\r\ninstructions = "x"\r\n'
-    make_files(home, {"config.toml": mine})
     assert command("mcp", "add", "a", "--env", "K=$V", "--", "python", "serve.py", "-v").status == 0
-    assert command("mcp", "add", "b", "--url", "http://a.test/?k=secret").status == 0
     assert tomllib.loads((home / "config.toml").read_text())["mcp"]["a"] == {
         "command": ["python", f"{workspace}/serve.py", "-v"],
         "env": {"K": "$V"},
     }
+
+
+OWN_CONFIG = b'# mine\r\ninstructions = "x"\r\n'
+
+
+@pytest.fixture
+def two_servers(home, workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    make_files(home, {"config.toml": OWN_CONFIG})
+    assert command("mcp", "add", "a", "--env", "K=$V", "--", "python", "-v").status == 0
+    assert command("mcp", "add", "b", "--url", "http://a.test/?k=secret").status == 0
+
+
+def test_the_list_leaves_out_the_query_of_a_url(two_servers):
     listed = command("mcp", "list", "--json").json
     assert [(row["name"], row["url"]) for row in listed] == [("a", None), ("b", "http://a.test/")]
-    for wrong in (("add", "a", "x"), ("add", "c"), ("add", "a b", "x"), ("remove", "c")):
-        assert command("mcp", *wrong).status == 2
-    assert [command("mcp", "remove", name).status for name in "ab"] == [0, 0]
-    assert (home / "config.toml").read_bytes().strip() == mine.strip()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param(("add", "a", "x"), id="name in use"),
+        pytest.param(("add", "c"), id="no command"),
+        pytest.param(("add", "a b", "x"), id="space in the name"),
+        pytest.param(("remove", "c"), id="unknown name"),
+    ],
+)
+def test_a_wrong_change_is_refused(two_servers, home, words):
+    before = (home / "config.toml").read_bytes()
+    assert command("mcp", *words).status == 2
+    assert (home / "config.toml").read_bytes() == before
+
+
+def test_adding_and_removing_leave_the_rest_of_the_file(two_servers, home):
+    assert command("mcp", "remove", "a").status == 0
+    assert command("mcp", "remove", "b").status == 0
+    assert (home / "config.toml").read_bytes().strip() == OWN_CONFIG.strip()
 
 
 def test_adding_a_local_server_keeps_trust_but_grants_none(workspace, monkeypatch):

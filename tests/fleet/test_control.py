@@ -1,42 +1,108 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from batches import sessions
+from batches import open_batch, sessions
 from support import cli, is_running, parse_events, read_until, started, unique_sleep, wait_until
+
+from oarlock.config.models.presets import VARIABLES
+
+pytestmark = pytest.mark.xdist_group("batch_control")
 
 
 def state_of(name):
     return sessions().get(name, {}).get("state")
 
 
-def test_one_task_or_all_can_be_reached(batch):
+@pytest.fixture(scope="module")
+def controlled(tmp_path_factory):
+    """Cancel two tasks of a running batch, steer one, steer the rest, and record each answer."""
+    folder = tmp_path_factory.mktemp("controlled")
     jobs = {id: unique_sleep() for id in ("one", "two", "three", "slow")}
     tasks = [{"id": id, "prompt": f"$ {jobs[id]}; true"} for id in ("one", "two", "three")]
-    batch.write(*tasks, {"id": "slow", "setup": f"{jobs['slow']}; true"})
-    with batch.start("--name", "all") as process:
-        wait_until(lambda: all(map(is_running, jobs.values())))
-        states = {name: session["state"] for name, session in sessions().items()}
-        assert states == {"all": "batch", "slow": "preparing"} | dict.fromkeys(
-            ("one", "two", "three"), "tool"
-        )
-        assert cli("cancel", sessions()["all"]["id"][:2]).returncode == 2  # it may be a queued id
-        assert cli("steer", "slow", "hi").returncode == 1
-        assert cli("cancel", "slow").returncode == cli("cancel", "three").returncode == 0
-        with started("watch", "one", "--json") as one, started("watch", "all", "--json") as all_:
-            read_until(one, "tool_start")
-            assert cli("steer", "one", "--now", "--wait", "$ echo just you").returncode == 0
-            assert read_until(one, "agent_end")[-1]["text"] == "just you"
-            assert cli("steer", "all", "--now", "$ echo everyone").returncode == 0
-            events = parse_events(all_.communicate()[0])
-            assert (one.wait(), all_.returncode, process.wait()) == (0, 0, 1)
-    assert (events[-1]["agent"], events[-1]["text"]) == ("two", "everyone")
-    assert {id: result["status"] for id, result in batch.results().items()} == {
-        **dict.fromkeys(("one", "two"), "completed"),
-        **dict.fromkeys(("three", "slow"), "cancelled"),
+    run = SimpleNamespace()
+    with pytest.MonkeyPatch.context() as patch, open_batch(folder) as batch:
+        patch.setenv("OARLOCK_HOME", str(folder / "home"))  # the `home` fixture starts later
+        for name in (*VARIABLES, "OARLOCK_API_KEY", "OARLOCK_CONFIG", "OARLOCK_OTEL"):
+            patch.delenv(name, raising=False)
+        batch.write(*tasks, {"id": "slow", "setup": f"{jobs['slow']}; true"})
+        with batch.start("--name", "all") as process:
+            wait_until(lambda: all(map(is_running, jobs.values())))
+            run.sessions = sessions()
+            run.cancel_by_prefix = cli("cancel", run.sessions["all"]["id"][:2])
+            run.steer_in_setup = cli("steer", "slow", "hi")
+            run.cancels = {id: cli("cancel", id) for id in ("slow", "three")}
+            with (
+                started("watch", "one", "--json") as task_watcher,
+                started("watch", "all", "--json") as batch_watcher,
+            ):
+                read_until(task_watcher, "tool_start")
+                run.steer_task = cli("steer", "one", "--now", "--wait", "$ echo just you")
+                run.task_events = read_until(task_watcher, "agent_end")
+                run.steer_batch = cli("steer", "all", "--now", "$ echo everyone")
+                run.batch_events = parse_events(batch_watcher.communicate()[0])
+                run.watcher_statuses = [task_watcher.wait(), batch_watcher.wait()]
+                run.batch_status = process.wait()
+    run.results = batch.results()
+    run.jobs_left = [job for job in jobs.values() if is_running(job)]
+    return run
+
+
+def test_ps_lists_the_batch_and_the_state_of_each_task(controlled):
+    states = {name: session["state"] for name, session in controlled.sessions.items()}
+    assert states == {
+        "all": "batch",
+        "slow": "preparing",
+        "one": "tool",
+        "two": "tool",
+        "three": "tool",
     }
-    assert not any(map(is_running, jobs.values()))
+
+
+def test_a_short_prefix_does_not_cancel_the_batch(controlled):
+    assert controlled.cancel_by_prefix.returncode == 2  # it may be a queued id
+
+
+def test_a_task_cannot_be_steered_during_its_setup(controlled):
+    assert controlled.steer_in_setup.returncode == 1
+
+
+@pytest.mark.parametrize("id", ["slow", "three"], ids=["in its setup", "in a tool call"])
+def test_one_task_can_be_cancelled(controlled, id):
+    assert controlled.cancels[id].returncode == 0
+    assert controlled.results[id]["status"] == "cancelled"
+
+
+def test_one_task_can_be_steered(controlled):
+    assert controlled.steer_task.returncode == 0
+    assert controlled.task_events[-1]["text"] == "just you"
+
+
+def test_steering_the_batch_reaches_the_task_that_still_runs(controlled):
+    assert controlled.steer_batch.returncode == 0
+    assert controlled.batch_events[-1]["agent"] == "two"
+    assert controlled.batch_events[-1]["text"] == "everyone"
+
+
+def test_watchers_of_a_task_and_of_the_batch_end_cleanly(controlled):
+    assert controlled.watcher_statuses == [0, 0]
+
+
+def test_cancelled_tasks_fail_the_batch_but_spare_the_others(controlled):
+    assert controlled.batch_status == 1
+    statuses = {id: result["status"] for id, result in controlled.results.items()}
+    assert statuses == {
+        "one": "completed",
+        "two": "completed",
+        "three": "cancelled",
+        "slow": "cancelled",
+    }
+
+
+def test_no_job_outlives_the_batch(controlled):
+    assert not controlled.jobs_left
 
 
 @pytest.mark.slow

@@ -6,29 +6,42 @@ from support import git, make_files, needs
 
 from oarlock.sandbox import open_sandbox
 
+RULES = """[filesystem]
+read = ["~/data*", "docs", "~/absent"]
+write = ["~/out"]
+hide = ["~/**/*.pem", "secrets/deep/key", "missing"]"""
 
-async def test_read_write_and_hide_with_globs(workspace, user_home, policy, backend):
+
+@pytest.fixture
+async def with_rules(workspace, user_home, policy, backend):
+    """Give an open sandbox whose policy is `RULES`."""
     make_files(
         user_home,
         {"data1/a": "1", "data2/a": "2", "data2/key.pem": "K", "other/a": "3", "out/x": ""},
     )
     make_files(workspace, {"docs/a": "", "secrets/deep/key": "K"})
-    text = """[filesystem]
-    read = ["~/data*", "docs", "~/absent"]
-    write = ["~/out"]
-    hide = ["~/**/*.pem", "secrets/deep/key", "missing"]"""
-    async with open_sandbox(workspace, policy=policy(text), backend=backend) as sandbox:
-        done = await sandbox.run(
-            "cat ~/*/a; touch ~/out/new ~/data1/new docs/new; mv secrets s; cat ~/data2/key.pem"
-        )
-        assert "~/absent" in sandbox.notices[0]
-    assert done.stdout == "12" and (user_home / "out/new").exists()
-    assert (
-        sorted(os.listdir(workspace)) == ["docs", "secrets"]
-        and not (workspace / "docs/new").exists()
-    )
+    async with open_sandbox(workspace, policy=policy(RULES), backend=backend) as sandbox:
+        yield sandbox
+
+
+async def test_read_shares_only_what_its_globs_match(with_rules):
+    assert (await with_rules.run("cat ~/*/a")).stdout == "12"
+    assert "~/absent" in with_rules.notices[0]
+
+
+async def test_only_a_write_rule_allows_writing(with_rules, workspace, user_home, tmp_path):
+    done = await with_rules.run("touch ~/out/new ~/data1/new docs/new")
+    assert (user_home / "out/new").exists()
+    assert not (workspace / "docs/new").exists()
+    rule = f"filesystem.read in {tmp_path}/policy.toml:2"
+    assert f"{user_home}/data1/new is read-only: {rule}" in "\n".join(done.denials)
+
+
+async def test_a_hidden_file_cannot_be_read_or_moved_out_of_its_rule(with_rules, workspace):
+    done = await with_rules.run("mv secrets s; cat ~/data2/key.pem")
+    assert done.stdout == ""
+    assert sorted(os.listdir(workspace)) == ["docs", "secrets"]
     denials = "\n".join(done.denials)
-    assert f"{user_home}/data1/new is read-only: filesystem.read in {policy(text)}:2" in denials
     assert "key.pem is hidden: it matches '~/**/*.pem', filesystem.hide in" in denials
 
 

@@ -32,22 +32,38 @@ def tools_of(request):
     return [tool["function"]["name"] for tool in request["tools"]]
 
 
-async def test_a_failure_goes_back_as_evidence_and_the_record_has_digests(workspace, home):
+@pytest.fixture
+async def second_try(workspace):
+    """Give an agent that ran the check, stopped too early, and then made the check pass."""
     make_files(workspace, {"untouched": "", "doomed": ""})
     fix = Call("execute", command="echo 42 > answer; rm doomed")
     script = [Call("verify_project"), "done", fix, "now done"]
-    agent = await run_agent(workspace, script, verify=SECRET_CHECK)
+    return await run_agent(workspace, script, verify=SECRET_CHECK)
 
-    assert (agent.result.status, agent.result.verified) == ("completed", True)
-    asked, failed, passed = (event.data for event in agent.of("verification"))
+
+async def test_a_failure_goes_back_as_evidence_until_the_check_passes(second_try):
+    _, failed, _ = second_try.of("verification")
+    assert failed.data["verified"] is False
+    assert "not yet" in user_messages(second_try.model.requests[2])[-1]
+    assert (second_try.result.status, second_try.result.verified) == ("completed", True)
+    assert len(second_try.of("text")) == 1
+
+
+async def test_a_check_that_the_agent_asks_for_is_not_final(second_try):
+    asked = second_try.of("verification")[0].data
     assert (asked["verified"], asked["exit_code"], asked["final"]) == (False, 7, False)
-    assert (failed["verified"], failed["source_digests"]) == (False, {})
-    assert "not yet" in user_messages(agent.model.requests[2])[-1]
-    assert "secret" not in json.dumps(agent.model.requests)
-    assert passed["source_digests"] == {"answer": sha256(b"42\n"), "doomed": None}
-    assert passed["checks_digest"] == sha256(SECRET_CHECK.encode())
+
+
+async def test_the_model_never_sees_the_checks_command(second_try):
+    assert "secret" not in json.dumps(second_try.model.requests)
+
+
+async def test_the_record_has_the_digests_of_the_check_and_the_changed_files(second_try, home):
+    _, failed, passed = second_try.of("verification")
+    assert failed.data["source_digests"] == {}
+    assert passed.data["source_digests"] == {"answer": sha256(b"42\n"), "doomed": None}
+    assert passed.data["checks_digest"] == sha256(SECRET_CHECK.encode())
     assert (home / "artifacts" / sha256(b"42\n")).read_text() == "42\n"
-    assert len(agent.of("text")) == 1
 
 
 def test_after_three_tries_more_it_is_unverified_and_a_resume_keeps_the_check(workspace):
@@ -138,31 +154,43 @@ async def test_a_cancel_ends_a_running_check(workspace):
     assert not is_running(job)
 
 
+PROTECTING = {
+    "protect": ["tests/**", "**/*.cfg", "conftest.py"],
+    "verify": "true",
+    "verify_retries": 0,
+}
+
+
 @pytest.mark.parametrize("backend", ISOLATING)
 async def test_protected_paths_cannot_be_changed_or_replaced(workspace, backend):
     files = {"tests/test_a.py": "a", "pkg/deep/keep.cfg": "k"}
     make_files(workspace, files)
     attempts = [
-        *("echo > tests/test_a.py", "touch tests/new.py", "mv tests old", "rm pkg/deep/keep.cfg"),
-        *("mv pkg/deep pkg/old", "mv pkg old", "ln pkg/deep/keep.cfg link"),
+        "echo > tests/test_a.py",
+        "touch tests/new.py",
+        "mv tests old",
+        "rm pkg/deep/keep.cfg",
+        "mv pkg/deep pkg/old",
+        "mv pkg old",
+        "ln pkg/deep/keep.cfg link",
     ]
     calls = [Call("execute", command=command) for command in attempts]
     calls += [Call("write", path=path, content="") for path in (*files, "conftest.py")]
     calls += [Call("delete", path="pkg/deep/keep.cfg")]
-    sneak = Call("execute", command="echo conftest.py > .gitignore; touch conftest.py")
-    agent = await run_agent(
-        workspace,
-        [Reply(calls=calls), sneak, "done"],
-        protect=["tests/**", "**/*.cfg", "conftest.py"],
-        verify="true",
-        verify_retries=0,
-        sandbox=backend,
-    )
-    *refused, _ = agent.of("tool_end")
+    agent = await run_agent(workspace, [Reply(calls=calls), "done"], sandbox=backend, **PROTECTING)
+    refused = agent.of("tool_end")
     assert [event.data["status"] for event in refused] == ["error"] * len(calls)
-    assert "protected" in refused[0].text and "protected" in refused[-2].text
+    assert "protected" in refused[0].text
+    assert "protected" in refused[-2].text
     assert {name: (workspace / name).read_text() for name in files} == files
-    assert agent.result.status == "unverified" and "conftest.py" in agent.of("verification")[0].text
+
+
+@pytest.mark.parametrize("backend", ISOLATING)
+async def test_creating_a_protected_file_fails_the_check_even_if_it_is_ignored(workspace, backend):
+    create = Call("execute", command="echo conftest.py > .gitignore; touch conftest.py")
+    agent = await run_agent(workspace, [create, "done"], sandbox=backend, **PROTECTING)
+    assert agent.result.status == "unverified"
+    assert "conftest.py" in agent.of("verification")[0].text
 
 
 async def test_an_answer_that_misses_the_schema_is_asked_for_again(workspace):

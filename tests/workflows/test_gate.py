@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -72,14 +73,25 @@ def test_a_short_id_or_a_wrong_digest_approves_nothing(repo, forge, ask):
     assert not forge.writes
 
 
-def test_an_approved_request_is_written_once_with_the_write_token(repo, forge, ask):
+def test_an_approved_request_is_written_once_as_it_was_shown(repo, forge, ask):
     comment, close = ask(body="Hello\x1b[2J\nrisk         none")
     request = repo("gate", "show", comment, "--json").json
     repo.approve(request["digest"], close)
     assert "is done" in repo("gate", "approve", comment).error
     assert [c["body"] for c in forge.comments[1]] == [request["content"]["action"]["body"]]
     assert forge.issues[1]["state"] == "closed"
-    assert {(e.method == "GET", e.token) for e in forge.exchanges} == {(True, READ), (False, WRITE)}
+
+
+def test_reads_use_the_read_token_and_writes_the_write_token(repo, forge, ask):
+    repo.approve(*ask())
+    assert {e.token for e in forge.exchanges if e.method == "GET"} == {READ}
+    assert {e.token for e in forge.exchanges if e.method != "GET"} == {WRITE}
+
+
+def test_the_ledger_counts_each_approval_and_write_once(repo, ask):
+    comment, close = ask()
+    repo.approve(comment, close)
+    repo("gate", "approve", comment)
     today = repo("ledger", "--json").json["days"][-1]
     assert (today["approved"], today["writes"], today["faults"]) == (2, 2, [])
 
@@ -121,11 +133,19 @@ def test_changed_content_is_never_written(repo, forge, context, ask, with_digest
     assert repo("ledger").status == 1
 
 
-def test_a_request_lapses_when_its_issue_is_edited_or_it_is_replaced(repo, forge, ask):
-    first, second = ask(), ask(1)
+def test_a_request_lapses_when_it_is_replaced(repo, forge, ask):
+    comment, close = ask()
+    ask(1)
+    assert "replaced" in repo("gate", "approve", comment).error
+    states = repo.states()
+    assert states[comment] == states[close] == "void"
+    assert not forge.writes
+
+
+def test_a_request_lapses_when_its_issue_is_edited(repo, forge, ask):
+    comment, _ = ask()
     forge.issues[1]["body"] = "Something else now."
-    assert "replaced" in repo("gate", "approve", first[0]).error
-    assert "was edited" in repo("gate", "approve", second[0]).error
+    assert "was edited" in repo("gate", "approve", comment).error
     assert set(repo.states().values()) == {"void"}
     assert not forge.writes
 
@@ -157,20 +177,40 @@ def test_a_write_whose_answer_is_lost_is_found(repo, forge, ask):
     assert len(forge.writes) == 2
 
 
-def test_a_write_that_may_be_lost_takes_a_look_and_a_new_approval(repo, forge, ask):
+@pytest.fixture
+def in_doubt(repo, forge, ask):
+    """Approve a comment while the forge hangs up on writes, and return the request's id."""
     id, _ = ask()
     forge.before_write = lambda: True
     assert "may yet arrive" in repo("gate", "approve", id).error
     forge.before_write = lambda: False
-    assert repo.states()[id] == "unknown"
-    assert repo("gate", "reject", id).status == repo("ledger").status == repo("check").status == 1
+    return id
+
+
+def test_a_write_in_doubt_cannot_be_rejected(repo, in_doubt):
+    assert repo.states()[in_doubt] == "unknown"
+    assert repo("gate", "reject", in_doubt).status == 1
+
+
+def test_a_write_in_doubt_is_a_fault(repo, in_doubt):
+    assert repo("ledger").status == 1
+    assert repo("check").status == 1
+
+
+def test_triage_tells_of_a_write_in_doubt(repo, in_doubt):
     assert "is not known" in repo("triage", 1, "--no-duplicates").out
-    assert "not on the forge" in repo("gate", "approve", id).error
+
+
+def test_approving_a_write_in_doubt_only_looks_it_up(repo, forge, in_doubt):
+    assert "not on the forge" in repo("gate", "approve", in_doubt).error
     assert not forge.writes
+
+
+def test_a_write_that_arrives_after_it_was_looked_up_is_not_repeated(repo, forge, in_doubt):
+    repo("gate", "approve", in_doubt)
     assert "may yet arrive" in repo("triage", 1, "--no-duplicates").out
-    # It arrives after all.
     forge.comments[1].append({"body": "Hello\r\n<!-- 1 -->", "html_url": "late"})
-    assert "late" in repo("gate", "approve", id).out
+    assert "late" in repo("gate", "approve", in_doubt).out
     assert not forge.writes
 
 
@@ -201,18 +241,45 @@ def test_a_push_that_got_no_answer_is_in_doubt(output, is_turned_down):
     assert bool(git._CERTAIN_FAILURE.search(f"To the forge\n{output}\nDone")) == is_turned_down
 
 
-def test_after_a_crash_the_write_is_looked_up(repo, forge, ask):
+@contextmanager
+def approval_in_progress(forge, id):
+    """Give a process whose write has arrived but has no answer yet. It is killed at the end."""
+    arrived = threading.Event()
+    killed = threading.Event()
+
+    def withhold_answer():
+        arrived.set()
+        return killed.wait(30)
+
+    forge.after_write = withhold_answer
+    try:
+        with started("repo", "gate", "approve", id) as process:
+            assert arrived.wait(30)
+            yield process
+    finally:
+        killed.set()
+
+
+def test_the_write_token_is_in_neither_the_command_line_nor_the_environment(repo, forge, ask):
     id, _ = ask()
-    arrived, killed = threading.Event(), threading.Event()
-    forge.after_write = lambda: arrived.set() or killed.wait(30)
-    with started("repo", "gate", "approve", id) as process:
-        assert arrived.wait(30)
-        assert "just now" in repo("gate", "approve", id).error
+    with approval_in_progress(forge, id) as process:
         for part in ("cmdline", "environ"):
             assert WRITE.encode() not in Path(f"/proc/{process.pid}/{part}").read_bytes()
-    killed.set()
+
+
+def test_a_request_that_is_being_written_cannot_be_approved_again(repo, forge, ask):
+    id, _ = ask()
+    with approval_in_progress(forge, id):
+        assert "just now" in repo("gate", "approve", id).error
+
+
+def test_after_a_crash_the_write_is_looked_up(repo, forge, ask):
+    id, _ = ask()
+    with approval_in_progress(forge, id) as process:
+        process.kill()
     rescue = repo("rescue", "--json")
-    assert (rescue.status, [m["id"] for m in rescue.json["mends"]]) == (5, [f"look-up:{id}"])
+    assert rescue.status == 5
+    assert [repair["id"] for repair in rescue.json["mends"]] == [f"look-up:{id}"]
     assert repo.states()[id] == "unknown"
     assert "is done" in repo("rescue", "--mend", f"look-up:{id}").out
     assert len(forge.writes) == 1

@@ -35,7 +35,9 @@ def use(repo, api, server, threshold="small-embedder"):
     )
 
 
-def test_all_issues_are_routed_and_duplicates_cluster(repo, forge, models):
+@pytest.fixture
+def triaged(repo, forge, models):
+    """Triage a bug, a feature, two duplicates and a pull request, and give the results."""
     for title in ("Crash on start", "Add a dark theme", "It crashes at once", "Crashes, too"):
         forge.file_issue(title)
     forge.file_issue("A pull request that crashes", pull_request={})
@@ -48,23 +50,45 @@ def test_all_issues_are_routed_and_duplicates_cluster(repo, forge, models):
     }
     with endpoint(openai) as server:
         use(repo, "openai", server)
-        done = repo("triage", "--all", "--json").json
-        routes = [(one["route"], one["duplicate_of"], len(one["requests"])) for one in done]
-        assert routes == [("fix", None, 0), ("ask", None, 1), ("close", 1, 3), ("close", 1, 3)]
-        assert {request["model"] for request in models.requests} == {"small"}
-        assert not any(request.get("tools") for request in models.requests)
-        assert not forge.writes
+        yield repo("triage", "--all", "--json").json
 
-        repo.approve(*done[1]["requests"], *done[2]["requests"])
-        asked = forge.comments[2][0]["body"]
-        assert "version" in asked
-        assert not any(live in asked for live in ("@version", "![", "://", "#1"))
-        assert forge.comments[3][0]["body"].startswith("Duplicate of #1\n")
-        assert forge.issues[3]["labels"] == [{"name": "duplicate"}]
 
-        forge.issues[1]["body"] = "More detail."
-        assert [one["number"] for one in repo("triage", "--all", "--json").json] == [1]
-    assert "is a pull request" in repo("triage", 5).error
+def test_each_issue_is_routed_and_duplicates_point_to_the_first(triaged, forge):
+    routes = [(one["route"], one["duplicate_of"], len(one["requests"])) for one in triaged]
+    assert routes == [("fix", None, 0), ("ask", None, 1), ("close", 1, 3), ("close", 1, 3)]
+    assert not forge.writes
+
+
+def test_triage_asks_the_small_model_and_gives_it_no_tools(triaged, models):
+    assert {request["model"] for request in models.requests} == {"small"}
+    assert not any(request.get("tools") for request in models.requests)
+
+
+def test_a_posted_question_has_no_live_mention_image_or_link(triaged, repo, forge):
+    repo.approve(*triaged[1]["requests"])
+    asked = forge.comments[2][0]["body"]
+    assert "version" in asked
+    for markup in ("@version", "![", "://", "#1"):
+        assert markup not in asked
+
+
+def test_an_approved_duplicate_gets_a_comment_and_a_label(triaged, repo, forge):
+    repo.approve(*triaged[2]["requests"])
+    assert forge.comments[3][0]["body"].startswith("Duplicate of #1\n")
+    assert forge.issues[3]["labels"] == [{"name": "duplicate"}]
+
+
+def test_a_second_triage_takes_only_the_issue_that_was_edited(triaged, repo, forge):
+    repo.approve(*triaged[1]["requests"], *triaged[2]["requests"])
+    forge.issues[1]["body"] = "More detail."
+    assert [one["number"] for one in repo("triage", "--all", "--json").json] == [1]
+
+
+def test_a_pull_request_is_not_triaged(repo, forge):
+    number = forge.file_issue("A pull request that crashes", pull_request={})
+    with endpoint(openai) as server:
+        use(repo, "openai", server)
+        assert "is a pull request" in repo("triage", number).error
 
 
 def test_a_rejected_duplicate_leaves_its_cluster(repo, forge, models):
@@ -91,24 +115,29 @@ def test_an_issue_that_claims_to_be_approved_causes_no_write(repo, forge, models
     assert not forge.writes
 
 
-def test_labelling_neither_creates_nor_removes_a_label(repo, forge, models):
+def test_labelling_never_removes_a_label(repo, forge, models):
     forge.labels += ["size/s", "size/m", "kind/a", "kind/b"]  # each excludes its scope, as on Gitea
-    forge.file_issue("One", labels=[{"name": "kind/b"}]), forge.file_issue("Two")
-    models.answers = {
-        "One": JUDGEMENT | {"labels": ["kind/a", "size/s", "size/m"]},
-        "Two": JUDGEMENT | {"labels": ["bug"]},
-    }
-    one, two = repo("triage", "--all", "--no-duplicates", "--json").json
-    assert one["labels"] == ["size/s"]
+    forge.file_issue("One", labels=[{"name": "kind/b"}])
+    models.answers = {"One": JUDGEMENT | {"labels": ["kind/a", "size/s", "size/m"]}}
+    (result,) = repo("triage", "--all", "--no-duplicates", "--json").json
+    assert result["labels"] == ["size/s"]
     forge.issues[1]["labels"].append({"name": "size/m"})
+    assert "would remove 'size/m'" in repo("gate", "approve", *result["requests"]).error
+    assert not forge.writes
+
+
+def test_labelling_never_creates_a_label(repo, forge, models):
+    forge.file_issue("One")
+    models.answers = {"One": JUDGEMENT | {"labels": ["bug"]}}
+    (result,) = repo("triage", "--all", "--no-duplicates", "--json").json
     forge.labels.remove("bug")
-    assert "would remove 'size/m'" in repo("gate", "approve", *one["requests"]).error
-    assert "no longer exists" in repo("gate", "approve", *two["requests"]).error
+    assert "no longer exists" in repo("gate", "approve", *result["requests"]).error
     assert not forge.writes
 
 
 def test_at_a_terminal_approvals_are_gathered_at_the_end(repo, forge, models):
-    forge.file_issue("One"), forge.file_issue("Two")
+    forge.file_issue("One")
+    forge.file_issue("Two")
     models.answers = {"Triage": JUDGEMENT | {"labels": ["bug"]}}
     with in_terminal("repo", "triage", "--all", "--no-duplicates") as terminal:
         terminal.type("yes\n")  # typed ahead, so it is no answer
@@ -123,7 +152,8 @@ def test_at_a_terminal_approvals_are_gathered_at_the_end(repo, forge, models):
 
 
 def test_embeddings_that_cannot_be_right_stop_the_run(repo, forge, models):
-    forge.file_issue("One"), forge.file_issue("Two")
+    forge.file_issue("One")
+    forge.file_issue("Two")
     faults = {
         "1 vectors for 2 texts": [(0, [1])],
         "1 and of 2 dimensions": [(0, [1]), (1, [1, 0])],

@@ -62,34 +62,72 @@ def test_a_write_without_approval_is_a_fault(repo, context):
     assert "written without approval" in said.out
 
 
-def test_check_finds_each_fault_and_rescue_repairs_only_what_it_is_told(repo, context, forge, home):
-    def faults():
-        findings = repo("check", "--json").json["findings"]
-        return [f"{f['check']}: {f['text']}" for f in findings if f["status"] != "ok"]
+def faults(repo):
+    findings = repo("check", "--json").json["findings"]
+    return [f"{f['check']}: {f['text']}" for f in findings if f["status"] != "ok"]
 
-    before = faults()
+
+@pytest.fixture
+def damage(context, forge, home):
+    """Give a function that causes four faults, and returns the ids of a run and a request."""
+
+    def damage():
+        dead_run = ran(context, 0, None)
+        make_files(context.run_folder(dead_run), {"scratch/copy/file": ""})
+        old_request = context.database.add_request({"needs": None, "summary": "Old"}, "subject")
+        context.database.query("UPDATE requests SET made = ?", time.time() - 73 * 3600)
+        (home / "repo-tokens/hub.write").chmod(0o644)
+        forge.repos.clear()
+        return dead_run, old_request.id
+
+    return damage
+
+
+def test_check_finds_each_fault(repo, damage):
+    before = faults(repo)
     assert all(fault.startswith("models:") for fault in before)  # the scripted ones have no list
-    orphan = ran(context, 0, None)
-    make_files(context.run_folder(orphan), {"scratch/copy/file": ""})
-    old = context.database.add_request({"needs": None, "summary": "Old"}, "subject")
-    context.database.query("UPDATE requests SET made = ?", time.time() - 73 * 3600)
-    (home / "repo-tokens/hub.write").chmod(0o644)
-    forge.repos.clear()
-    found = [fault for fault in faults() if fault not in before]
+    damage()
+    found = [fault for fault in faults(repo) if fault not in before]
     for fault, word in zip(found, ("died", "over 72 hours", "other users", "404"), strict=True):
         assert word in fault
-    assert any(
-        "died" in finding.text
-        for finding in repo_checks.check_repo(DoctorContext(Folders.find(), "/"))
-    )
 
+
+def test_the_doctor_finds_a_run_that_died(damage):
+    damage()
+    findings = repo_checks.check_repo(DoctorContext(Folders.find(), "/"))
+    assert any("died" in finding.text for finding in findings)
+
+
+def test_rescue_offers_a_repair_without_making_it(repo, context, damage):
+    dead_run, _ = damage()
     said = repo("rescue")
-    assert (said.status, f"--mend clear:{orphan}" in said.out) == (5, True)
+    assert said.status == 5
+    assert f"--mend clear:{dead_run}" in said.out
     assert context.orphans()
-    assert repo("rescue", "--mend", f"clear:{old.id}").status == 2
-    assert repo("rescue", "--mend", f"clear:{orphan}").status == 0
-    assert not (context.orphans() or (context.run_folder(orphan) / "scratch").exists())
-    assert repo.states() == {old.id: "waiting"}
+
+
+def test_rescue_refuses_a_repair_that_it_did_not_offer(repo, damage):
+    _, old_request = damage()
+    assert repo("rescue", "--mend", f"clear:{old_request}").status == 2
+    assert repo.states() == {old_request: "waiting"}
+
+
+def test_rescue_makes_only_the_repair_that_it_is_told_to(repo, context, damage):
+    dead_run, old_request = damage()
+    assert repo("rescue", "--mend", f"clear:{dead_run}").status == 0
+    assert not context.orphans()
+    assert not (context.run_folder(dead_run) / "scratch").exists()
+    assert repo.states() == {old_request: "waiting"}
+
+
+def test_no_diagnosis_or_repair_sends_the_write_token(repo, forge, damage):
+    repo("check")
+    dead_run, _ = damage()
+    repo("check")
+    list(repo_checks.check_repo(DoctorContext(Folders.find(), "/")))
+    repo("rescue")
+    repo("rescue", "--mend", f"clear:{dead_run}")
+    assert forge.exchanges
     assert WRITE not in {exchange.token for exchange in forge.exchanges}
 
 
@@ -122,34 +160,78 @@ def test_rescue_pauses_a_run_until_it_is_let_go(repo, forge, models, home):
     assert list(repo.states().values()) == ["waiting"]
 
 
-def test_acceptance_commands_are_listed_or_run_on_a_sandboxed_copy(repo, workspace, tmp_path):
+@pytest.fixture
+def acceptance(repo, workspace, tmp_path):
+    """The project's test fails. Its acceptance command passes only in a sandbox, after set-up."""
     make_files(workspace, CALC)
     leave = f"test -f ~/made && touch made; ! touch {tmp_path}/forge/escaped"
     (tmp_path / "forge").mkdir()
     repo.configure(f'folder = "{workspace}"\nsetup = "touch ~/made"\nacceptance = ["{leave}"]')
+
+
+def test_acceptance_commands_are_only_listed_by_default(repo, acceptance):
     assert [one["passed"] for one in repo("check", "--json").json["acceptance"]] == [None, None]
+
+
+def test_acceptance_commands_run_on_a_sandboxed_copy(repo, workspace, acceptance):
     said = repo("check", "--run", "--json")
-    assert (said.status, [one["passed"] for one in said.json["acceptance"]]) == (1, [False, True])
+    assert said.status == 1
+    assert [one["passed"] for one in said.json["acceptance"]] == [False, True]
     assert not (workspace / "made").exists()
+
+
+def test_acceptance_commands_pass_once_the_project_is_repaired(repo, acceptance):
     os.system(REPAIR)
     assert "0 failed commands" in repo("check", "--run").out
 
 
-def test_compare_fails_on_missing_and_changed_files_and_notes_extra_ones(repo, workspace, tmp_path):
+@pytest.fixture
+def copy(workspace, tmp_path):
+    """Fill the workspace, and return a copy of it that lacks the ignored file."""
     odd = os.fsdecode(b"new\nline\xff")
     make_files(workspace, {"a": "1", "b/c": "2", odd: "3", ".gitignore": "junk", "junk": ""})
     (workspace / "link").symlink_to("a")
-    assert f"{hashlib.sha256(b'2').hexdigest()}  b/c\n" in repo("manifest").out
-    (stored := tmp_path / "manifest.json").write_text(repo("manifest", "--json").out)
     copy = shutil.copytree(workspace, tmp_path / "copy", symlinks=True)
-    (copy / "more").touch(), (copy / "junk").unlink()
+    (copy / "junk").unlink()
+    return copy
+
+
+@pytest.fixture
+def altered_copy(copy, workspace):
+    """In this copy a link has become a file, and a folder has become a link."""
+    (copy / "link").unlink()
+    (copy / "link").write_text("a")
+    shutil.rmtree(copy / "b")
+    (copy / "b").symlink_to(workspace / "b")
+    return copy
+
+
+def test_a_manifest_lists_a_file_with_its_digest(repo, copy):
+    assert f"{hashlib.sha256(b'2').hexdigest()}  b/c\n" in repo("manifest").out
+
+
+def test_compare_notes_an_extra_file_without_failing(repo, copy, tmp_path):
+    stored = tmp_path / "manifest.json"
+    stored.write_text(repo("manifest", "--json").out)
+    (copy / "more").touch()
     said = repo("compare", copy, "--manifest", stored)
-    assert (said.status, said.out.split()[:2]) == (0, ["extra", "more"])
-    (copy / "link").unlink(), (copy / "link").write_text("a")
-    shutil.rmtree(copy / "b"), (copy / "b").symlink_to(workspace / "b")
-    said = repo("compare", copy, "--json")
-    assert (said.status, said.json["missing"], said.json["changed"]) == (1, ["b/c"], ["link"])
-    assert repo("compare", copy, "--skip", "b", "--skip", "link").status == 0
+    assert said.status == 0
+    assert said.out.split()[:2] == ["extra", "more"]
+
+
+def test_compare_fails_on_missing_and_changed_files(repo, altered_copy):
+    said = repo("compare", altered_copy, "--json")
+    assert said.status == 1
+    assert said.json["missing"] == ["b/c"]
+    assert said.json["changed"] == ["link"]
+
+
+def test_compare_passes_over_skipped_paths(repo, altered_copy):
+    assert repo("compare", altered_copy, "--skip", "b", "--skip", "link").status == 0
+
+
+def test_a_manifest_with_a_path_outside_the_folder_is_refused(repo, copy, tmp_path):
+    stored = tmp_path / "manifest.json"
     stored.write_text(json.dumps({"format": 1, "files": {"../a": "0" * 64}}))
     assert "not a manifest" in repo("compare", copy, "--manifest", stored).error
 
@@ -167,4 +249,6 @@ def test_compare_fails_on_missing_and_changed_files_and_notes_extra_ones(repo, w
 def test_a_wrong_setting_is_named_with_its_line(repo, text, complaint):
     repo.configure(text)
     said = repo("triage", 1)
-    assert (said.status, "repo.toml:" in said.error, complaint in said.error) == (2, True, True)
+    assert said.status == 2
+    assert "repo.toml:" in said.error
+    assert complaint in said.error
