@@ -86,6 +86,7 @@ class Compactor:
             )
         history_path = await trio.to_thread.run_sync(self._save_history, evicted)
         text = compaction.summary_message(summary, quoted, history_path)
+        text += compaction.unfinished_ending(evicted)
         tokens_after = sum(map(estimate_tokens, (UserMessage(text), *job.messages[cut:])))
         return r.Compacted(text, cut, auto, job.tokens, tokens_after, tokens, cost)
 

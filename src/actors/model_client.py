@@ -21,6 +21,7 @@ from .messages import SessionInbox, deliver
 
 _LOW_OUTPUT_LIMIT = 16_384  # a model whose limit is not known is taken to write this much
 _MARKUP_TOKENS = 100  # for what a server wraps around the newest call and its result
+_ESTIMATE_MARGIN = 2
 
 
 class PartialReply:
@@ -120,7 +121,11 @@ class ModelClient:
         allowance = await self._budget.reserve(self, self.endpoint, prompt_tokens)
         if allowance.tokens < math.inf:
             request = evolve(request, max_tokens=int(allowance.tokens))
-        with listener.limited_to(allowance.tokens) as limit:  # a server may ignore `max_tokens`
+        # A server may ignore `max_tokens`, so the reply is also cut here, by an estimate.
+        cut_at = allowance.tokens
+        if not allowance.overrun:  # the budget has room, so a rough estimate must not cut it
+            cut_at *= _ESTIMATE_MARGIN
+        with listener.limited_to(cut_at) as limit:
             reply, tokens, _ = await self._ask_with_retries(request, listener)
         if limit.cancelled_caught:
             reply = AssistantMessage(listener.text_so_far, stop="length", model=self.endpoint.name)

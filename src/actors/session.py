@@ -85,8 +85,10 @@ class SessionActor:
 
     def abandon(self, failure: r.Failed) -> None:
         """End the turn of a session that has crashed, without the journal. A resume recovers it."""
+        last_stored = self._committed.seq
         entries = self._stamp([failure, r.TurnEnded("failed", "")])
         events = [self._committed.add(entry) for entry in entries]
+        self._committed.seq = last_stored  # a parent resumes its subagent from this entry
         error, agent_end = filter(None, events)
         self._events.close(unrecorded=[error, agent_end])
         self._committed.last_result = TurnResult(agent_end, failure)

@@ -31,6 +31,7 @@ PLACEHOLDER_TOKENS = 50  # about what stands in for a dropped output
 # These results are instructions, answers and plans. They do not go stale as output does.
 _LASTING_RESULTS = ("request_human_input", "skill", "write_todos")
 _SHORTENED_CHARACTERS = 400
+_UNFINISHED_CHARACTERS = 1000
 
 _SYSTEM = (
     "You summarise a coding agent's conversation so that it can go on without the original. "
@@ -159,6 +160,17 @@ def summary_message(summary: AssistantMessage, requests: QuotedRequests, history
         warning = "The summary was cut off. Do not rely on it for what is done or left to do:"
         parts.append(f"{warning}\n{summary.text}")
     return "\n\n".join(parts)
+
+
+def unfinished_ending(evicted: Sequence[Message]) -> str:
+    """Quote the end of a cut-off reply that is being summarised, so the model can continue it."""
+    last = evicted[-1]
+    if not isinstance(last, AssistantMessage) or last.calls or not last.text:
+        return ""
+    if last.stop in ("end", "interrupted"):
+        return ""
+    ending = last.text[-_UNFINISHED_CHARACTERS:]
+    return f"\n\nYour unfinished reply ended with these words:\n{ending}"
 
 
 def _as_text(message: Message) -> str:

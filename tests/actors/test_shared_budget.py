@@ -3,11 +3,15 @@
 import math
 
 import pytest
+import trio
 from trio.testing import wait_all_tasks_blocked
 
 from oarlock.actors.budget import SharedBudget
+from oarlock.actors.model_client import ModelClient, PartialReply
 from oarlock.core.budget import Budget, Spent
-from oarlock.core.model import Endpoint, ModelError
+from oarlock.core.messages import AssistantMessage, Tokens
+from oarlock.core.model import Endpoint, ModelError, Request
+from oarlock.providers.rate_limit import RateLimiters
 
 ENDPOINT = Endpoint(provider="p", id="m", base_url="", max_tokens=1000)
 
@@ -52,3 +56,20 @@ async def test_a_request_waits_for_room_that_another_has_reserved(nursery):
     budget.release("first")
     await wait_all_tasks_blocked()
     assert allowed == [("first", 1000), ("second", 1000)]
+
+
+async def test_a_reply_of_long_tokens_is_not_cut_while_the_budget_has_room():
+    class Model:
+        endpoint = ENDPOINT
+
+        async def generate(self, request, listener):
+            text = "x" * 4500
+            listener.text(text)
+            await trio.lowlevel.checkpoint()
+            return AssistantMessage(text), Tokens(10, 900)
+
+    budget = SharedBudget(Budget(tokens=1_000_000), Spent)
+    budget.share()
+    client = ModelClient(Model(), budget, RateLimiters(), None)
+    response = await client.ask(Request("", []), PartialReply(None))
+    assert response.reply.stop == "end"

@@ -75,3 +75,13 @@ async def test_the_same_call_with_a_new_result_is_progress(workspace):
     count = Call("execute", command="echo x >> log; wc -l < log")
     agent = await run_agent(workspace, [Reply(calls=[count] * 6), "done"])
     assert not [end for end in agent.of("tool_end") if "same result" in end.text]
+
+
+async def test_a_cut_off_reply_that_is_summarised_can_still_be_continued(workspace):
+    half = "word " * 5800 + "the last words"
+    script = [raw_reply({"content": half}, finish="length"), "A summary.", ", and the rest."]
+    agent = await run_agent(workspace, script, context_window=8192)
+    summary = user_messages(agent.model.requests[-1])[0]
+    assert "A summary." in summary
+    assert summary.endswith("the last words")
+    assert agent.result.text == half + ", and the rest."

@@ -44,6 +44,7 @@ def test_how_a_reply_ended_decides_whether_it_is_finished(reply, problem):
         '<invoke name="execute"><parameter name="command">ls</parameter></invoke>',
         f"[TOOL_CALLS][{CALL}]",
         '[read(path="a.py")]',
+        f"I will look.\n{CALL}",
         "The file may be wrong. I will use the `read` tool to open a.py.",
     ],
 )
@@ -63,7 +64,13 @@ def test_a_call_written_as_text_is_no_answer(text):
         "I used the read tool to open a.py, and it is right.",
         "If you want, I will use the execute tool to run it.",
         "Let me use the read tool first. It shows that a.py is right.",
-        "[" * 100_000,
+        "Please confirm. I will use the execute tool once you approve.",
+        "Shall I go on? I will use the execute tool.",
+        '```json\n{"name": "read", "type": "debugpy", "program": "a.py", "args": ["-v"]}\n```',
+        "read(size=-1) reads to the end of the file.",
+        '```python\nread(path="a.py")\n```',
+        f"The fixture is:\n```python\nTEXT = '<tool_call>{CALL}</tool_call>'\n```",
+        pytest.param("[" * 100_000, id="deeply nested"),
     ],
 )
 def test_an_answer_may_speak_of_tools(text):
@@ -72,3 +79,5 @@ def test_an_answer_may_speak_of_tools(text):
 
 def test_under_an_output_schema_json_is_left_for_the_schema_to_judge():
     assert find_problem(AssistantMessage(CALL), TOOLS, expects_json=True) is None
+    finding = '{"finding": "the parser misses <function=read>"}'
+    assert find_problem(AssistantMessage(finding), TOOLS, expects_json=True) is None

@@ -24,6 +24,7 @@ from support import (
 )
 
 from oarlock import RefusedError
+from oarlock.actors.model import ModelActor
 from oarlock.runtime.commands import CommandHandler
 from oarlock.testing import Call, Reply, ScriptedModel
 
@@ -365,3 +366,26 @@ async def test_a_forced_cancel_gives_a_childs_command_no_grace(workspace):
         await until(lambda: is_running(job))
         await CommandHandler.of(agent.session).handle({"command": "cancel", "force": True})
     assert not (workspace / "late").exists()
+
+
+async def test_a_child_that_crashed_is_resumed_with_its_history(workspace, monkeypatch):
+    generate = ModelActor._generate
+
+    async def crash_on_the_childs_second_request(self, job, listener):
+        if job.messages[0].text == "child task" and len(job.messages) > 1:
+            monkeypatch.setattr(ModelActor, "_generate", generate)
+            raise RuntimeError("a bug")
+        return await generate(self, job, listener)
+
+    monkeypatch.setattr(ModelActor, "_generate", crash_on_the_childs_second_request)
+    resumes = [act("resume", "a1", message="carry on")]
+    first_steps = cast(go=[start("child task")], child=[Call("ls")])
+
+    def script(request):
+        if reports(request) and resumes:
+            return resumes.pop()
+        return first_steps(request)
+
+    agent = await run_agent(workspace, script)
+    resumed = requests_of(agent.model, "child")[-1]
+    assert user_messages(resumed) == ["child task", "carry on"]

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from ..messages import AssistantMessage
 from ..records import Failed, ReplyProblem, Reprompted
-from .textual_calls import has_json_call, has_marked_call
+from .textual_calls import has_json_call, has_marked_call, is_json
 
 # How often in a row the model is asked to go on, before the turn fails as `incomplete`.
 MAX_REPROMPTS = 3
@@ -30,7 +30,8 @@ _REPROMPTS: dict[ReplyProblem, str] = {
     "call_as_text": (
         "You described a tool call in your text, so nothing was run. Make the call through the "
         "tool-calling interface, and not in text or a code block. If you meant it only as an "
-        "example, answer again and put it in a ```text block."
+        "example, answer again and put it in a ```text block. If you are waiting for the user, "
+        "say so and make no call."
     ),
 }
 
@@ -67,6 +68,8 @@ def find_problem(
         return "stopped_early"
     if not reply.text.strip():
         return "empty"
+    if expects_json and is_json(reply.text):
+        return None
     if has_marked_call(reply.text, tools):
         return "call_as_text"
     if not expects_json and has_json_call(reply.text, tools):
