@@ -24,12 +24,16 @@ def torture(workspace, seed, kills):
     rng, name = random.Random(seed), f"kill-{seed}"
     numbers, finishing = itertools.count(), threading.Event()
     acknowledged = []
+    (workspace / "ran").touch()
 
     def script(request):
         calls = [
             Call("execute", command=f"echo {next(numbers)} >> ran; sleep 0.01") for _ in range(2)
         ]
         return "done" if finishing.is_set() else Reply(["a", "b"], calls=calls, pace=0.005)
+
+    def commands_run():
+        return (workspace / "ran").read_text().split()
 
     def send(text, delivery):
         SessionTarget(name).send("steer", text=text, id=text, delivery=delivery, wait=False)
@@ -57,6 +61,9 @@ def torture(workspace, seed, kills):
                     if kill == 0 or rng.random() < 0.8:  # else it may die while it is recovering
                         assert b"agent_start" in process.stdout.readline(), "it did not resume"
                     time.sleep(rng.random() * 0.35)
+                    # On a busy machine every kill may have come too early to show anything.
+                    while kill == kills - 1 and not (acknowledged and commands_run()):
+                        assert process.stdout.readline(), "it ended by itself"
                     process.kill()
         finally:
             finishing.set()
@@ -72,7 +79,7 @@ def torture(workspace, seed, kills):
     for is_follow_up in (True, False):
         sent = [text for text, how in acknowledged if (how == "follow_up") == is_follow_up]
         assert [text for text in heard if text in sent] == sent, "out of order"
-    ran = (workspace / "ran").read_text().split()
+    ran = commands_run()
     assert len(ran) == len(set(ran)), "a command ran twice"
     unknown = sum(m["content"].startswith("Outcome unknown") for m in messages)
     return Counter(kills=kills, messages=len(heard), commands=len(ran), unknown=unknown)

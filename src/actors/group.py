@@ -133,6 +133,7 @@ class SessionGroup:
             await self._wind_down()
             raise
         except RefusedError:
+            # A session that crashes leaves a new result before it closes.
             has_crashed = self.is_closed and self.view.last_result is not earlier_result
             if not has_crashed:  # a crash is a result too
                 raise

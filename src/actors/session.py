@@ -76,6 +76,7 @@ class SessionActor:
                 if ack:
                     acks.append(ack)
 
+            # Authorizing is the one effect that changes nothing, so it need not wait for the disk.
             if acks or not _only_authorizes(to_do):
                 await self._commit()
             for effect in to_do:

@@ -83,7 +83,8 @@ class ToolsActor:
         )
         with job.interrupt:
             output, error = await self._call_tool(call, context)
-            keep(ToolOutput("", output.details))  # a hook may be there to hide the text
+            # A hook may redact the text, so an interrupt before it has run must show none of it.
+            keep(ToolOutput("", output.details))
             text = await self._tools.hooks.after_tool(call.name, call.shown(), output.text, error)
             output = output._replace(text=text)
         if job.interrupt.cancelled_caught:

@@ -77,7 +77,7 @@ def _start_turn(turn: Transition, prompt: inputs.Prompt) -> None:
         raise RefusedError("a turn is already running. Steer it, or wait for it to end.")
     if prompt.text is None and not turn.state.has_unfinished_work:
         raise RefusedError("this session has nothing unfinished to carry on. Give a prompt.")
-    turn.write(turn.config.start)
+    turn.write(turn.config.start)  # a `TurnStarted` record
     if prompt.text is not None:
         calls.close_waiting(turn, "skipped")
         turn.deliver(turn.state.queue)  # they were sent first, so they come first
@@ -85,7 +85,7 @@ def _start_turn(turn: Transition, prompt: inputs.Prompt) -> None:
     elif turn.state.question:
         calls.ask(turn, turn.state.question)
     elif not (turn.state.needs_reply or turn.state.calls):
-        turn.deliver(turn.state.queue[:1])
+        turn.deliver(turn.state.queue[:1])  # one only: a follow-up gets a turn of its own
 
 
 def _queue_steer(turn: Transition, steer: r.SteerQueued) -> None:
