@@ -6,8 +6,10 @@ It imports Pillow, so import it only when there is a picture.
 from __future__ import annotations
 
 import io
+import struct
 import threading
 import warnings
+import zlib
 
 from PIL import ExifTags, Image, ImageOps, ImageStat
 
@@ -19,6 +21,7 @@ MAX_SENT_BYTES = 1_500_000
 MAX_PIXELS = 80_000_000
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _JPEG_QUALITY = 85
 _SHRINK_FACTOR = 0.8
 _TURNED_OR_MIRRORED = range(2, 9)  # values of EXIF's orientation; 1 is upright
@@ -42,11 +45,32 @@ def fit_image(data: bytes) -> bytes:
         # Pillow would print its doubts about a file's size or metadata across the terminal.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         try:
-            return _fit(data)
+            return _fit(_without_damaged_metadata(data))
         except (_TooManyPixelsError, Image.DecompressionBombError):
             raise ValueError(_TOO_MANY_PIXELS) from None
         except Exception as error:  # Pillow's decoders raise many types for a damaged file
             raise ValueError("is a damaged or incomplete image. Save or copy it again.") from error
+
+
+def _without_damaged_metadata(data: bytes) -> bytes:
+    """Leave out a PNG's optional chunks whose checksums are wrong.
+
+    Image viewers pass over such a chunk, so people do not know of it. Pillow refuses the file.
+    """
+    if not data.startswith(_PNG_SIGNATURE):
+        return data
+    stream = io.BytesIO(data)
+    kept = bytearray(stream.read(len(_PNG_SIGNATURE)))
+    while True:
+        header = stream.read(8)
+        length, kind = struct.unpack(">I4s", header)
+        if kind == b"IDAT":  # the pixels begin
+            return bytes(kept) + header + stream.read()
+        body = stream.read(length)
+        checksum = stream.read(4)
+        is_required = kind[:1].isupper()
+        if is_required or checksum == struct.pack(">I", zlib.crc32(kind + body)):
+            kept += header + body + checksum
 
 
 def _fit(data: bytes) -> bytes:

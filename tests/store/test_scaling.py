@@ -100,3 +100,10 @@ def test_half_a_file_is_refused(format):
     data = encoded(noise("RGB", (64, 64)), format)
     with pytest.raises(ValueError, match="damaged or incomplete"):
         fit_image(data[: len(data) // 2])
+
+
+def test_a_png_with_a_damaged_colour_profile_loses_only_the_profile():
+    plain = encoded(noise("RGB", (8, 8)), "PNG")
+    end_of_header = 33
+    damaged_profile = struct.pack(">I4s4sI", 4, b"iCCP", b"junk", 0)
+    assert fit_image(plain[:end_of_header] + damaged_profile + plain[end_of_header:]) == plain
